@@ -1,0 +1,287 @@
+"""What a session's log is made of. A committed entry is also the event that announces it."""
+
+import mimetypes
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self, TypeAlias
+
+Json: TypeAlias = Any
+Injection: TypeAlias = Literal["meta", "ephemeral"] | None
+Status: TypeAlias = Literal["completed", "paused", "limit", "cancelled"]
+StopReason: TypeAlias = Literal["end", "length", "pause"]
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    """An image or a document inside a message or a tool result."""
+
+    data: bytes = field(repr=False)
+    media_type: str
+    name: str = ""
+
+    @classmethod
+    def read(cls, path: str | PathLike[str]) -> Self:
+        """Load a file, taking its media type from its name."""
+        path = Path(path)
+        return cls(path.read_bytes(), mimetypes.guess_type(path)[0] or "application/octet-stream", path.name)
+
+
+Part: TypeAlias = str | File
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Token counts. On every provider `input` includes the cached tokens and `output` includes reasoning."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cache_read_tokens + other.cache_read_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A call as the model made it. `call_id` is ours and globally unique; one with an `error` never runs."""
+
+    name: str
+    arguments: dict[str, Json]
+    call_id: str = ""
+    provider_id: str = ""
+    error: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Native:
+    """A turn in its provider's own form (signed reasoning, item ids), replayed to that origin alone."""
+
+    origin: str
+    data: Json
+
+
+@dataclass(frozen=True, slots=True)
+class Pending:
+    """A call that waits for a person. `session_id` is a sub-agent's when the call is."""
+
+    call_id: str
+    name: str
+    arguments: dict[str, Json]
+    reason: str = ""
+    kind: Literal["approval", "question"] = "approval"
+    session_id: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Entry:
+    """A node of the session's tree. Ids count from 1 in commit order; 0 means not in the log."""
+
+    type: ClassVar[str]
+    id: int = 0
+    parent: int = 0
+    at: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Content(Entry):
+    """Text and files for the model. The latest entry with a given `pin` survives compaction and is never clipped."""
+
+    content: tuple[Part, ...]
+    pin: str | None = field(default=None, kw_only=True)
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part for part in self.content if isinstance(part, str))
+
+
+@dataclass(frozen=True, slots=True)
+class Message(Content):
+    """Input from the user, or, when it has an injection mark, from the host."""
+
+    type = "message"
+    role: ClassVar[Literal["user"]] = "user"
+    injection: Injection = None
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult(Content):
+    """The answer to one call, stored whole. With `clip`, the model is shown that many characters."""
+
+    type = "result"
+    role: ClassVar[Literal["tool"]] = "tool"
+    call_id: str = ""
+    name: str = ""
+    is_error: bool = False
+    clip: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Reply(Entry):
+    """One turn of the model. `prefix` fingerprints the request that it answered."""
+
+    type = "reply"
+    role: ClassVar[Literal["assistant"]] = "assistant"
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    reasoning: str = ""
+    stop: StopReason = "end"
+    usage: Usage = Usage()
+    model: str = ""
+    seconds: float = 0.0
+    native: Native | None = None
+    prefix: str = ""
+
+
+Turn: TypeAlias = Message | Reply | ToolResult
+
+
+@dataclass(frozen=True, slots=True)
+class Custom(Entry):
+    """A host's own JSON data, which the model never sees. `log.state(kind)` is the latest of a kind."""
+
+    type = "custom"
+    kind: str
+    data: Json = None
+
+
+@dataclass(frozen=True, slots=True)
+class Setup(Entry):
+    """The build that runs the session from here on. `build` is for whoever compiled it."""
+
+    type = "setup"
+    workdir: str
+    snapshot: str = ""
+    tools: tuple[str, ...] = ()
+    middleware: tuple[str, ...] = ()
+    build: dict[str, Json] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class RunStarted(Entry):
+    """New input follows."""
+
+    type = "run_started"
+    key: str | None = None
+    settings: dict[str, Json] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class RunResumed(Entry):
+    """An unfinished run carries on."""
+
+    type = "run_resumed"
+
+
+@dataclass(frozen=True, slots=True)
+class LimitReached(Entry):
+    """The run takes no further step."""
+
+    type = "limit_reached"
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class RunEnded(Entry):
+    """How a run stopped. A paused or failed one can be resumed."""
+
+    type = "run_ended"
+    status: Status | Literal["failed"]
+    text: str = ""
+    usage: Usage = Usage()
+    reason: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class CallStarted(Entry):
+    """The tool is about to run: from here on its side effect may have happened."""
+
+    type = "call_started"
+    call_id: str
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class CallPaused(Entry):
+    """The call cannot finish until a person decides on `pending`."""
+
+    type = "call_paused"
+    call_id: str
+    pending: tuple[Pending, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Decision(Entry):
+    """A person's verdict on exactly this pending call. `text` is their answer, or their reason to deny."""
+
+    type = "decision"
+    pending: Pending
+    approved: bool
+    text: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Spent(Entry):
+    """Tokens that no reply of this session accounts for: a summary's, or a sub-agent's."""
+
+    type = "spent"
+    model: str
+    usage: Usage
+
+
+@dataclass(frozen=True, slots=True)
+class Branched(Entry):
+    """The session continues from this entry's parent."""
+
+    type = "branched"
+
+
+@dataclass(frozen=True, slots=True)
+class PrefixChanged(Entry):
+    """Later requests do not repeat earlier ones, so reasoning from before this mark is not replayed."""
+
+    type = "prefix_changed"
+
+
+@dataclass(frozen=True, slots=True)
+class Withheld(Entry):
+    """The model is shown a note in place of an entry's content, or in place of its files alone."""
+
+    type = "withheld"
+    entry_id: int
+    reason: str = ""
+    files_only: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Compacted(Entry):
+    """For the model, all that came before is now the entries in `keep`, the summary, and those in `tail`."""
+
+    type = "compacted"
+    summary: str
+    keep: tuple[int, ...] = ()
+    tail: tuple[int, ...] = ()
+
+
+def message(*content: Part, injection: Injection = None, pin: str | None = None) -> Message:
+    """A message of text and files. Mark it "meta" to hide it from the transcript, "ephemeral" to not store it."""
+    if injection not in (None, "meta", "ephemeral"):
+        raise ValueError(f'injection is None, "meta" or "ephemeral", not {injection!r}')
+    if wrong := [part for part in content if not isinstance(part, str | File)]:
+        raise TypeError(f"a message holds str and durable.File, not {type(wrong[0]).__name__}")
+    return Message(content, injection, pin=pin)
+
+
+def text(text: str, *, injection: Injection = None, pin: str | None = None) -> Message:
+    """A message of plain text."""
+    return message(text, injection=injection, pin=pin)
