@@ -1,0 +1,100 @@
+"""What reading a response has in common across the APIs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+
+from durable.entries import Json, Native, Reply, StopReason, ToolCall, Usage
+from durable.errors import ContextOverflow, ModelUnavailable, Refused
+from durable.models.base import OnDelta
+from durable.models.wire import dump, load
+
+_CUT_OFF = (
+    "This call was cut off at the output limit and did not run. "
+    "Make it again with shorter arguments, or split the work over several calls."
+)
+_MALFORMED = "This call did not run, because its arguments were not a JSON object ({}). Make it again with valid JSON."
+
+
+class Decoder(ABC):
+    """Builds one reply from a stream's events or from a whole JSON body."""
+
+    stops: Mapping[str, StopReason]
+
+    def __init__(self, model: str, origin: str, on_delta: OnDelta) -> None:
+        self.model = model
+        self.origin = origin
+        self.on_delta = on_delta
+        self.ended = False
+
+    @abstractmethod
+    def event(self, event: Json) -> None:
+        """Take one event of a stream."""
+
+    @abstractmethod
+    def body(self, body: Json) -> None:
+        """Take a response that was not streamed."""
+
+    @abstractmethod
+    def finish(self) -> Reply:
+        """The reply, once the response has ended."""
+
+    def done(self) -> None:  # noqa: B027
+        """Take the "[DONE]" that ends some streams."""
+
+    def stop(self, reason: str | None, detail: str = "") -> StopReason:
+        """Our word for the provider's stop reason. Raises if the turn is of no use."""
+        if reason in self.stops:
+            return self.stops[reason]
+        if reason in ("refusal", "content_filter"):
+            raise Refused(f"declined to answer ({detail or reason}). Rephrase the request or use another model")
+        if reason == "model_context_window_exceeded":
+            raise ContextOverflow("the context window filled up during the reply")
+        raise ModelUnavailable(f"the reply is unfinished (stop reason: {reason})")
+
+    def reply(
+        self,
+        text: str,
+        reasoning: str,
+        calls: Sequence[tuple[Json, Json, Json]],
+        stop: StopReason,
+        usage: Usage,
+        native: Json,
+    ) -> Reply:
+        """Put a reply together. Each call is an id, a name and arguments as they came."""
+        cut = len(calls) - 1 if stop == "length" else -1
+        return Reply(
+            text=text,
+            calls=tuple(_call(*call, cut=at == cut) for at, call in enumerate(calls)),
+            reasoning=reasoning,
+            stop=stop,
+            usage=usage,
+            model=self.model,
+            native=Native(self.origin, native) if native else None,
+        )
+
+
+def _call(id: Json, name: Json, arguments: Json, *, cut: bool) -> ToolCall:
+    error = _CUT_OFF if cut else None
+    if not cut:
+        try:
+            if isinstance(arguments, str):
+                # Through dump, so that a number too large for a float is stored as it will be replayed.
+                arguments = load(dump(load(arguments.strip() or "{}")))
+            if not isinstance(arguments, dict):
+                error = _MALFORMED.format(f"got {dump(arguments).decode()[:80]}")
+        except (ValueError, RecursionError) as problem:
+            error = _MALFORMED.format(problem)
+    return ToolCall(str(name or ""), {} if error else arguments, provider_id=str(id or ""), error=error)
+
+
+def openai_usage(usage: Json, input: str, output: str) -> Usage:
+    """Usage from either OpenAI API, given its words for the two directions."""
+    read, details = usage.get(f"{input}_tokens") or 0, usage.get(f"{input}_tokens_details") or {}
+    # Gemini counts reasoning in the total alone.
+    written = max(usage.get(f"{output}_tokens") or 0, (usage.get("total_tokens") or 0) - read)
+    cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens") or 0
+    return Usage(read, written, cached, details.get("cache_write_tokens") or 0)
+
+
+def without(item: Mapping[str, Json], *keys: str) -> dict[str, Json]:
+    return {key: value for key, value in item.items() if key not in keys}

@@ -1,0 +1,47 @@
+"""Prices and context windows, from the data bundled with genai-prices. Nothing here uses the network."""
+
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from durable.entries import Usage
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, Provider
+
+
+def cost(model_name: str, usage: Usage) -> float | None:
+    """The list price in US dollars of one call to a model such as "openai/gpt-6.2-sol"; None if it is unknown."""
+    if not (found := _find(model_name)):
+        return None
+    import genai_prices
+
+    provider, model = found
+    try:
+        tokens = genai_prices.Usage(
+            input_tokens=usage.input_tokens,
+            output_tokens=usage.output_tokens,
+            cache_read_tokens=usage.cache_read_tokens,
+            cache_write_tokens=usage.cache_write_tokens,
+        )
+        return float(model.calc_price(tokens, provider).total_price)
+    except ValueError:  # Counts that contradict each other.
+        return None
+
+
+def context_window(model_name: str) -> int | None:
+    """The model's window in tokens; None if it is unknown."""
+    return found[1].context_window if (found := _find(model_name)) else None
+
+
+@lru_cache(maxsize=256)
+def _find(model_name: str) -> "tuple[Provider, ModelInfo] | None":
+    from genai_prices.data_snapshot import get_snapshot
+
+    api, _, id = model_name.partition("/")
+    # The API says little about the vendor: many serve all three. Ids such as "vendor/model" are OpenRouter's form.
+    for provider in (api.removesuffix("-chat"), "openrouter" if "/" in id else None):
+        try:
+            return get_snapshot().find_provider_model(id, None, provider, None)
+        except LookupError:
+            continue
+    return None

@@ -1,0 +1,53 @@
+"""Bytes on the wire: JSON and server-sent events."""
+
+import json
+import re
+
+from pydantic_core import from_json, to_json
+
+from durable.entries import Json
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def dump(value: Json) -> bytes:
+    """Compact JSON that every provider accepts: no NaN, no lone surrogate."""
+    try:
+        return to_json(value, inf_nan_mode="null")
+    except ValueError:
+        return _SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False, separators=(",", ":"))).encode()
+
+
+def load(data: str | bytes) -> Json:
+    """Parse whole, strict JSON, or raise ValueError. A lone surrogate escape becomes U+FFFD."""
+    try:
+        return from_json(data, allow_inf_nan=False)
+    except ValueError as error:
+        if "surrogate" not in str(error) and "hex escape" not in str(error):
+            raise
+        return from_json(dump(json.loads(data)))
+
+
+class EventSplitter:
+    """Finds the data of each server-sent event. The SDKs' line iterators also split at U+2028, which JSON may hold."""
+
+    def __init__(self) -> None:
+        self._partial: list[bytes] = []
+        self._data: list[bytes] = []
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """The events that this chunk completes."""
+        self._partial.append(chunk)
+        if b"\n" not in chunk:
+            return []
+        *lines, rest = b"".join(self._partial).split(b"\n")
+        self._partial = [rest]
+        events = []
+        for line in lines:
+            if line.startswith(b"data:"):
+                self._data.append(line[5:].strip())
+            elif line in (b"", b"\r"):
+                if data := b"\n".join(self._data):
+                    events.append(data)
+                self._data = []
+        return events
