@@ -1,0 +1,15 @@
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    (path := tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(path))
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    return path
+
+
+@pytest.fixture
+def repo(tmp_path):
+    (tmp_path / "repo/.git").mkdir(parents=True)
+    return tmp_path / "repo"

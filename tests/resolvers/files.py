@@ -1,0 +1,16 @@
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def document(name, body="Body."):
+    return f"---\nname: {name}\ndescription: Does {name}.\n---\n{body}\n"
+
+
+def skill(folder, body="Body."):
+    return write(folder / "SKILL.md", document(folder.name, body))
+
+
+def codes(diagnostics):
+    return [diagnostic.code for diagnostic in diagnostics]
