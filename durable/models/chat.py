@@ -76,8 +76,8 @@ class _Call:
 
 
 class _Decoder(Decoder):
-    stops = dict.fromkeys(("stop", "tool_calls", "function_call", "end_turn", "eos", "eos_token"), "end")
-    stops = {**stops, "length": "length", "model_length": "length"}
+    ends = ("stop", "tool_calls", "function_call", "end_turn", "eos", "eos_token")
+    cuts = ("length", "model_length")
 
     def __init__(self, model: str, origin: str, on_delta: OnDelta) -> None:
         super().__init__(model, origin, on_delta)

@@ -18,7 +18,10 @@ _MALFORMED = "This call did not run, because its arguments were not a JSON objec
 class Decoder(ABC):
     """Builds one reply from a stream's events or from a whole JSON body."""
 
-    stops: Mapping[str, StopReason]
+    # The API's stop reasons that leave a reply worth keeping.
+    ends: tuple[str, ...]
+    cuts: tuple[str, ...]
+    pauses: tuple[str, ...] = ()
 
     def __init__(self, model: str, origin: str, on_delta: OnDelta) -> None:
         self.model = model
@@ -43,8 +46,8 @@ class Decoder(ABC):
 
     def stop(self, reason: str | None, detail: str = "") -> StopReason:
         """Our word for the provider's stop reason. Raises if the turn is of no use."""
-        if reason in self.stops:
-            return self.stops[reason]
+        if reason in self.ends + self.cuts + self.pauses:
+            return "end" if reason in self.ends else "length" if reason in self.cuts else "pause"
         if reason in ("refusal", "content_filter"):
             raise Refused(f"declined to answer ({detail or reason}). Rephrase the request or use another model")
         if reason == "model_context_window_exceeded":

@@ -12,6 +12,7 @@ from durable.models.history import NO_REPLY, PDF, History, base64, parts, schema
 from durable.models.wire import dump, load
 
 _THINKING = ("thinking", "redacted_thinking")
+_DIRECT = {"type": "direct"}
 _MAX_TOKENS = 32_000
 
 
@@ -76,8 +77,9 @@ def _block(part: Part) -> Json:
 
 
 class _Decoder(Decoder):
-    stops = dict.fromkeys(("end_turn", "stop_sequence", "tool_use"), "end")
-    stops = {**stops, "max_tokens": "length", "pause_turn": "pause", "compaction": "pause"}
+    ends = ("end_turn", "stop_sequence", "tool_use")
+    cuts = ("max_tokens",)
+    pauses = ("pause_turn", "compaction")
 
     def __init__(self, model: str, origin: str, on_delta: OnDelta) -> None:
         super().__init__(model, origin, on_delta)
@@ -162,9 +164,6 @@ class _Decoder(Decoder):
         )
         usage = Usage(fresh + read + written, output, read, written)
         return self.reply("".join(texts), "".join(thoughts), calls, stop, usage, None if ordinary else native)
-
-
-_DIRECT = {"type": "direct"}
 
 
 class AnthropicModel(Adapter):

@@ -74,7 +74,8 @@ def _part(part: Part) -> Json:
 
 
 class _Decoder(Decoder):
-    stops = {"completed": "end", "max_output_tokens": "length"}  # noqa: RUF012
+    ends = ("completed",)
+    cuts = ("max_output_tokens",)
 
     def __init__(self, model: str, origin: str, on_delta: OnDelta) -> None:
         super().__init__(model, origin, on_delta)
