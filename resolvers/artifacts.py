@@ -44,6 +44,9 @@ class Named(Artifact):
         """`scope:name`, or the name alone at the top of a source."""
         return f"{self.scope}:{self.name}" if self.scope else self.name
 
+    def __hash__(self) -> int:
+        return hash((self.source, self.key))  # Pydantic's own would fail on the dicts.
+
 
 class Skill(Named):
     """Know-how that a model loads by name. `dir` is its folder, `code` the text of a trusted `impl.py`."""

@@ -26,9 +26,12 @@ class _Document:
     """A parsed file. Each known field is taken out, and those left over are the artifact's `extra`."""
 
     def __init__(self, text: str, source: str) -> None:
-        fields, self.body = header.parse(text)
+        fields, self.body, invalid = header.parse(text)
         self.source = source
         self.warnings: list[Diagnostic] = []
+        if invalid:
+            fix = "not valid YAML, so read field by field: quote the value or indent its lines, for stricter tools"
+            self.warnings.append(Diagnostic("invalid-yaml", source, invalid, fix, "warning", spec=True))
         self.lines: dict[str, int] = {}
         self.fields: dict[str, header.Field] = {}
         for field in fields:
@@ -145,10 +148,12 @@ def _names(value: object) -> tuple[str, ...]:
         return tuple(name for name, on in _switches(value).items() if on)
     if isinstance(value, list):
         parts = (", ".join(f"{k}: {v}" for k, v in x.items()) if isinstance(x, dict) else x for x in value)
-        text = "".join(f"{part}," for part in parts if part is not None)
+        text = "".join(f"{part}, " for part in parts if part is not None)
     else:
         text = re.sub(r"(?m)(?:^|\s)#\s.*", "", "" if value is None else str(value))
         text = re.sub(r"(?m)^[ \t]*- +(.*)", r"\1,", text).strip().removeprefix("[").removesuffix("]")
+    if text.lower() == "all tools":  # As Claude Code's own listing puts it.
+        return ("*",)
     names = _split(text, ",;\n")
     if len(names) == 1:
         names = _split(text, " \t")

@@ -4,12 +4,13 @@ import json
 import re
 from contextlib import suppress
 from functools import cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 from resolvers.diagnostics import BadFile
 
 MAX_HEADER = 64_000
-MAX_EXPANDED = 256_000
+MAX_EXPANSION = 50
 MAX_NESTING = 32
 TEXT_KEYS = ("name", "id", "description", "when")
 
@@ -29,8 +30,12 @@ class Field(NamedTuple):
     line: int
 
 
-def parse(text: str) -> tuple[list[Field], str]:
-    """The fields of a file's frontmatter, in order and JSON-safe, and its body."""
+class _NotYaml(Exception):
+    """The text is not a YAML mapping, from the given line on."""
+
+
+def parse(text: str) -> tuple[list[Field], str, int | None]:
+    """A file's fields, in order and JSON-safe; its body; and the line at which it stops being YAML, if it does."""
     start = 0 if text.startswith("---") else _PREAMBLE.match(text).end()  # type: ignore[union-attr]
     if not _handler().detect(text[start:]):
         raise BadFile("no-frontmatter", 'start the file with a "---" line, "description: <when to use it>" and "---"')
@@ -42,12 +47,11 @@ def parse(text: str) -> tuple[list[Field], str]:
         raise BadFile("too-large", f"keep the frontmatter under {MAX_HEADER:,} characters")
     first = text.count("\n", 0, text.index(head, start + 3)) + 1
     lines = head.split("\n")
-    fields = _plain(lines, first)
-    if fields is None:
-        fields = _yaml(lines, first)
-    if fields is None:
-        fields = _lenient(lines, first)
-    return fields, body.lstrip("\n").rstrip()
+    body = body.lstrip("\n").rstrip()
+    try:
+        return _plain(lines, first) or _yaml(lines, first), body, None
+    except _NotYaml as error:
+        return _lenient(lines, first), body, error.args[0]
 
 
 def as_bool(value: object) -> bool | None:
@@ -74,13 +78,14 @@ def _plain(lines: list[str], first: int) -> list[Field] | None:
     return fields
 
 
-def _yaml(lines: list[str], first: int) -> list[Field] | None:
-    """The fields of a YAML mapping, or None. Built from parser events, so that depth and aliases stay bounded."""
+def _yaml(lines: list[str], first: int) -> list[Field]:
+    """The fields of a YAML mapping. Built from parser events, so that depth and aliases stay bounded."""
     import yaml
 
-    events = yaml.parse("\n".join(lines), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    head = "\n".join(lines)
+    events: Any = yaml.parse(head, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     anchors: dict[str, tuple[Any, int]] = {}
-    size = 0
+    size, limit = 0, MAX_EXPANSION * len(head)
 
     def until_end() -> Any:
         while not isinstance(event := next(events), yaml.CollectionEndEvent):
@@ -93,8 +98,8 @@ def _yaml(lines: list[str], first: int) -> list[Field] | None:
         if isinstance(event, yaml.AliasEvent):
             value, weight = anchors[str(event.anchor)]
             size += weight
-        if depth + (_depth(value) if size <= MAX_EXPANDED else 0) > MAX_NESTING or size > MAX_EXPANDED:
-            fix = f"nest under {MAX_NESTING} levels, and keep YAML aliases from expanding past {MAX_EXPANDED:,}"
+        if size > limit or depth + _depth(value) > MAX_NESTING:
+            fix = f"nest under {MAX_NESTING} levels, and keep YAML aliases from expanding it {MAX_EXPANSION} times over"
             raise BadFile("too-large", fix, first + event.start_mark.line)
         if isinstance(event, yaml.AliasEvent):
             return value
@@ -115,7 +120,12 @@ def _yaml(lines: list[str], first: int) -> list[Field] | None:
             key, node, line = str(build(event, depth, True)), next(events), first + event.start_mark.line
             prose = depth == 0 and key.lower() in TEXT_KEYS
             value = build(node, depth, prose or key == "version")  # Version 1.10 is not 1.1.
-            if prose and not getattr(node, "style", None) and not node.anchor and not node.tag:
+            if (
+                prose
+                and not getattr(node, "style", None)
+                and not node.anchor
+                and ":" not in (getattr(node, "tag", None) or "")
+            ):
                 value = _as_written(key, value, lines[line - first :])
             if key == "<<":
                 parts = value if isinstance(value, list) else [value]
@@ -125,13 +135,16 @@ def _yaml(lines: list[str], first: int) -> list[Field] | None:
         own = {field.key for field in fields}
         return [field for field in merged if field.key not in own] + fields
 
-    with suppress(yaml.YAMLError, KeyError, AttributeError, StopIteration):  # Also: an unknown alias, a bad merge.
+    try:
         _stream, _document, top = next(events), next(events), next(events)
         if isinstance(top, yaml.MappingStartEvent):
             fields = pairs(0)
-            if len(list(events)) == 2:
+            if [type(event) for event in islice(events, 2)] == [yaml.DocumentEndEvent, yaml.StreamEndEvent]:
                 return fields
-    return None
+    except (yaml.YAMLError, KeyError, AttributeError, StopIteration) as error:  # Also an unknown alias, a bad merge.
+        mark = getattr(error, "problem_mark", None)
+        raise _NotYaml(first + (min(mark.line, len(lines) - 1) if mark else 0)) from None
+    raise _NotYaml(first)
 
 
 def _depth(value: object) -> int:
@@ -147,7 +160,7 @@ def _typed(text: str) -> object:
 
 def _as_written(key: str, value: object, lines: list[str]) -> object:
     """An unquoted name or description is text, though YAML sees a list in `[draft]` and a comment in `row #4`."""
-    if not (match := _KEY.match(lines[0].lstrip())):
+    if not lines or not (match := _KEY.match(lines[0].lstrip())) or match[2] != key:
         return value
     indent = len(lines[0]) - len(lines[0].lstrip())
     own = [lines[0][indent + match.end() :]]
@@ -158,7 +171,7 @@ def _as_written(key: str, value: object, lines: list[str]) -> object:
             own.append(line)
     if not isinstance(value, str):
         return "\n".join(line.strip() for line in own)
-    if not any("#" in line for line in own):
+    if not any("#" in line for line in own) and not own[0].startswith("!"):
         return value
     # A comment is set off by spaces; in a sentence, it takes two to tell it from "the # sign".
     comment = r"(?:^|\s)#\s.*" if key.lower() in ("name", "id") else r"(?:^|\s\s)#\s.*"
@@ -193,9 +206,10 @@ def _lenient(lines: list[str], first: int) -> list[Field]:
 def _field(key: str, line: int, lines: list[str]) -> Field:
     while lines[1:] and (not lines[-1].strip() or lines[-1].startswith("#")):
         lines.pop()
-    fields = _yaml([f"{key}: {lines[0]}", *(re.sub(r"^\t+", lambda m: "  " * len(m[0]), x) for x in lines[1:])], line)
-    if fields and len(fields) == 1:
-        return fields[0]
+    spaced = (re.sub(r"^[\t\xa0]+", lambda tabs: "  " * len(tabs[0]), rest) for rest in lines[1:])
+    with suppress(_NotYaml):
+        if len(fields := _yaml([f"{key}: {lines[0]}", *spaced], line)) == 1:
+            return fields[0]
     if re.fullmatch(r"[|>][-+]?\s*", lines[0]):
         lines = lines[1:]
     wrapped = key.lower() in TEXT_KEYS and all(re.match(r"\s+[^\s<*-]", rest) for rest in lines[1:])

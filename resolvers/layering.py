@@ -33,10 +33,11 @@ class Catalog(Mapping[str, T]):
         self._replaced: dict[str, tuple[T, ...]] = {}
         for item in items:
             key = item.key
-            old = self._items.get(key)
-            # One file reached through two sources, as when .claude/skills links to .agents/skills, replaces nothing.
-            if old is not None and (old.source != item.source or item.source == "code"):
-                self._replaced[key] = (*self._replaced.get(key, ()), old)
+            if key in self._items:
+                # One file reached twice, as when .claude/skills links to .agents/skills, does not replace itself.
+                losers = (*self._replaced.pop(key, ()), self._items[key])
+                if losers := tuple(old for old in losers if old.source != item.source or old.source == "code"):
+                    self._replaced[key] = losers
             self._items[key] = item
         self._diagnostics = tuple(diagnostics)
 

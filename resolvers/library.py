@@ -79,6 +79,10 @@ class Library:
             yield from self._walk(path, name, "", 0)
         elif name.lower() == "skill.md" and self.skills and (folder := posixpath.dirname(path)):
             yield from self._skill(folder, posixpath.basename(folder), "", {posixpath.basename(path): "file"}, path)
+        elif (
+            name.lower() == "skill.md" and not self.place.local
+        ):  # A URL of the file alone, whose folder may not be listable.
+            yield _File(path, self.tree.show(path).partition("::")[0].split("/")[-2], "")
         else:
             yield _File(path, posixpath.splitext(name)[0], "")
 

@@ -56,12 +56,9 @@ class Place:
 
     def _fence(self, path: Path, workdir: Path) -> str | None:
         repo = str(repository(workdir))
-        if not self.relative and inside(os.path.realpath(os.path.expanduser("~")), repo):
+        if self.relative:
+            return repo if inside(str(path), repo) else None
+        if inside(os.path.realpath(os.path.expanduser("~")), repo):
             return None  # Working in the home folder does not make the user's own sources a stranger's.
         # Every step of the way counts: the repository may be reached by a link, and may itself link out.
-        return (
-            repo
-            if any(inside(os.path.realpath(step), repo) for step in (path, *path.parents))
-            and (not self.relative or inside(str(path), repo))
-            else None
-        )
+        return repo if any(inside(os.path.realpath(step), repo) for step in (path, *path.parents)) else None

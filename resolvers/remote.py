@@ -60,8 +60,10 @@ class RemoteTree:
     def list(self, folder: str) -> dict[str, Kind]:
         if folder not in self._folders:
             base = self._full(folder)
+            # fsspec's generic find passes over a folder that it fails to list; drivers' own take no such option.
+            generic = getattr(type(self._fs), "_find", type(self._fs).find).__module__ in ("fsspec.spec", "fsspec.asyn")
             with self._reaching():
-                found = self._fs.find(base, detail=True, on_error="raise")
+                found = self._fs.find(base, detail=True, **({"on_error": "raise"} if generic else {}))
             self._folders[folder] = {}
             for full, info in found.items():
                 parts = full.lstrip("/").removeprefix(base.lstrip("/")).lstrip("/").split("/")

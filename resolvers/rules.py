@@ -5,27 +5,25 @@ import posixpath
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from resolvers.artifacts import Instructions
 from resolvers.cache import Pass
 from resolvers.diagnostics import BadFile, Diagnostic
 from resolvers.formats import decode
+from resolvers.ignores import Ignores
 from resolvers.trees import MAX_ENTRIES, MAX_FILE, SKIPPED, Kind, LocalTree
 
 NAMES = ("AGENTS.md", "CLAUDE.md")
 MAX_FOLDERS = 10_000
 MAX_IMPORTS = 200
 MAX_HOPS = 10
+MAX_MENTIONS = 20_000
 MAX_TEXT = 32_000_000
 
 _FENCE = re.compile(r"[ \t>]*(?:[-*+] +|\d+[.)] +)?(`{3,}(?=[^`]*$)|~{3,})(.*)")
 _SPAN = re.compile(r"(?<!`)(`{1,4})(?!`)(?:[^\n]|\n(?!\n)){1,1000}?(?<!`)\1(?!`)")
 _IMPORT = re.compile(r"(?<![^\s(*])@((?:\\ |[^\s`]){1,1000})")
-
-_Ignores = tuple[tuple[str, Any], ...]
 
 
 class Rules:
@@ -34,7 +32,7 @@ class Rules:
     def __init__(self, into: Pass) -> None:
         self._into, self._tree = into, into.tree
         self._included: set[tuple[str, str | None]] = set()
-        self._imports = 0
+        self._imports = self._mentions = self._work = 0
 
     def at(self, path: str) -> None:
         """The file at this path, or a folder's own AGENTS.md."""
@@ -44,7 +42,7 @@ class Rules:
     def around(self, workdir: Path, repo: Path, name: str) -> None:
         """Each file of this name from the repository's root down to the workdir, then those below it."""
         names = NAMES if name == NAMES[0] else (name,)
-        ignores = self._ignores((), str(repo), ".git/info/exclude")
+        ignores = self._ignores(Ignores(), str(repo), ".git/info/exclude")
         for folder in reversed([workdir, *(up for up in workdir.parents if up.is_relative_to(repo))]):
             governs = Path(os.path.relpath(folder, workdir)).as_posix()
             self._first(str(folder), (*names, ".claude/CLAUDE.md") if names is NAMES else names, governs)
@@ -52,12 +50,12 @@ class Rules:
         for below, governs in sorted(self._below(str(workdir), names, ignores)):
             self._first(below, names, governs)
 
-    def _below(self, workdir: str, names: Sequence[str], ignores: _Ignores) -> Iterator[tuple[str, str]]:
+    def _below(self, workdir: str, names: Sequence[str], ignores: Ignores) -> Iterator[tuple[str, str]]:
         """Breadth first, so that a walk cut short has still seen the folders nearest the top."""
-        queue, folders, files = deque([(workdir, "", ignores)]), 0, 0
+        queue, folders = deque([(workdir, "", ignores)]), 0
         while queue:
             folder, relative, ignores = queue.popleft()
-            if folders >= MAX_FOLDERS or files > MAX_ENTRIES:
+            if folders >= MAX_FOLDERS or self._work > MAX_ENTRIES:
                 fix = (
                     f"{names[0]} was not looked for from here on, past {MAX_FOLDERS:,} folders or {MAX_ENTRIES:,} "
                     "files: list generated folders in .gitignore, or choose a narrower workdir"
@@ -65,13 +63,14 @@ class Rules:
                 self._into.items.append(Diagnostic("walk-stopped", folder, 1, fix, "warning"))
                 break
             folders += 1
-            if relative and _ignored(folder, ignores):
+            self._work += len(ignores.patterns) // 50  # Trying 50 patterns costs about as much as listing a file.
+            if relative and ignores.cover(folder):
                 continue
             try:
                 entries = self._tree.list(folder)
             except BadFile:
                 continue
-            files += len(entries)
+            self._work += len(entries)
             if relative and "pyvenv.cfg" in entries:
                 continue
             if relative and any(name in entries for name in names):
@@ -84,20 +83,14 @@ class Rules:
                     queue.append((posixpath.join(folder, name), posixpath.join(relative, name), ignores))
         self._into.size += 400 * folders
 
-    def _ignores(self, outer: _Ignores, folder: str, name: str) -> _Ignores:
+    def _ignores(self, outer: Ignores, folder: str, name: str) -> Ignores:
         path = posixpath.join(folder, name)
         self._tree.stamp(path)
         data = next(self._tree.read([path], MAX_FILE)) if os.path.isfile(path) else b""
-        lines = data.decode("utf-8-sig", "replace").splitlines()[:5000] if isinstance(data, bytes) else []
-        patterns = []
-        for line in lines:
-            # Each further star multiplies the time that a failing match takes.
-            if line.strip() and not line.startswith("#") and len(re.findall(r"\*+", line)) <= 4:
-                from pathspec import GitIgnoreSpec
-
-                with suppress(ValueError, re.error):  # Git passes over a malformed pattern too.
-                    patterns += GitIgnoreSpec.from_lines([line]).patterns
-        return ((folder.rstrip("/") + "/", patterns[::-1]), *outer) if patterns else outer
+        if isinstance(data, BadFile):
+            return outer
+        self._work += data.count(b"\n")
+        return outer.with_file(folder, data.decode("utf-8-sig", "replace"))
 
     def _first(self, folder: str, names: Sequence[str], governs: str | None) -> None:
         for name in names:
@@ -115,42 +108,35 @@ class Rules:
             self._included.add((real, governs))
             self._imports = self._imports + 1 if by else 0
             if hops > MAX_HOPS or self._imports > MAX_IMPORTS or self._into.size > MAX_TEXT:
-                fix = f"not read: stay under {MAX_IMPORTS} imports, {MAX_HOPS} deep, and {MAX_TEXT:,} bytes in all"
+                fix = f"stay under {MAX_IMPORTS} imports, {MAX_HOPS} deep, and {MAX_TEXT:,} bytes in all"
                 raise BadFile("too-large", fix)
             if isinstance(data := next(self._tree.read([real], MAX_FILE)), BadFile):
                 raise data
             self._into.size += len(data)
             text = decode(data)
         except BadFile as fault:
-            if by:
-                fix = f"import of {posixpath.basename(path)}: {fault.fix}"
-                self._into.items.append(Diagnostic(fault.code, *by, fix))
-            else:
+            if not by:
                 self._into.items.append(fault.at(self._tree.show(path)))
+            elif not os.path.isdir(path):  # "@/" in a sentence about path aliases is not an import.
+                fix = f"{posixpath.basename(path)} is not imported: {fault.fix}"
+                self._into.items.append(Diagnostic(fault.code, *by, fix, "warning"))
             return "file"
         source = self._tree.show(real).encode(errors="backslashreplace").decode()
         if content := text.lstrip("\n").rstrip():
             self._into.items.append(Instructions(content=content, dir=governs, source=source))
         for line, target in _imports(text):
+            self._mentions += 1
+            if self._mentions > MAX_MENTIONS:
+                fix = f"imports are not followed from here on: stay under {MAX_MENTIONS:,} @ mentions"
+                self._into.items.append(Diagnostic("too-large", source, line, fix, "warning"))
+                break
             # A sentence's full stop or bracket is not part of the path, unless such a file exists.
             for name in dict.fromkeys([target, target.partition("#")[0].rstrip(".,;:!?)*\"'")]):
                 name = os.path.expanduser(name) if name[:2] == "~/" and isinstance(self._tree, LocalTree) else name
                 joined = posixpath.normpath(posixpath.join(posixpath.dirname(real), name))
-                if self._include(joined, governs, hops + 1, (source, line)):
+                if name and self._include(joined, governs, hops + 1, (source, line)):
                     break
         return "file"
-
-
-def _ignored(folder: str, ignores: _Ignores) -> bool:
-    """As in git, the last matching pattern of the nearest file decides."""
-    for base, patterns in ignores:
-        relative = folder.removeprefix(base)
-        for pattern in patterns:
-            # "build/**" ignores what is in build, not build itself.
-            path = relative if pattern.pattern.rstrip().endswith("/**") else relative + "/"
-            if pattern.include is not None and pattern.regex.search(path):
-                return bool(pattern.include)
-    return False
 
 
 def _imports(text: str) -> Iterator[tuple[int, str]]:

@@ -1,0 +1,124 @@
+import time
+
+from resolvers import fs, gather, rules
+from tests.resolvers.files import codes, write
+
+
+def load(workdir, *resolvers):
+    items, diagnostics = gather(resolvers or fs.standard_instructions(), workdir)
+    return [(item.content, item.dir) for item in items], diagnostics
+
+
+def test_the_users_come_first_then_root_to_workdir_then_the_nested(repo, home):
+    write(home / ".agents/AGENTS.md", "user")
+    write(repo.parent / "AGENTS.md", "above the repository")
+    for path in "AGENTS.md", "CLAUDE.md", "a/CLAUDE.md", "a/b/AGENTS.md", "a/b/c/d/CLAUDE.md", "other/AGENTS.md":
+        write(repo / path, path)
+    assert load(repo / "a/b")[0] == [
+        ("user", None),
+        ("AGENTS.md", "../.."),
+        ("a/CLAUDE.md", ".."),
+        ("a/b/AGENTS.md", "."),
+        ("a/b/c/d/CLAUDE.md", "c/d"),
+    ]
+    assert [item.nested for item in gather(fs.standard_instructions(), repo / "a/b")[0]] == [False] * 4 + [True]
+    assert load(repo, fs.instructions("other/AGENTS.md"), fs.instructions(repo / "a"))[0] == [
+        ("other/AGENTS.md", None),
+        ("a/CLAUDE.md", None),
+    ]
+
+
+def test_imports_follow_their_importer_unless_in_code_or_missing(repo):
+    text = (
+        "See @docs/a.md. Mail me@no.md, @missing, @docs or @/.\n`see @no.md` ``a ` @no.md``\n"
+        "````\n```\n@no.md\n````\n- ~~~\n  @no.md\n  ~~~\n(@my\\ b.md)"
+    )
+    write(repo / "AGENTS.md", text)
+    write(repo / "docs/a.md", "A @../AGENTS.md @c.md")
+    for name in "docs/c.md", "my b.md", "no.md":
+        write(repo / name, name)
+    items, diagnostics = load(repo)
+    assert ([content for content, _ in items], diagnostics) == (
+        [text, "A @../AGENTS.md @c.md", "docs/c.md", "my b.md"],
+        (),
+    )
+
+
+def test_a_file_is_never_in_the_prompt_twice_but_each_folder_gets_its_own(repo):
+    write(repo / "AGENTS.md", "root")
+    write(repo / "CLAUDE.md", "@AGENTS.md")
+    write(repo / "shared.md", "shared")
+    for folder in "ab":
+        write(repo / folder / "AGENTS.md", "@../shared.md @../AGENTS.md")
+    items, _ = load(repo, fs.instructions("AGENTS.md"), fs.instructions("./CLAUDE.md"))
+    assert [item for item in items if "@" not in item[0]] == [("root", "."), ("shared", "a"), ("shared", "b")]
+
+
+def test_a_repositorys_imports_cannot_leave_it_but_the_users_may(repo, home):
+    secret = write(home / "secret.md", "secret")
+    write(repo / ".git/config", "token")
+    (repo / "link.md").symlink_to(secret)
+    write(repo / "AGENTS.md", f"@~/secret.md\n@{secret}\n@../home/secret.md\n@link.md\n@.git/config")
+    items, diagnostics = load(repo)
+    assert len(items) == 1
+    assert [(d.code, d.line) for d in diagnostics] == [("outside-repository", n) for n in range(1, 6)]
+    write(home / ".agents/AGENTS.md", "@~/secret.md")
+    assert ("secret", None) in load(repo)[0]
+
+
+def test_a_home_kept_in_git_does_not_widen_a_download(home):
+    (home / ".git").mkdir()
+    write(home / "secret.md", "secret")
+    write(home / "download/AGENTS.md", "@../secret.md")
+    assert load(home / "download")[0] == [("@../secret.md", ".")]
+
+
+def test_the_walk_skips_ignored_dot_and_linked_folders(repo):
+    write(repo / ".gitignore", "build/\n/top\ngen/**\n!gen/keep\n*.eg[g]\n!\n[\n")
+    write(repo / ".git/info/exclude", "mine")
+    write(repo / "web/.gitignore", "out\n!build")
+    kept = ["gen", "gen/keep", "out", "web/build", "web/build/sub", "web/top"]
+    for folder in [
+        *kept,
+        "build",
+        "top",
+        "gen/x",
+        "a.egg",
+        "mine",
+        "web/out",
+        "web/build/out",
+        ".hidden",
+        "node_modules/x",
+    ]:
+        write(repo / folder / "AGENTS.md", folder)
+    (repo / "link").symlink_to("out")
+    assert load(repo) == ([(folder, folder) for folder in kept], ())
+
+
+def test_a_walk_that_stops_early_says_so_and_keeps_the_shallowest(repo, monkeypatch):
+    monkeypatch.setattr(rules, "MAX_FOLDERS", 3)
+    for folder in "a/deep", "z":
+        write(repo / folder / "AGENTS.md", folder)
+    items, diagnostics = load(repo)
+    assert (items, codes(diagnostics)) == ([("z", "z")], ["walk-stopped"])
+
+
+def test_an_endless_chain_of_imports_is_refused(repo):
+    write(repo / "AGENTS.md", "@0.md")
+    for n in range(20):
+        write(repo / f"{n}.md", f"@{n + 1}.md")
+    items, diagnostics = load(repo)
+    assert (len(items), codes(diagnostics)) == (11, ["too-large"])
+
+
+def test_a_rebuild_sees_new_files_imports_and_ignores(repo):
+    for path, text, count in [
+        ("AGENTS.md", "@docs/later.md", 1),
+        ("docs/later.md", "later", 2),
+        ("docs/AGENTS.md", "nested", 3),
+        (".gitignore", "misc", 3),
+        (".gitignore", "docs", 2),
+    ]:
+        write(repo / path, text)
+        time.sleep(0.06)  # Past the window in which nothing cached is trusted.
+        assert len(load(repo)[0]) == count
