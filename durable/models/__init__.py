@@ -1,6 +1,7 @@
 """Models: the protocol that the loop calls, and an adapter for each of three APIs."""
 
 import os
+from collections.abc import Callable
 
 from durable.errors import UsageError
 from durable.models.base import Model, OnDelta, Request, ToolSpec
@@ -20,7 +21,11 @@ __all__ = [
     "resolve",
 ]
 
-_ADAPTERS = {"anthropic": AnthropicModel, "openai": OpenAIModel, "openai-chat": OpenAIChatModel}
+_ADAPTERS: dict[str, Callable[[str], Model]] = {
+    "anthropic": AnthropicModel,
+    "openai": OpenAIModel,
+    "openai-chat": OpenAIChatModel,
+}
 _DEFAULTS = {
     "ANTHROPIC_API_KEY": "anthropic/claude-opus-5-6",
     "ANTHROPIC_AUTH_TOKEN": "anthropic/claude-opus-5-6",

@@ -115,7 +115,7 @@ class Adapter(ABC):
         url_variable = f"{self.sdk.upper()}_BASE_URL"
         url = (self._given[0] or os.environ.get(url_variable, "")).strip()
         key = (self._given[1] or os.environ.get(self._key_variable, "")).strip()
-        if url and not re.match(r"https?://[^/\s]+(/\S*)?$", url, re.IGNORECASE):
+        if url and not re.match(r"https?://([^/\s]*@)?(\[[\w:.%]+\]|[\w.-]+)(:\d{1,5})?(/\S*)?$", url, re.IGNORECASE):
             raise UsageError(f"the base URL (base_url= or {url_variable}) should look like http://localhost:8080/v1")
         if not (key.isascii() and key.isprintable()):
             raise AccessDenied(f"{self.name}: the key ({self._key_variable}) has a stray character: copy it again")
@@ -133,7 +133,10 @@ class Adapter(ABC):
         sdk, (url, key) = import_module(self.sdk), self._access
         make = getattr(sdk, _CLIENTS[self.sdk])
         if not key and self.sdk == "anthropic":  # Its SDK also knows tokens, profiles and federation.
-            client = make(base_url=url, http_client=http)
+            try:
+                client = make(base_url=url, http_client=http)
+            except sdk.AnthropicError as error:
+                raise AccessDenied(f"{self.name}: {error} Or set {self._key_variable}.") from None
             if client.auth_token or client.credentials:
                 return client
         if not key and not url:

@@ -125,7 +125,8 @@ class _Decoder(Decoder):
                 self._think(thought)
                 break
         if content := delta.get("content"):
-            for part in [{"text": content}] if isinstance(content, str) else content:
+            pieces: Json = [{"text": content}] if isinstance(content, str) else content  # Mistral sends a list.
+            for part in pieces:
                 for thought in part.get("thinking") or ():
                     self._think(thought.get("text", ""))
                 if text := part.get("text"):
@@ -151,7 +152,7 @@ class _Decoder(Decoder):
         if call is None or (name and call.name and (id != call.id if id else index is None)):
             call = self._by_index[index] = _Call()
             self._calls.append(call)
-        call.id, call.name = call.id or id, call.name or name
+        call.id, call.name = call.id or id or "", call.name or name or ""
         call.extra = piece.get("extra_content") or call.extra
         if arguments := function.get("arguments"):
             call.arguments.append(arguments if isinstance(arguments, str) else dump(arguments).decode())

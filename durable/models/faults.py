@@ -24,7 +24,9 @@ _STALE = re.compile(
     r"|thought.signature"
 )
 _FILTERED = re.compile(r"content_filter|content_policy|invalid_prompt|cyber_policy|content filtering policy")
-_FILE = re.compile(r"image|\bpdf\b|document|media.type|invalid_file|file_data|\bfiles?\b|multimodal")
+_FILE = re.compile(
+    r"\b((invalid|input)_)?(image|pdf|document|file)(s?\b|_(url|data|dim|parse|too))|media.type|multimodal"
+)
 _SETTING = re.compile(r"effort|_tokens|temperature|top_[pk]|\btools\b|tool_choice|schema|parameter|\bmodel\b")
 _PATH = re.compile(r"\b(?:messages|input)(?:\.|\[)(\d+)")
 # An error inside a stream has no status of its own.
@@ -65,7 +67,9 @@ class Fault(Exception):
         sent = [turn for turns in sources for turn in turns]
         # What came before the last reply was accepted once already.
         fresh = sent[max((at + 1 for at, turn in enumerate(sent) if isinstance(turn, Reply)), default=0) :]
-        if status == 413 or (status <= 500 and _FILE.search(everything)):
+        # llama.cpp answers 500 to an image that it cannot take.
+        passing = not 400 <= status < 500 and not re.search("not supported|failed to load", everything)
+        if status == 413 or (not passing and _FILE.search(everything)):
             for suspects in [named] if named else [fresh, sent]:
                 if with_files := [turn for turn in suspects if _has_file(turn)]:
                     return errors.FileRejected(said, _ids(with_files))

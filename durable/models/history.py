@@ -70,12 +70,12 @@ class History(ABC):
                 else:
                     self._say(turn)
         self._answer([])
-        # The same words stand between adjacent replies, so the next request will repeat this one.
         self.turns = turns
+        # The same words stand between adjacent replies, so the next request will repeat this one.
         return [*self.encoded, dump(self.user([CONTINUE]))] if self.awaits_user else self.encoded
 
-    def _say(self, turn: Content) -> None:
-        self.add(self.user(parts(turn)), *([turn] if isinstance(turn, Message | ToolResult) and turn.id else []))
+    def _say(self, turn: Message | ToolResult) -> None:
+        self.add(self.user(parts(turn)), turn)
         self.awaits_user = False
 
     def _reply(self, reply: Reply) -> None:

@@ -1,6 +1,7 @@
 """OpenAI's Responses API, used statelessly."""
 
 from hashlib import sha256
+from itertools import islice
 
 from durable.entries import Json, Part, Reply, ToolCall, ToolResult
 from durable.events import ReasoningDelta, TextDelta
@@ -24,19 +25,19 @@ class _History(History):
             for call in calls
         )
         stored = native or [_MESSAGE]
-        if not reasoning and any(item["type"] == "reasoning" for item in stored):
+        blank = [item for item in stored if item["type"] == "message" and not item.get("text", reply.text).strip()]
+        # Reasoning is refused without the very item that followed it.
+        if (blank or not reasoning) and any(item["type"] == "reasoning" for item in stored):
             stored = _unreasoned(stored)
         items: list[Json] = []
         for item in stored:
             if item["type"] == "message":
                 text = item.get("text", reply.text)
-                item = _message(item, text) if text.strip() else None
+                items += [_message(item, text)] if text.strip() else []
             elif item["type"] == "function_call":
-                item = item | call if (call := next(made, None)) else None
-            if item:
-                items.append(item)
+                items += [item | call for call in islice(made, 1)]
             else:
-                _drop_trailing_reasoning(items)
+                items.append(item)
         return [*items, *made] or [_message(_MESSAGE, NO_REPLY)]
 
     def results(self, answers: list[tuple[str, ToolResult]]) -> None:
@@ -54,11 +55,6 @@ def _message(item: Json, text: str) -> Json:
 def _unreasoned(items: list[Json]) -> list[Json]:
     """The items that can go without their reasoning. One that kept its id would be refused."""
     return [without(item, "id") for item in items if item["type"] in ("message", "function_call")]
-
-
-def _drop_trailing_reasoning(items: list[Json]) -> None:
-    while items and items[-1]["type"] == "reasoning":
-        items.pop()
 
 
 def _content(parts: list[Part]) -> Json:
@@ -127,7 +123,8 @@ class _Decoder(Decoder):
             elif item["type"] == "reasoning":
                 item = {key: value for key, value in without(item, "status").items() if value is not None}
             native.append(item)
-        _drop_trailing_reasoning(native)
+        while native and native[-1]["type"] == "reasoning":
+            native.pop()
         # With only an id, the server would look for reasoning that it never stored.
         if not all(
             item.get("encrypted_content") or item.get("content") for item in native if item["type"] == "reasoning"
