@@ -232,11 +232,14 @@ class Decision(Entry):
 
 @dataclass(frozen=True, slots=True)
 class Spent(Entry):
-    """Tokens that no reply of this session accounts for: a summary's, or a sub-agent's."""
+    """Tokens that no reply of this session accounts for: a summary's, or those of the sub-agent's entry `source`."""
 
     type = "spent"
     model: str
     usage: Usage
+    source: str = ""
+    steps: int = 0
+    calls: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,94 @@
+"""One async implementation that ordinary code can wait for too."""
+
+import asyncio
+import functools
+import os
+import threading
+from collections.abc import Callable, Coroutine, Generator
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, ParamSpec, TypeVar
+
+from durable.errors import UsageError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+_WIND_DOWN_SECONDS = 10
+_lock = threading.Lock()
+_loop: asyncio.AbstractEventLoop | None = None
+
+
+class Op(Coroutine[Any, Any, T]):
+    """A coroutine that can also be finished with `.wait()`."""
+
+    def __init__(self, coroutine: Coroutine[Any, Any, T]) -> None:
+        self._coroutine = coroutine
+
+    def __await__(self) -> Generator[Any, None, T]:
+        return self._coroutine.__await__()
+
+    def send(self, value: Any, /) -> Any:
+        return self._coroutine.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._coroutine.throw(*error)
+
+    def close(self) -> None:
+        self._coroutine.close()
+
+    def wait(self) -> T:
+        """Block until done, from any thread. Ctrl-C cancels the work, lets it commit, and is raised again."""
+        try:
+            loop = background_loop()
+        except UsageError:
+            self.close()
+            raise
+        done: Future[asyncio.Task[T]] = Future()
+        tasks: list[asyncio.Task[T]] = []
+
+        def start() -> None:
+            tasks.append(loop.create_task(self))
+            tasks[0].add_done_callback(done.set_result)
+
+        try:
+            loop.call_soon_threadsafe(start)
+            done.result()
+        except BaseException:
+            loop.call_soon_threadsafe(lambda: [task.cancel() for task in tasks])
+            with suppress(TimeoutError):
+                done.result(_WIND_DOWN_SECONDS)
+            raise
+        return tasks[0].result()
+
+
+def verb(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Op[T]]:
+    """Make an async function return an `Op`."""
+
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> Op[T]:
+        return Op(function(*args, **kwargs))
+
+    return wrapper
+
+
+def background_loop() -> asyncio.AbstractEventLoop:
+    """The process's one loop for work that ordinary code blocks on."""
+    global _loop
+    with _lock:
+        if _loop is None:
+            _loop = asyncio.new_event_loop()
+            threading.Thread(target=_loop.run_forever, name="durable-loop", daemon=True).start()
+    if asyncio._get_running_loop() is _loop:
+        raise UsageError("blocking here would stop the loop that does the work: in an async tool or hook, use await")
+    return _loop
+
+
+def _forget_loop() -> None:
+    global _lock, _loop
+    _inherited.append(_loop)  # Collecting it would close a selector that the parent still uses.
+    _lock, _loop = threading.Lock(), None
+
+
+_inherited: list[object] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_loop)

@@ -1,0 +1,69 @@
+"""Typed output. The answer is asked for as JSON text, which needs no forced tool choice and no change of tools."""
+
+import re
+from dataclasses import replace
+from typing import Any, Generic, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_json
+
+from durable.context import RunContext
+from durable.entries import Message, text
+from durable.errors import OutputInvalid
+from durable.middleware import Middleware, NextRun
+from durable.result import Result
+from durable.tools import describe
+
+T = TypeVar("T")
+_INVALID = "Your answer is not valid."
+_FENCED = re.compile(r"^```\w*\s*\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+class Output(Middleware, Generic[T]):
+    """Holds a run until its answer validates as `kind`."""
+
+    def __init__(self, kind: type[T]) -> None:
+        self._adapter = TypeAdapter(kind)
+
+    async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
+        if not run.resumed:
+            schema = to_json(self._adapter.json_schema()).decode()
+            ask = f"Give your final answer to this request as JSON that fits this schema, and nothing else:\n{schema}"
+            run.input.append(text(ask, injection="meta", pin="output"))
+        return await next()
+
+    async def veto_stop(self, run: RunContext) -> str | None:
+        try:
+            self.parse(run.text)
+        except ValidationError as error:
+            feedback = f"{_INVALID}\n{describe(error)}\nReply with the corrected JSON and nothing else."
+            tries = sum(isinstance(entry, Message) and entry.text.startswith(_INVALID) for entry in run.entries)
+            if tries >= run.agent.tuning.output_retries:
+                raise OutputInvalid(
+                    f"the answer is still invalid after {tries} corrections:\n{describe(error)}"
+                ) from error
+            return feedback
+        return None
+
+    def finish(self, result: Result[Any]) -> Result[T]:
+        """The result with its output. One that met a limit has an output only if its last words are valid."""
+        if result.status in ("paused", "cancelled"):
+            return result
+        try:
+            return replace(result, output=self.parse(result.text))
+        except ValidationError as error:
+            if result.status == "completed":
+                raise OutputInvalid(f"the run's answer is not of this type:\n{describe(error)}") from error
+            return result
+
+    def parse(self, answer: str) -> T:
+        """The value in an answer, which may have a code fence or a few words around it."""
+        start = min((at for at in map(answer.find, "{[") if at >= 0), default=0)
+        last = answer[start : max(map(answer.rfind, "}]")) + 1] or answer
+        for candidate in (answer, *_FENCED.findall(answer)[-1:]):
+            try:
+                return self._adapter.validate_json(candidate)
+            except ValidationError as error:
+                if error.errors()[0]["type"] != "json_invalid":
+                    raise
+        return self._adapter.validate_json(last)

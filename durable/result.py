@@ -1,0 +1,34 @@
+"""What a run gives back, and what a session says of itself."""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from durable.entries import Message, Pending, Status, Usage
+from durable.stores import SessionStatus
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+@dataclass(frozen=True)
+class Result(Generic[T_co]):
+    """How a run ended. `usage` covers the whole run, across resumes; `reason` names the limit that it met."""
+
+    status: Status
+    text: str = ""
+    usage: Usage = Usage()
+    pending: tuple[Pending, ...] = ()
+    reason: str = ""
+    output: T_co | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    """A session now. `leaf` ends the active path; `queued` is steering that no run has picked up yet."""
+
+    status: SessionStatus
+    leaf: int = 0
+    workdir: str = ""
+    snapshot: str = ""
+    pending: tuple[Pending, ...] = ()
+    queued: tuple[Message, ...] = ()
+    reason: str = ""

@@ -1,0 +1,107 @@
+"""What the runtime asks of a store. Entries are opaque bytes that come back exactly as they went in."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol, TypeAlias, runtime_checkable
+
+from durable.entries import Status
+
+SessionStatus: TypeAlias = Status | Literal["idle", "running", "interrupted", "failed"]
+
+
+@dataclass(frozen=True, slots=True)
+class SessionInfo:
+    """A session as listed. It is "interrupted" when it was running and its writer is gone."""
+
+    id: str
+    status: SessionStatus
+    workdir: str
+    head: int
+    created: float
+    updated: float
+    parent: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Lease:
+    """One writer's claim to a session, good for `seconds` from each renewal."""
+
+    session_id: str
+    token: str
+    owner: str
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class Mail:
+    """Something left for a session's writer by someone who does not hold the lease."""
+
+    number: int
+    body: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """A session, the entries that were asked for, and its unread mail."""
+
+    info: SessionInfo
+    rows: Sequence[bytes]
+    mail: Sequence[Mail]
+
+
+@dataclass(frozen=True, slots=True)
+class Commit:
+    """One atomic write: `rows` go after entry `head`, and mail up to number `taken` is dropped."""
+
+    head: int
+    rows: Sequence[bytes] = ()
+    status: SessionStatus | None = None
+    workdir: str | None = None
+    taken: int = 0
+    release: bool = False
+
+
+@runtime_checkable
+class Store(Protocol):
+    """Where sessions live. A write is on disk when it returns; a fault raises `StoreError`."""
+
+    async def acquire(self, lease: Lease, after: int = 0, parent: str | None = None) -> Stored:
+        """Take the lease, creating the session if need be, and read on from entry `after`. Raises `SessionBusy`."""
+
+    async def append(self, lease: Lease, commit: Commit) -> Sequence[Mail]:
+        """Write if lease and head match, else raise `LeaseLost`; return unread mail. A repeat changes nothing."""
+
+    async def release(self, lease: Lease) -> None:
+        """Give the lease up, if it is still held. A session with no entries is forgotten."""
+
+    async def renew(self, leases: Sequence[Lease]) -> Mapping[str, Sequence[Mail]]:
+        """Extend leases. Maps the token of each that is still held to its session's unread mail."""
+
+    async def read(self, session_id: str, after: int | None = 0) -> Stored | None:
+        """The session and its entries past `after` (none if that is None), or None if it has no entries."""
+
+    async def post(self, session_id: str, body: bytes) -> None:
+        """Leave mail for the session's writer. Raises `SessionNotFound`."""
+
+    async def sessions(
+        self,
+        *,
+        status: SessionStatus | None = None,
+        prefix: str = "",
+        parent: str | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> list[SessionInfo]:
+        """The sessions that have this parent, the last to start or end a run first."""
+
+    async def delete(self, lease: Lease) -> None:
+        """Erase the held session and those that descend from it."""
+
+    async def save_blobs(self, blobs: Mapping[str, bytes]) -> None:
+        """Keep each under its content hash, unless it is there already."""
+
+    async def load_blobs(self, digests: Sequence[str]) -> dict[str, bytes]:
+        """Those of these blobs that exist."""
+
+    async def close(self) -> None:
+        """Let go of connections and threads. A later call opens new ones."""

@@ -1,0 +1,33 @@
+"""The runtime's numbers."""
+
+from dataclasses import dataclass, fields
+
+from durable.errors import UsageError
+
+
+@dataclass(frozen=True, slots=True)
+class Tuning:
+    """Timings and sizes that few hosts need to change."""
+
+    attempts: int = 5
+    """How often a model call is tried when the provider is unavailable."""
+    backoff_seconds: float = 0.5
+    """The wait before the second attempt; it doubles from there."""
+    max_backoff_seconds: float = 60
+    """The longest wait. A provider that asks for more gets no further attempt."""
+    lease_seconds: float = 30
+    """How long a session stays locked after its writer vanishes on another machine."""
+    grace_seconds: float = 5
+    """How long a cancel waits for a sync tool, and a shutdown for any tool."""
+    result_chars: int = 40_000
+    """How much of a tool result the model sees at a time."""
+    compact_at: float = 0.8
+    """The share of the model's window at which the history is compacted."""
+    output_retries: int = 3
+    """How often an invalid typed answer goes back to the model."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            positive = field.name in ("attempts", "lease_seconds", "result_chars", "compact_at")
+            if (value := getattr(self, field.name)) < 0 or (positive and not value):
+                raise UsageError(f"Tuning.{field.name} must be {'above 0' if positive else '0 or more'}, not {value}")
