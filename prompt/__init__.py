@@ -1,0 +1,7 @@
+"""Functions from an `Env` to a system prompt and seed entries."""
+
+from prompt.builder import Builder, default_builder, template
+from prompt.env import Env
+from prompt.seed import Seeder, default_seed, no_seed
+
+__all__ = ["Builder", "Env", "Seeder", "default_builder", "default_seed", "no_seed", "template"]

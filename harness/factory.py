@@ -1,0 +1,104 @@
+"""The factory."""
+
+import asyncio
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self, TypeAlias, Unpack, cast, get_args
+
+from durable import Fallback, Log, SessionInfo, SessionNotFound, Store, UsageError, WorkdirChanged
+from durable.entries import Status
+from durable.op import verb
+from durable.run import live_runs
+from durable.stores import SessionStatus
+from harness import tracing
+from harness.agent import Agent
+from harness.compiler import compile_snapshot, read_sources, recompile
+from harness.options import Options, Overlay
+from harness.snapshot import Manifest, Snapshot
+
+Folder: TypeAlias = str | os.PathLike[str] | None
+_STATUSES = (*get_args(Status), "idle", "running", "interrupted", "failed")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Harness:
+    """Compiles sources into agents. It is immutable: share one between threads, loops and tenants."""
+
+    options: Options
+
+    @classmethod
+    def new(cls, *, store: str | Store | None = None, workdir: Folder = None, **options: Unpack[Overlay]) -> Self:
+        """List sources lowest first: a later one wins a name. Nothing is read or connected yet."""
+        return cls(Options.new(store, workdir, options))
+
+    @property
+    def store(self) -> Store:
+        return self.options.store
+
+    def snapshot(self, workdir: Folder = None, **overlay: Unpack[Overlay]) -> Snapshot:
+        """Compile the sources as they are now, with no session, network or API key."""
+        return self._compile(self.options.overlaid(overlay), workdir)
+
+    def agent(self, session_id: str, workdir: Folder = None, **overlay: Unpack[Overlay]) -> Agent:
+        """An agent for a new or existing session, on the sources as they are now."""
+        options = self.options.overlaid(overlay)
+        agent = Agent(self, session_id, options, self._compile(options, workdir))
+        agent.workdir_named = bool(workdir)
+        return agent
+
+    @verb
+    async def open(self, session_id: str, *, recorded: bool = False, **overlay: Unpack[Overlay]) -> Agent:
+        """An existing session, in its workdir and role. With `recorded`, on the snapshot that it last ran with."""
+        if not (stored := await self.store.read(session_id)):
+            raise SessionNotFound(f"there is no session {session_id!r}: sessions() lists those in this store")
+        log, workdir = Log(stored.rows), Path(stored.info.workdir)
+        if not workdir.is_dir():
+            raise WorkdirChanged(f"session {session_id!r} ran in {workdir}, which is gone: name another workdir")
+        options = self.options.overlaid(cast(Overlay, log.setup.build if log.setup else {})).overlaid(overlay)
+        if recorded and log.setup and log.setup.snapshot:
+            manifest = await Manifest.load(self.store, log.setup.snapshot)
+            artifacts = await manifest.artifacts(self.store)
+            snapshot = await asyncio.to_thread(recompile, options, workdir, artifacts, manifest.system_prompt)
+        else:
+            snapshot = await asyncio.to_thread(self._compile, options, workdir)
+        agent = Agent(self, session_id, options, snapshot)
+        agent.workdir_named = False
+        agent._session.remember(stored, log)
+        return agent
+
+    @verb
+    async def sessions(
+        self, *, status: SessionStatus | None = None, prefix: str = "", limit: int | None = None, offset: int = 0
+    ) -> list[SessionInfo]:
+        """The store's sessions, most recently run first, without those of sub-agents."""
+        if status not in (None, *_STATUSES):
+            raise UsageError(f"status is one of {', '.join(_STATUSES)}, not {status!r}")
+        if offset < 0 or (limit or 0) < 0:
+            raise UsageError("limit and offset cannot be negative")
+        return await self.store.sessions(status=status, prefix=prefix, limit=limit, offset=offset)
+
+    @verb
+    async def close(self) -> None:
+        """Set runs in progress aside, to be resumed later, and let go of connections."""
+        ours = [run for run in list(live_runs) if isinstance(run.agent, Agent) and run.agent.harness is self]
+        await asyncio.gather(*(run.suspend() for run in ours))
+        options = self.options
+        fallbacks = (model for item in options.middleware if isinstance(item, Fallback) for model in item.models)
+        for model in (options.model, *options.models.values(), *options.named_models.values(), *fallbacks):
+            if model:
+                await model.close()
+        await self.store.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.close()
+
+    def _compile(self, options: Options, workdir: Folder) -> Snapshot:
+        folder = Path(os.path.abspath(os.path.expanduser(workdir or options.workdir or ".")))
+        if not folder.is_dir():
+            raise UsageError(f"the workdir {folder} is not a folder: create it, or name another")
+        with tracing.span("harness.build"):
+            return compile_snapshot(options, folder, read_sources(options, folder))

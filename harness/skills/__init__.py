@@ -1,0 +1,6 @@
+"""What a build makes of its skills: an index within a budget, and tools to load, find and call them."""
+
+from harness.skills.library import Library
+from harness.skills.loading import LoadOnce
+
+__all__ = ["Library", "LoadOnce"]
