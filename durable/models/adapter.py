@@ -206,6 +206,10 @@ class Adapter(ABC):
                 ) from None
         except getattr(sdk, "AnthropicError" if self.sdk == "anthropic" else "OpenAIError") as error:
             raise ModelError(str(error)) from None
+        except TypeError as error:  # How Anthropic's SDK says that a host's client has no key.
+            if "authentication" not in str(error):
+                raise
+            raise AccessDenied(f"the client has no key: give it one, or set {self._key_variable}") from None
         if not decoder.ended:
             raise ModelUnavailable("the response ended before the reply did")
         try:

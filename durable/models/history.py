@@ -72,7 +72,8 @@ class History(ABC):
         self._answer([])
         self.turns = turns
         # The same words stand between adjacent replies, so the next request will repeat this one.
-        return [*self.encoded, dump(self.user([CONTINUE]))] if self.awaits_user else self.encoded
+        prompt = [dump(self.user([CONTINUE]))] if self.awaits_user else []
+        return self.encoded + prompt
 
     def _say(self, turn: Message | ToolResult) -> None:
         self.add(self.user(parts(turn)), turn)

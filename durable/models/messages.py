@@ -21,15 +21,20 @@ class _History(History):
         super().__init__(origin, replay_after)
         self._running: dict[str, int] = {}  # Server tool calls that have no result yet, and the message of each.
 
-    def user(self, parts: list[Part]) -> Json:
-        # The user's words may not follow such a call, so it is taken back.
+    def _abandon(self) -> None:
+        """Take back the running calls: only their own continuation may follow them."""
         for id, at in self._running.items():
             blocks = [block for block in load(self.encoded[at])["content"] if block.get("id") != id]
             self.encoded[at] = dump(_assistant(blocks))
         self._running.clear()
+
+    def user(self, parts: list[Part]) -> Json:
+        self._abandon()
         return {"role": "user", "content": [_block(part) for part in parts]}
 
     def assistant(self, reply: Reply, calls: list[ToolCall], native: Json, reasoning: bool) -> list[Json]:
+        if not native:
+            self._abandon()
         uses = ({"type": "tool_use", "id": c.provider_id, "name": c.name, "input": c.arguments} for c in calls)
         blocks = []
         for block in native or [{"type": "text"}]:

@@ -234,3 +234,12 @@ async def test_cloud_platform_clients_can_route_the_request():
         "/projects/p/locations/r/publishers/anthropic/models/claude:streamRawPredict",
         "/openai/deployments/gpt/chat/completions",
     ]
+
+
+async def test_a_hosts_client_with_no_key_is_a_matter_of_access():
+    from anthropic import AsyncAnthropic
+
+    with Provider() as provider:
+        async with AsyncAnthropic(base_url=provider.url) as client:
+            with pytest.raises(AccessDenied, match="no key"):
+                await Talk(AnthropicModel("claude", client=client)).ask("Go.")

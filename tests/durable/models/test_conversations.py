@@ -277,3 +277,12 @@ async def test_a_call_with_no_result_and_a_result_with_no_call_are_still_accepte
     with Provider(["Ok."]) as provider:
         await Talk(provider.model(api)).ask(ToolResult(("stray",), "gone"), Reply(calls=(ToolCall("look", {}),)), "Go.")
     assert [said.role for said in provider.requests[0].messages] == ["user", "assistant", "tool", "user"]
+
+
+async def test_a_paused_turn_that_another_provider_finished_is_accepted():
+    with Provider([say(stop="pause"), "Finished.", "Ok."]) as provider:
+        talk = Talk(None, "News?")
+        for api in ("anthropic", "openai", "anthropic"):
+            talk.model = provider.model(api)
+            await talk.ask()
+    assert b"server_tool_use" not in provider.requests[-1].raw
