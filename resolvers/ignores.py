@@ -25,12 +25,14 @@ class Ignores(NamedTuple):
         for literal, base, line in self.patterns:
             # The substring test spares nearly every regex, and often the import of pathspec.
             if literal in folder and (regex := _compile(line)):
-                path, last = folder.removeprefix(base), line.lstrip("!").rstrip("/ ")
-                if last.endswith("/**"):  # It covers what is in a folder, not the folder.
+                path, glob = folder.removeprefix(base), line.lstrip("!").rstrip("/ ")
+                if re.fullmatch(r"(\*\*/)*\*+", glob):
+                    matched = True
+                elif glob.endswith("/**"):  # It covers what is in a folder, not the folder.
                     matched = bool(regex.search(path))
                 else:  # pathspec also matches all that is below a match, which a "!" may have let back in.
                     match = regex.search(path + "/")
-                    matched = match is not None and (match.end() >= len(path) or not last.strip("*/"))
+                    matched = match is not None and match.end() >= len(path)
                 if matched:
                     return line[0] != "!"
         return False

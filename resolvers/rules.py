@@ -63,7 +63,7 @@ class Rules:
                 self._into.items.append(Diagnostic("walk-stopped", folder, 1, fix, "warning"))
                 break
             folders += 1
-            self._work += len(ignores.patterns) // 50  # Trying 50 patterns costs about as much as listing a file.
+            self._work += len(ignores.patterns) // 50  # So that a vast .gitignore ends the walk too.
             if relative and ignores.cover(folder):
                 continue
             try:
