@@ -3,7 +3,7 @@
 import hashlib
 import os
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -74,6 +74,19 @@ def local_dir(skill: Skill) -> Path:
     return final
 
 
+def reconnect(skills: Iterable[Skill], resolvers: Iterable[object]) -> None:
+    """Let remote skills that were restored from JSON read their files again, through the sources that hold them."""
+    remote = [(skill, skill.dir) for skill in skills if skill.dir and "://" in skill.dir]
+    for resolver in resolvers:
+        if remote and isinstance(place := getattr(resolver, "place", None), Place) and not place.local:
+            tree, root, _ = place.open(Path())
+            head, tail = tree.show("\0").split("\0")
+            for skill, shown in remote:
+                path = shown.removeprefix(head).removesuffix(tail)
+                if tree.show(path) == shown and root in ("", path.partition("/")[0]):
+                    skill.__dict__["_origin"] = place, path
+
+
 def _open(skill: Skill) -> tuple[Tree, str]:
     if skill.dir is None:
         raise FileNotFoundError(f"skill {skill.key!r} has no folder, so no bundled files")
@@ -85,7 +98,7 @@ def _open(skill: Skill) -> tuple[Tree, str]:
         return origin[0].open(Path())[0], origin[1]
     if skill.source != "code":
         # Without its storage_options the same URL could name somebody else's bucket.
-        raise SourceError(f"skill {skill.key!r} was restored without access to {skill.dir}: resolve its source again")
+        raise SourceError(f"skill {skill.key!r} was restored without access to {skill.dir}: call bundle.reconnect")
     return Place(skill.dir).open(Path())[:2]
 
 

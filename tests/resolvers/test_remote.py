@@ -73,7 +73,9 @@ def source(request, tmp_path, monkeypatch):
 def test_skills_bundles_and_instructions_read_alike_on_any_filesystem(source, repo, home):
     at, options = source
     catalog = layer([fs.skills(at("skills"), storage_options=options)], repo)
-    item = catalog.find("a")
+    assert bundle.read(catalog.find("a"), "empty") == b""
+    item = Skill.model_validate_json(catalog.find("a").model_dump_json())
+    bundle.reconnect([item], [fs.skills(at("skills"), storage_options=options), fs.skills("memory://other")])
     assert (item.scope.endswith("web"), item.body, codes(catalog.diagnostics)) == (True, "Body.", ["no-frontmatter"])
     assert bundle.files(item) == ["empty", "scripts/[id].sh"]
     assert (bundle.read(item, "empty"), bundle.read(item, "scripts/[id].sh")[-3:]) == (b"", b"ran")
@@ -112,7 +114,7 @@ def test_s3_is_listed_once_read_only_where_changed_and_never_stale(s3, repo, mon
     second = layer([resolver], repo)
     assert (len(second), second["s1"].body, second["s2"] is first["s2"]) == (13, "two", True)
     assert calls.count("GetObject") == 2 and len(calls) <= 5
-    with pytest.raises(SourceError, match="resolve its source again"):
+    with pytest.raises(SourceError, match="reconnect"):
         bundle.files(Skill.model_validate_json(second["new"].model_dump_json()))
 
 
