@@ -25,7 +25,6 @@ from resolvers import AgentDef
 _WARNING = (
     "You are close to the limit of {}. Make only the calls that you still need: your next reply may be your last."
 )
-_LAST = "You have reached the limit of {}. Call no tools. Give your best answer now, and say what is left undone."
 _STEP_KEYS = ("max_steps", "maxSteps", "maxTurns", "steps")
 
 
@@ -66,12 +65,10 @@ class Limits(Middleware):
             budget = f"{limit:,.10g} {'dollars' if name == 'cost' else name.replace('_', ' ')}"
             used = tally.used[name] + (name == "steps")
             if used >= limit:
-                reply = await next(replace(_tell(run, request, _LAST.format(budget)), tool_choice="none"))
-                run.stop(f"the run reached its limit of {budget}")
-                return reply
+                return await last_answer(run, request, next, f"the run reached its limit of {budget}")
             if used + tally.last_step[name] >= limit:
                 near = budget
-        reply = await next(_tell(run, request, _WARNING.format(near)) if near else request)
+        reply = await next(tell(run, request, _WARNING.format(near)) if near else request)
         return reply if self.tool_calls is None else tally.ration(reply, int(self.tool_calls))
 
     def _budgets(self) -> list[tuple[str, float]]:
@@ -135,7 +132,16 @@ class _Tally:
             self.clock = now
 
 
-def _tell(run: RunContext, request: Request, note: str) -> Request:
+async def last_answer(run: RunContext, request: Request, next: NextModel, reason: str) -> Reply:
+    """Have the model answer without tools, and end the run as "limit"."""
+    note = f"This is your last reply: {reason}. Call no tools. Give your best answer, and say what is left undone."
+    reply = await next(replace(tell(run, request, note), tool_choice="none"))
+    run.stop(reason)
+    return reply
+
+
+def tell(run: RunContext, request: Request, note: str) -> Request:
+    """The request with a note from the host, which is stored, and given once in a run."""
     if any(isinstance(entry, Message) and entry.text == note for entry in run.entries):
         return request
     return request.extended(run.add(text(note, injection="meta")))

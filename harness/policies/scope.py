@@ -1,0 +1,21 @@
+"""Which agents a policy about final answers applies to."""
+
+from collections.abc import Collection
+
+from durable import RunContext, UsageError
+
+
+def binds(run: RunContext, roles: Collection[str]) -> bool:
+    """With no roles, the agent that a person started; else agents in those roles, where "*" is every agent."""
+    if not roles:
+        return run.agent.caller is None
+    snapshot = getattr(run.agent, "snapshot", None)
+    role = snapshot.env.role if snapshot else None
+    return "*" in roles or (role is not None and (role.name in roles or role.key in roles))
+
+
+def names(option: str, given: Collection[str]) -> tuple[str, ...]:
+    """A list of names. A bare string would be read as its letters, and so match nothing."""
+    if isinstance(given, str) or not all(isinstance(name, str) for name in given):
+        raise UsageError(f"{option}= takes a list of names, not {given!r}")
+    return tuple(sorted(given))
