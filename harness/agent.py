@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import durable
-from durable import Message, Middleware, RunContext, Setup, UsageError
+from durable import Message, Middleware, NextRun, Result, RunContext, Setup, UsageError, WorkdirChanged
 from durable.op import verb
 from harness import tracing
 from harness.compiler import model_for
@@ -36,6 +36,7 @@ class Agent(durable.Agent):
             raise UsageError('an agent needs a model: pass model="anthropic/ID", "openai/ID" or "openai-chat/ID"')
         middleware = [
             *tracing.middleware(),
+            _Standing(),
             Recording(snapshot),
             Seeding(options.seed, env),
             LoadOnce(),
@@ -77,3 +78,16 @@ class Agent(durable.Agent):
         build = {"role": self.options.role, "allow_tools": None if allowed is None else sorted(allowed)}
         build = {name: value for name, value in build.items() if value is not None}
         return replace(super()._setup(middleware), snapshot=self.snapshot.digest, build=build)
+
+
+class _Standing(Middleware):
+    """Any session can be opened and read. These cannot be run."""
+
+    name = ""
+
+    async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
+        if not run.workdir.is_dir():
+            raise WorkdirChanged(f"the workdir {run.workdir} is gone: give session {run.session_id!r} another")
+        if (parent := run._writer.info.parent) and not run.agent.caller:
+            raise UsageError(f"this sub-agent's session runs only within {parent!r}: resume that one, or fork this one")
+        return await next()

@@ -11,7 +11,7 @@ from harness.options import RESERVED, Options
 from harness.skills import Library
 from harness.snapshot import Artifacts, Snapshot
 from prompt import Env
-from resolvers import AgentDef, Catalog, Skill, UnknownName, gather, layer
+from resolvers import AgentDef, Catalog, Skill, UnknownName, bundle, gather, layer
 
 
 def read_sources(options: Options, workdir: Path) -> Artifacts:
@@ -24,9 +24,11 @@ def read_sources(options: Options, workdir: Path) -> Artifacts:
     return Artifacts(skills, agents, instructions, diagnostics, tuple(filter(None, roots)))
 
 
-def compile_snapshot(options: Options, workdir: Path, artifacts: Artifacts, depth: int = 0) -> Snapshot:
+def compile_snapshot(
+    options: Options, workdir: Path, artifacts: Artifacts, role: AgentDef | None = None, depth: int = 0
+) -> Snapshot:
     """Choose the role's tools, skills and sub-agents, then write the prompt that describes them."""
-    role = find_role(options, artifacts)
+    role = role or find_role(options, artifacts)
     library = Library(artifacts.skills, role, options)
 
     own = {tool.name: tool for tool in options.tools}
@@ -37,7 +39,7 @@ def compile_snapshot(options: Options, workdir: Path, artifacts: Artifacts, dept
     tools = [tool for name, tool in offered.items() if name in allowed and name not in RESERVED]
     tools += library.tools()
 
-    agents = {key: agent for key, agent in artifacts.agents.items() if agent is not role}
+    agents = {key: agent for key, agent in artifacts.agents.items() if not role or key != role.key}
     if agents and depth < options.max_depth and roles.may_delegate(role):
         from harness.delegation import delegate
 
@@ -73,16 +75,13 @@ def compile_snapshot(options: Options, workdir: Path, artifacts: Artifacts, dept
 def recompile(options: Options, workdir: Path, recorded: Artifacts, prompt: str) -> Snapshot:
     """A recorded snapshot around today's code: functions cannot be stored, so they come from the host as it is now."""
     current = read_sources(options, workdir)
-    skills = Catalog(_revive(skill, current.skills.get(key)) for key, skill in recorded.skills.items())
+    skills = Catalog(
+        skill.model_copy(update={"functions": now.functions}) if (now := current.skills.get(key)) else skill
+        for key, skill in recorded.skills.items()
+    )
+    bundle.reconnect(skills.values(), options.skills)
     artifacts = replace(recorded, skills=skills, roots=current.roots)
     return compile_snapshot(replace(options, prompt_builder=lambda _: prompt), workdir, artifacts)
-
-
-def _revive(recorded: Skill, now: Skill | None) -> Skill:
-    """The recorded text, with what a store does not hold: functions, and access to a remote folder."""
-    if now is None or now.dir != recorded.dir:
-        return recorded
-    return now.model_copy(update={name: value for name, value in recorded if name != "functions"})
 
 
 def find_role(options: Options, artifacts: Artifacts) -> AgentDef | None:

@@ -39,9 +39,11 @@ async def delegate(ctx: ToolContext, name: str, task: str) -> str:
         raise ToolError(str(error)) from None
     if not task.strip():
         raise ToolError("The task is empty. Say what the agent should do.")
+    if above := parent.snapshot.env.role:  # What an agent may not do, it may not have done for it.
+        role = role.model_copy(update={"disallowed_tools": (*role.disallowed_tools, *above.disallowed_tools)})
     relay = _Relay(run)
     options = replace(parent.options, role=role.key, model=parent.model, middleware=(relay, *parent.options.middleware))
-    snapshot = compile_snapshot(options, run.workdir, parent.snapshot, depth=len(relay.runs))
+    snapshot = compile_snapshot(options, run.workdir, parent.snapshot, role, depth=len(relay.runs))
     child = Agent(parent.harness, child_id(run.session_id, ctx.call_id), options, snapshot, caller=run)
     async with run.locals.setdefault(delegate, asyncio.Semaphore(options.max_subagents)):
         relay.catch_up(child.session_id, await child.entries())

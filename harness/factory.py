@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, TypeAlias, Unpack, cast, get_args
 
-from durable import Fallback, Log, SessionInfo, SessionNotFound, Store, UsageError, WorkdirChanged
+from durable import Fallback, Log, SessionInfo, SessionNotFound, Store, UsageError
 from durable.entries import Status
 from durable.op import verb
 from durable.run import live_runs
@@ -38,12 +38,12 @@ class Harness:
 
     def snapshot(self, workdir: Folder = None, **overlay: Unpack[Overlay]) -> Snapshot:
         """Compile the sources as they are now, with no session, network or API key."""
-        return self._compile(self.options.overlaid(overlay), workdir)
+        return _compile(self.options.overlaid(overlay), self._folder(workdir))
 
     def agent(self, session_id: str, workdir: Folder = None, **overlay: Unpack[Overlay]) -> Agent:
         """An agent for a new or existing session, on the sources as they are now."""
         options = self.options.overlaid(overlay)
-        agent = Agent(self, session_id, options, self._compile(options, workdir))
+        agent = Agent(self, session_id, options, _compile(options, self._folder(workdir)))
         agent.workdir_named = bool(workdir)
         return agent
 
@@ -53,15 +53,13 @@ class Harness:
         if not (stored := await self.store.read(session_id)):
             raise SessionNotFound(f"there is no session {session_id!r}: sessions() lists those in this store")
         log, workdir = Log(stored.rows), Path(stored.info.workdir)
-        if not workdir.is_dir():
-            raise WorkdirChanged(f"session {session_id!r} ran in {workdir}, which is gone: name another workdir")
         options = self.options.overlaid(cast(Overlay, log.setup.build if log.setup else {})).overlaid(overlay)
         if recorded and log.setup and log.setup.snapshot:
             manifest = await Manifest.load(self.store, log.setup.snapshot)
             artifacts = await manifest.artifacts(self.store)
             snapshot = await asyncio.to_thread(recompile, options, workdir, artifacts, manifest.system_prompt)
         else:
-            snapshot = await asyncio.to_thread(self._compile, options, workdir)
+            snapshot = await asyncio.to_thread(_compile, options, workdir)
         agent = Agent(self, session_id, options, snapshot)
         agent.workdir_named = False
         agent._session.remember(stored, log)
@@ -96,9 +94,13 @@ class Harness:
     async def __aexit__(self, *error: object) -> None:
         await self.close()
 
-    def _compile(self, options: Options, workdir: Folder) -> Snapshot:
-        folder = Path(os.path.abspath(os.path.expanduser(workdir or options.workdir or ".")))
+    def _folder(self, workdir: Folder) -> Path:
+        folder = Path(os.path.abspath(os.path.expanduser(workdir or self.options.workdir or ".")))
         if not folder.is_dir():
             raise UsageError(f"the workdir {folder} is not a folder: create it, or name another")
-        with tracing.span("harness.build"):
-            return compile_snapshot(options, folder, read_sources(options, folder))
+        return folder
+
+
+def _compile(options: Options, workdir: Path) -> Snapshot:
+    with tracing.span("harness.build"):
+        return compile_snapshot(options, workdir, read_sources(options, workdir))
