@@ -1,0 +1,29 @@
+"""Running with nobody to ask."""
+
+from durable import Call, Middleware, NextRun, NextTool, Pause, Pending, Result, RunContext, ToolError, ToolResult
+
+
+class Unattended(Middleware):
+    """Refuses whatever would wait for a person, so that a run never ends "paused". It works in any position."""
+
+    name = ""
+
+    async def wrap_tool(self, run: RunContext, call: Call, next: NextTool) -> ToolResult:
+        try:
+            return await next(call)
+        except Pause as pause:
+            raise ToolError(_refusal(pause.pending)) from None
+
+    async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
+        # Middleware listed earlier pauses outside `wrap_tool`, so its asks are answered here.
+        while (result := await next()).status == "paused" and run.log.paused:
+            for call_id, pending in list(run.log.paused.items()):
+                run.add(ToolResult((_refusal(pending),), call_id, run.log.open_calls[call_id].name, is_error=True))
+        return result
+
+
+def _refusal(pending: tuple[Pending, ...]) -> str:
+    if all(item.kind == "question" for item in pending):
+        return "Nobody is here to answer. Use your own judgement, and say what you assumed."
+    reasons = "; ".join(item.reason for item in pending)
+    return f"Not carried out: nobody is here to approve it ({reasons}). Go on without it, or say what you need."

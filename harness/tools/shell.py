@@ -1,0 +1,122 @@
+"""The tool `shell`."""
+
+import asyncio
+import os
+import shutil
+import signal
+import subprocess
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Annotated
+
+from pydantic import Field
+
+from durable import ToolContext, ToolError, UsageError, tool
+from durable.tools import AnyTool
+from harness.tools.bounds import Bounds
+from harness.tools.files import PAGE_CHARS
+
+_INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR", "VIRTUAL_ENV")
+_SET = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0"}
+# /run and /tmp are replaced since a read-only mount still lets a program connect to the sockets in it.
+_ISOLATION = "--unshare-all --die-with-parent --cap-drop ALL --ro-bind / / --dev /dev --proc /proc"
+_SCRATCH = "--tmpfs /run --tmpfs /tmp --setenv TMPDIR /tmp"
+_KEPT = PAGE_CHARS // 2
+
+
+def make(sandbox: bool, most_seconds: float, env: Iterable[str] | Mapping[str, str]) -> AnyTool:
+    """The tool, with the options of `workspace`."""
+    if not isinstance(most_seconds, int | float) or not most_seconds > 0:
+        raise UsageError(f"timeout= takes a number of seconds above 0, not {most_seconds!r}")
+    if isinstance(env, str):
+        raise UsageError("env= takes a list of variable names, or a dict of names and values")
+    given, inherited = (dict(env), _INHERITED) if isinstance(env, Mapping) else ({}, (*_INHERITED, *env))
+    program, bwrap = shutil.which("bash") or "/bin/sh", _bubblewrap() if sandbox else []
+    description = (
+        "Run a shell command in the workdir and get its output. It has no input, `cd` and variables do not carry "
+        "over to the next, and background jobs end with it."
+    ) + " There is no network, and only the workdir can be changed, apart from .git and agents' files." * sandbox
+
+    @tool(approval=True, description=description)
+    async def shell(ctx: ToolContext, command: str, timeout: Annotated[float, Field(gt=0)] = 120) -> str:
+        """
+        Args:
+            timeout: Seconds until it is killed.
+        """
+        variables = _SET | {name: os.environ[name] for name in inherited if name in os.environ} | given
+        prefix = [*bwrap, *await asyncio.to_thread(_mounts, Bounds.of(ctx))] if bwrap else []
+        return await _run([*prefix, program, "-c", "--", command], ctx, variables, min(timeout, most_seconds))
+
+    return shell
+
+
+async def _run(argv: list[str], ctx: ToolContext, env: dict[str, str], seconds: float) -> str:
+    try:
+        process, output = await asyncio.get_running_loop().subprocess_exec(
+            _Output, *argv, cwd=ctx.workdir, env=env,
+            stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT, start_new_session=True,
+        )  # fmt: skip
+    except (OSError, ValueError) as error:
+        raise ToolError(f"The command could not be started: {error}.") from None
+    try:
+        finished, _ = await asyncio.wait([output.exited], timeout=seconds)
+    finally:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.get_pid(), signal.SIGKILL)
+        try:  # A daemon that left the group may hold the pipe open for ever.
+            await asyncio.wait([output.exited, output.closed], timeout=1)
+        finally:
+            process.close()
+    if not finished:
+        raise ToolError(f"{output}\n[Killed after {seconds:g} seconds. It may have done part of its work.]".lstrip())
+    if code := process.get_returncode():
+        return f"{output}\n[{f'Exit code {code}' if code > 0 else f'Ended by signal {-code}'}.]".lstrip("\n")
+    return str(output) or "[No output.]"
+
+
+class _Output(asyncio.SubprocessProtocol):
+    """Keeps the head and the tail. `Process.wait` would not do: it waits for background jobs to close the pipe."""
+
+    def __init__(self) -> None:
+        self.exited, self.closed = asyncio.Future[None](), asyncio.Future[None]()
+        self._kept, self._dropped = bytearray(), 0
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self._kept += data
+        self._dropped += max(0, len(self._kept) - 2 * _KEPT)
+        del self._kept[_KEPT:-_KEPT]
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        self.closed.set_result(None)
+
+    def process_exited(self) -> None:
+        self.exited.set_result(None)
+
+    def __str__(self) -> str:
+        gap = f"\n[{self._dropped:,} bytes left out.]\n".encode() if self._dropped else b""
+        return (self._kept[:_KEPT] + gap + self._kept[_KEPT:]).decode(errors="replace").rstrip("\n")
+
+
+def _bubblewrap() -> list[str]:
+    if not (bwrap := shutil.which("bwrap")):
+        raise UsageError("sandbox=True needs bubblewrap, and there is no bwrap on PATH: install it (Linux only)")
+    argv = [bwrap, *_ISOLATION.split(), *_SCRATCH.split()]
+    try:
+        subprocess.run([*argv, "/bin/sh", "-c", ":"], capture_output=True, env={}, timeout=30, check=True)
+    except (OSError, subprocess.SubprocessError) as error:
+        cause = (getattr(error, "stderr", None) or b"").decode(errors="replace").strip() or error
+        raise UsageError(f"sandbox=True: {bwrap} cannot run here ({cause}): allow user namespaces") from None
+    return argv
+
+
+def _mounts(bounds: Bounds) -> list[str]:
+    workdir = str(bounds.workdir)
+    guarded = {path for path in bounds.sources() if path.is_relative_to(workdir)} | bounds.skills
+    mounts = ["--bind", workdir, workdir]
+    for path in sorted(guarded):
+        if path.exists() and guarded.isdisjoint(path.parents):
+            mounts += ["--ro-bind", str(path), str(path)]
+    for path in bounds.store:
+        if path.exists():
+            mounts += ["--ro-bind", os.devnull, str(path)]
+    return [*mounts, "--chdir", workdir, "--"]
