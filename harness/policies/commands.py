@@ -16,6 +16,8 @@ _MAX_WORDS = 2000
 
 def plain_parts(command: str) -> list[str]:
     """The commands of a chain or pipe, as written. Empty if it holds more than words: `$`, a redirection, a group."""
+    if re.search(r"\$\(|`", command.partition("[")[2]):  # Some builtins expand a subscript, even a quoted one.
+        return []
     parts: list[list[str]] = [[]]
     at = 0
     while at < len(command):

@@ -34,7 +34,7 @@ def covers(glob: Sequence[str], names: Sequence[str]) -> bool:
 
 
 def surely_covers(glob: str, path: Path, workdir: Path) -> bool:
-    """For a path that is already real. Links inside the workdir do not widen the glob: a stranger may have made them."""
+    """For a real path. Links inside the workdir do not widen the glob: a stranger may have made them."""
     for parts in parse(glob):
         base, rest = _split(parts)
         base = Path(os.path.realpath(base) if base.is_absolute() else os.path.normpath(workdir / base))

@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from fnmatch import fnmatchcase
@@ -43,11 +43,11 @@ class Rule:
         wide, outcomes = self.effect != "allow", []
         for item in _each(value):
             if isinstance(item, os.PathLike) or (isinstance(item, str) and (is_path or name == "path")):
-                readings: Iterator[object] = _paths(Path(item), workdir, wide)
+                readings: Iterable[object] = _paths(Path(item), workdir, wide)
             elif name == "command" and isinstance(item, str):
-                readings = commands.possible_parts(item) if wide else iter(commands.plain_parts(item) or [_OPAQUE])
+                readings = commands.possible_parts(item) if wide else commands.plain_parts(item) or (_OPAQUE,)
             else:
-                readings = iter([item])
+                readings = [item]
             outcomes += [
                 reading is not _OPAQUE
                 and any(_fits(condition, name, reading, workdir, wide) for condition in _each(self.arguments[name]))
@@ -64,7 +64,7 @@ class _Maker(Protocol):
 
 def _maker(effect: Effect) -> _Maker:
     def make(*tools: str, when: Callable[[Call], object] | None = None, reason: str = "", **arguments: object) -> Rule:
-        """A rule for tools by name or glob. Each keyword is an argument's glob, value or predicate, or a list of them."""
+        """A rule for tools by name or glob. A keyword is an argument's glob, value or predicate, or a list."""
         if not tools or not all(isinstance(name, str) and name and not {*"( ,"} & {*name} for name in tools):
             raise UsageError(f'{effect}() takes tool names or globs, as in {effect}("shell", command="git *"): {tools}')
         if when is not None and not callable(when):

@@ -17,10 +17,9 @@ from resolvers.ignores import Ignores
 from resolvers.trees import repository
 
 if TYPE_CHECKING:
-    import regex
+    import regex  # type: ignore[import-untyped, unused-ignore]
 
 _SECONDS = 30
-_MATCH_SECONDS = 2
 _LINE_CHARS = 300
 
 
@@ -162,15 +161,15 @@ def _compile(pattern: str, ignore_case: bool) -> "regex.Pattern[str]":
 
 def _matches(pattern: "regex.Pattern[str]", text: str, walk: _Walk) -> Iterator[tuple[int, str]]:
     """The whole text is searched, which is far quicker than each line; a match that spans lines is checked again."""
-    at, counted, number = 0, 0, 1
+    at, counted, number, seconds = 0, 0, 1, 1 + len(text) / 2e6
     while at < len(text):
         walk.check()
         try:
-            if not (match := pattern.search(text, at, timeout=_MATCH_SECONDS)):
+            if not (match := pattern.search(text, at, timeout=seconds)):
                 return
             start = text.rfind("\n", 0, match.start()) + 1
             end = len(text) if (end := text.find("\n", match.start())) < 0 else end
-            match = match if match.end() <= end else pattern.search(text, start, end, timeout=_MATCH_SECONDS)
+            match = match if match.end() <= end else pattern.search(text, start, end, timeout=seconds)
         except TimeoutError:
             raise TimeoutError("the pattern takes too long to match. Simplify it") from None
         if match and start < len(text):

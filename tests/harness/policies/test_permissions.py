@@ -1,0 +1,268 @@
+import subprocess
+from itertools import permutations
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from durable import UsageError
+from harness import AgentDef, Harness, tool
+from harness.policies.commands import plain_parts
+from harness.policies.permissions import READ_ONLY, Permissions, Unattended, allow, ask, deny
+from harness.testing import ScriptedModel, call
+from harness.tools import ask_user, workspace
+from resolvers import code
+from tests.support.calling import answer, fate, results, scripted
+
+HELPER = [code.agents(AgentDef(name="helper", description="Helps.", prompt="Help."))]
+WRITE = call("write", path="a.txt", content="a")
+
+
+@tool(approval=True)
+def refund(cents: int, currency: str = "EUR") -> str:
+    return "refunded"
+
+
+@tool(approval=True)
+def shell(command: str) -> str:
+    return "not really run"
+
+
+@tool(approval=True, paths=["files"])
+def pack(files: list[str]) -> str:
+    return "packed"
+
+
+async def judged(workdir, made, *rules, **options):
+    tools = [*workspace(), refund, shell, pack]
+    return await fate(workdir, made, tools=tools, middleware=[Permissions(*rules, **options)])
+
+
+def planning(*rules):
+    return Permissions(*rules, modes={"plan": [READ_ONLY], "edit": []})
+
+
+async def test_deny_beats_ask_beats_allow_in_any_order(tmp_path):
+    for rules in permutations([allow("*"), ask("wr*"), deny("write")]):
+        assert await judged(tmp_path, WRITE, *rules) == "refused"
+    for rules in permutations([allow("write"), ask("*")]):
+        assert await judged(tmp_path, WRITE, *rules) == "asked"
+    assert not (tmp_path / "a.txt").exists()
+
+
+async def test_only_a_rule_waives_a_tools_own_approval(tmp_path):
+    assert await judged(tmp_path, call("refund", cents=1)) == "asked"
+    assert await judged(tmp_path, call("refund", cents=1), allow("refund")) == "ran"
+
+
+@pytest.mark.parametrize(("default", "expected"), [("allow", "ran"), ("ask", "asked"), ("deny", "refused")])
+async def test_the_default_decides_what_no_rule_matches(tmp_path, default, expected):
+    assert await judged(tmp_path, WRITE, deny("read"), default=default) == expected
+
+
+async def test_rules_judge_coerced_values_and_defaults(tmp_path):
+    rules = allow("refund"), deny("refund", cents=lambda cents: cents > 100, currency=["EUR", "US*"])
+    assert await judged(tmp_path, call("refund", cents="500"), *rules) == "refused"
+    assert await judged(tmp_path, call("refund", cents=500, currency="JPY"), *rules) == "ran"
+    assert await judged(tmp_path, call("refund", cents=5), *rules) == "ran"
+
+
+async def never(value):
+    return False
+
+
+@pytest.mark.parametrize("make", [allow, ask, deny])
+@pytest.mark.parametrize("predicate", [lambda value: 1 / 0, never])
+async def test_a_broken_predicate_refuses_the_call(tmp_path, make, predicate):
+    assert await judged(tmp_path, WRITE, make("write", content=predicate)) == "refused"
+    assert await judged(tmp_path, WRITE, make("write", when=predicate)) == "refused"
+
+
+async def test_the_model_is_told_a_rules_reason(tmp_path):
+    result = await answer(tmp_path, WRITE, middleware=[Permissions(deny("write", reason="The tree is frozen."))])
+    assert result.text == "Not carried out: this call of write is not permitted. The tree is frozen."
+
+
+async def test_mistakes_in_rules_are_errors(tmp_path):
+    for mistake in (deny, lambda: deny("shell(rm *)"), lambda: Permissions([deny("a")]), lambda: Permissions(mode="x")):
+        with pytest.raises(UsageError):
+            mistake()
+    with pytest.raises(UsageError, match="cmd"):
+        await judged(tmp_path, WRITE, deny("shell", cmd="rm *"))
+
+
+@pytest.mark.parametrize("glob", ["keys", "keys/", "keys/**", "./keys/*", "**/keys/*.pem", "*.{pem,key}", "{}/keys/*"])
+async def test_no_spelling_of_a_path_dodges_a_deny(tmp_path, glob):
+    (tmp_path / "keys").mkdir()
+    (tmp_path / "link").symlink_to("keys")
+    rule = deny("write", path=glob.replace("{}", str(tmp_path)))
+    for path in (
+        "keys/a.pem",
+        "x/../keys/a.pem",
+        ".//keys/a.pem",
+        "link/a.pem",
+        "KEYS/a.PEM",
+        f"{tmp_path}/keys/a.pem",
+    ):
+        assert await judged(tmp_path, call("write", path=path, content=""), rule) == "refused", path
+    assert await judged(tmp_path, call("write", path="keys2/a.txt", content=""), rule) == "ran"
+
+
+async def test_a_deny_on_a_link_covers_where_it_leads(tmp_path):
+    (tmp_path / "prod.cfg").write_text("x")
+    (tmp_path / ".env").symlink_to("prod.cfg")
+    assert await judged(tmp_path, call("read", path="prod.cfg"), deny("read", path=".env")) == "refused"
+
+
+async def test_an_allow_covers_only_where_every_path_really_leads(tmp_path):
+    (tmp_path / "docs").mkdir()
+    (tmp_path / "docs/out").symlink_to("../src")
+    rule = allow("pack", files=["docs/**", "*.md"])
+    assert await judged(tmp_path, call("pack", files=["docs/a", "src/b.md"]), rule) == "ran"
+    for files in (["docs/../a"], ["docs/out/a"], ["docs/a", "b"], ["../a.md"], ["~/a.md"], ["x/docs/a"], []):
+        assert await judged(tmp_path, call("pack", files=files), rule) == "asked", files
+
+
+@pytest.mark.parametrize("make", [ask, deny])
+async def test_grep_leaves_out_what_read_may_not_show(tmp_path, make):
+    (tmp_path / ".env").write_text("KEY=1")
+    (tmp_path / "a.txt").write_text("KEY=2")
+    result = await answer(tmp_path, call("grep", pattern="KEY"), middleware=[Permissions(make("read", path=".env"))])
+    assert result.text == "a.txt:1:KEY=2"
+
+
+@pytest.mark.parametrize(
+    "command", ["git status", " git  status -s", "git status 2>&1 | head -5", "git status 'a;b' \"c d\" && head *.py\n"]
+)
+async def test_allowed_commands_run_alone_or_chained(tmp_path, command):
+    rules = allow("shell", command="git status *"), allow("shell", command="head *")
+    assert await judged(tmp_path, call("shell", command=command), *rules) == "ran"
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        *("; b", " && b", " || b", " | b", " |& b", " & b", "\nb", " $(b)", " `b`", ' "$(b)"', ' "`b`"', " <(b)", "x"),
+        *(" > f", " >> f", " < f", " 2>f", " 2>&1f", " <<E\n$(b)\nE", " \\'; b; \\'", " #'\nb\n'", " $'\\''; b #'"),
+        *(" ${x:=y}", " 'open", " -v 'a[$(b)]'"),
+    ],
+)
+async def test_an_allow_admits_no_second_command(tmp_path, tail):
+    for condition in ("git status *", lambda command: command.split()[:2] == ["git", "status"]):
+        made = call("shell", command="git status" + tail)
+        assert await judged(tmp_path, made, allow("shell", command=condition)) == "asked"
+
+
+@given(st.lists(st.sampled_from([*" ;|&\n'\"\\#$`()", "&&", "2>&1", "a ", "a ", "b ", "';'", '" "']), max_size=7))
+def test_bash_runs_no_command_that_the_plain_reading_misses(pieces):
+    if parts := plain_parts(command := "a " + "".join(pieces)):
+        script = f"exec 3>&1; a() {{ :; }}; b() {{ echo ran >&3; }}\n{command}"
+        ran = subprocess.run(["bash", "-c", script], capture_output=True, check=False).stdout.count(b"ran")
+        assert ran <= sum(part.split()[0].replace("'", "").replace('"', "") == "b" for part in parts)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("rm", "a; rm x", "a&&rm x", "a | rm x", "a\nrm x", "a $(rm x)", 'a "`rm x`"', "(rm x)", "{ rm x; }"),
+        *(
+            "/bin/rm x",
+            "'r'm x",
+            "\\rm x",
+            "A=a/b rm x",
+            "sudo -u me rm x",
+            "sh -c 'a; rm x'",
+            "a | xargs rm",
+            ">f rm x",
+        ),
+        *("if a; then rm x; fi", "find . -exec rm {} +", "r\\\nm x", "a <(rm x)", "2>&1 rm\tx", "env " + "a " * 3000),
+    ],
+    ids=lambda command: command[:20],
+)
+async def test_a_deny_sees_inside_chains(tmp_path, command):
+    assert (
+        await judged(tmp_path, call("shell", command=command), allow("*"), deny("shell", command="rm *")) == "refused"
+    )
+
+
+async def test_a_deny_spares_a_mere_mention(tmp_path):
+    made = call("shell", command="git commit -m 'rm dead code' && rmdir x")
+    assert await judged(tmp_path, made, allow("*"), deny("shell", command="rm *")) == "ran"
+
+
+async def test_a_plan_is_approved_from_another_harness_and_the_mode_lasts(tmp_path):
+    model = ScriptedModel([WRITE, call("switch_mode", mode="edit", plan="Write a."), WRITE, "done", WRITE, "done"])
+
+    def build():
+        options = {"tools": workspace(), "middleware": [planning(allow("*"))], "store": f"sqlite:///{tmp_path}/s.db"}
+        return Harness.new(model=model, **options).agent("s", tmp_path)
+
+    (pending,) = (await build().run("go")).pending
+    assert pending.arguments["plan"] == "Write a." and not (tmp_path / "a.txt").exists()
+    await build().approve(pending.call_id)
+    await build().resume()
+    await build().run("again")
+    assert [result.is_error for result in await results(build())] == [True, False, False, False]
+    assert len({repr(request.tools) for request in model.requests}) == 1
+    told = [turn.text[:20] for turn in model.requests[-1].messages if turn.text.startswith("You are in")]
+    assert told == ["You are in plan mode", "You are in edit mode"]
+
+
+async def test_a_declined_plan_leaves_the_mode(tmp_path):
+    agent = scripted(tmp_path, call("switch_mode", mode="edit", plan="p"), WRITE, middleware=[planning()])
+    await agent.deny((await agent.run("go")).pending[0].call_id, "Too vague.")
+    await agent.resume()
+    declined, refused = await results(agent)
+    assert "Too vague." in declined.text and "in plan mode" in refused.text
+
+
+async def test_the_host_sets_the_mode_and_it_outlasts_compaction(tmp_path):
+    agent = scripted(tmp_path, "word " * 2000, "more", "summary", WRITE, middleware=[planning()])
+    with pytest.raises(UsageError, match="no mode 'typo'"):
+        await agent.run("go", settings={"mode": "typo"})
+    await agent.run("go", settings={"mode": "edit"})
+    await agent.run("on")
+    await agent.compact()
+    await agent.run("write")
+    assert (tmp_path / "a.txt").exists()
+    assert any("You are in edit mode" in turn.text for turn in agent.model.requests[-1].messages)
+
+
+async def test_a_sub_agent_is_bound_by_the_roots_mode_and_cannot_change_it(tmp_path):
+    turns = call("agent", name="helper", task="t"), call("switch_mode", mode="edit", plan="p"), WRITE, "could not"
+    policy = Permissions(modes={"edit": [], "plan": [READ_ONLY]})
+    agent = scripted(tmp_path, "ok", *turns, middleware=[policy], agents=HELPER)
+    await agent.run("plan", settings={"mode": "plan"})
+    assert (await agent.run("go")).status == "completed"
+    seen = " ".join(turn.text for turn in agent.model.requests[-2].messages)
+    assert "You are in plan mode" in seen and "cannot change the mode" in seen and "not permitted in plan" in seen
+    assert not (tmp_path / "a.txt").exists()
+
+
+async def test_ask_user_pauses_for_an_answer(tmp_path):
+    agent = scripted(tmp_path, call("ask_user", question="Which?"), tools=[ask_user])
+    (pending,) = (await agent.run("go")).pending
+    assert (pending.kind, pending.reason) == ("question", "Which?")
+    await agent.approve(pending.call_id, "The blue one.")
+    await agent.resume()
+    assert (await results(agent))[0].text == "The blue one."
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("delegated", [False, True])
+async def test_unattended_refuses_every_ask_and_runs_the_rest(tmp_path, order, delegated):
+    step = [WRITE, call("ask_user", question="?"), call("refund", cents=1), call("write", path="b.txt", content="b")]
+    turns = [call("agent", name="helper", task="t"), step, "answer"] if delegated else [step]
+    middleware = [Unattended(), Permissions(ask("write", path="a.txt"))][::order]
+    agent = scripted(tmp_path, *turns, tools=[*workspace(), ask_user, refund], middleware=middleware, agents=HELPER)
+    assert (await agent.run("go")).status == "completed"
+    assert [path.name for path in tmp_path.iterdir()] == ["b.txt"]
+    seen = agent.model.requests[1 + delegated].messages
+    assert sum("nobody is here" in turn.text.lower() for turn in seen) == 3
+
+
+async def test_unattended_honours_what_a_person_had_already_approved(tmp_path):
+    agent = scripted(tmp_path, [WRITE, call("shell", command="true")], middleware=[Permissions(ask("write"))])
+    await agent.approve((await agent.run("go")).pending[0].call_id)
+    assert (await agent.harness.agent("s", tmp_path, middleware=[Unattended()]).resume()).status == "completed"
+    assert [result.is_error for result in await results(agent)] == [False, True]

@@ -1,0 +1,103 @@
+import asyncio
+import shutil
+import socket
+import subprocess
+
+import pytest
+
+from durable import UsageError
+from harness.policies.permissions import Permissions, allow
+from harness.testing import call
+from harness.tools import workspace
+from tests.support.calling import answer, fate, scripted
+
+BACKGROUND = "sleep 300 & echo $! > draft; mv draft pid; "
+
+
+async def output(workdir, command, **options):
+    return (await answer(workdir, call("shell", command=command), tools=workspace(**options))).text
+
+
+async def gone(workdir):
+    ps = ["ps", "-o", "stat=", "-p", (workdir / "pid").read_text().strip()]
+    async with asyncio.timeout(30):
+        while subprocess.run(ps, capture_output=True, check=False).stdout.strip()[:1] not in (b"", b"Z"):
+            await asyncio.sleep(0.02)
+    return True
+
+
+async def test_the_shell_asks_first(tmp_path):
+    assert await fate(tmp_path, call("shell", command="touch f")) == "asked"
+    assert not (tmp_path / "f").exists()
+
+
+async def test_it_runs_in_the_workdir_without_input_and_reports_failure(tmp_path):
+    text = await output(tmp_path, r"cat; pwd; printf 'oops\377\n' >&2; exit 3")
+    assert text == f"{tmp_path}\noops\ufffd\n[Exit code 3.]"
+
+
+async def test_it_inherits_only_listed_variables(tmp_path, monkeypatch):
+    monkeypatch.setenv("DATABASE_URL", "hunter2")
+    assert "hunter2" not in await output(tmp_path, "env")
+    assert await output(tmp_path, "echo $DATABASE_URL", env=["DATABASE_URL"]) == "hunter2"
+    assert await output(tmp_path, "echo $CI", env={"CI": "1"}) == "1"
+
+
+async def test_long_output_keeps_its_head_and_tail(tmp_path):
+    text = await output(tmp_path, "seq 1000000")
+    assert text.startswith("1\n2\n") and text.endswith("999999\n1000000") and len(text) < 31_000
+    assert "[6,858,896 bytes left out.]" in text
+
+
+async def test_a_timeout_kills_the_group_and_keeps_the_output(tmp_path):
+    text = await output(tmp_path, BACKGROUND + "echo begun; trap '' TERM; wait", timeout=1)
+    assert text.startswith("begun\n[Killed after 1 seconds") and await gone(tmp_path)
+
+
+async def test_a_background_job_ends_with_its_command(tmp_path):
+    assert await output(tmp_path, BACKGROUND + "echo over") == "over"
+    assert await gone(tmp_path)
+
+
+async def test_a_cancel_kills_the_group(tmp_path):
+    agent = scripted(tmp_path, call("shell", command=BACKGROUND + "wait"), middleware=[Permissions(allow("shell"))])
+    task = asyncio.create_task(run := agent.run("go"))
+    while not (tmp_path / "pid").exists():
+        await asyncio.sleep(0.02)
+    run.cancel()
+    assert (await task).status == "cancelled" and await gone(tmp_path)
+
+
+def test_a_sandbox_that_is_missing_or_broken_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(UsageError, match="no bwrap on PATH"):
+        workspace(sandbox=True)
+    (tmp_path / "bwrap").write_text("#!/bin/sh\necho no namespaces >&2; exit 1")
+    (tmp_path / "bwrap").chmod(0o755)
+    with pytest.raises(UsageError, match="no namespaces"):
+        workspace(sandbox=True)
+
+
+@pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+class TestSandbox:
+    async def test_it_writes_only_in_the_workdir_and_not_in_git(self, tmp_path):
+        (tmp_path / "work/.git").mkdir(parents=True)
+        command = "touch inside ../outside .git/config; mv .git moved; test -w /var || echo read-only"
+        assert (await output(tmp_path / "work", command, sandbox=True)).endswith("\nread-only")
+        assert sorted(path.name for path in tmp_path.rglob("*")) == [".git", "inside", "work"]
+
+    async def test_it_has_no_network(self, tmp_path):
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            command = f"echo > /dev/tcp/127.0.0.1/{server.getsockname()[1]} && echo connected"
+            assert await output(tmp_path, command) == "connected"
+            assert "refused" in await output(tmp_path, command, sandbox=True)
+
+    async def test_it_cannot_read_the_session_store(self, tmp_path):
+        options = {"tools": workspace(sandbox=True), "store": f"sqlite:///{tmp_path}/s.db"}
+        result = await answer(tmp_path, call("shell", command="cat s.db s.db-wal 2>/dev/null | wc -c"), **options)
+        assert result.text == "0"
+
+    async def test_even_a_daemon_ends_with_it(self, tmp_path):
+        await output(tmp_path, "setsid flock lock sleep 300 & sleep 300", sandbox=True, timeout=1)
+        assert (tmp_path / "lock").exists()
+        assert await output(tmp_path, "flock -w 30 lock echo free") == "free"
