@@ -32,6 +32,10 @@ def open_store(store: str | Store | None = None) -> Store:
                 return MemoryStore()
             case ("sqlite", _, path) if path.startswith("/") and path != "/":
                 return SQLiteStore(path[1:])
+            case ("postgresql" | "postgres" | "postgresql+psycopg", "://", rest):
+                from durable.stores.postgres import PostgresStore
+
+                return PostgresStore(f"postgresql://{rest}")
     elif isinstance(store, Store):
         return store
     # The value is left out because it may hold a password.

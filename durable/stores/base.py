@@ -51,7 +51,10 @@ class Stored:
 
 @dataclass(frozen=True, slots=True)
 class Commit:
-    """One atomic write: `rows` go after entry `head`, and mail up to number `taken` is dropped."""
+    """One atomic write: `rows` go after entry `head`, and mail up to number `taken` is dropped.
+
+    `times` replaces when the session was created and updated, for one that is copied from another store.
+    """
 
     head: int
     rows: Sequence[bytes] = ()
@@ -59,6 +62,7 @@ class Commit:
     workdir: str | None = None
     taken: int = 0
     release: bool = False
+    times: tuple[float, float] | None = None
 
 
 @runtime_checkable

@@ -1,5 +1,6 @@
 """The `Store` protocol in SQL. A subclass brings a connection and runs each function here as one transaction."""
 
+import secrets
 import string
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -22,10 +23,11 @@ SCHEMA = (
     "CREATE INDEX sessions_recent ON sessions(parent, updated)",
     "CREATE INDEX sessions_status ON sessions(parent, status, updated)",
     "CREATE TABLE entries(session BIGINT, seq BIGINT, body {bytes} NOT NULL, PRIMARY KEY(session, seq))",
-    "CREATE TABLE mail(session BIGINT, seq BIGINT, body {bytes} NOT NULL, PRIMARY KEY(session, seq))",
+    """CREATE TABLE mail(session BIGINT, seq BIGINT, body {bytes} NOT NULL, token TEXT NOT NULL,
+        PRIMARY KEY(session, seq), UNIQUE(session, token))""",
     "CREATE TABLE blobs(digest TEXT PRIMARY KEY, body {bytes} NOT NULL)",
 )
-_COLUMNS = "n, id, status, workdir, head, created, updated, parent, token, owner, expires - now()"
+_COLUMNS = "n, id, status, workdir, head, created, updated, parent, token, owner, expires - now(), taken, posted"
 
 
 class Connection(Protocol):
@@ -47,7 +49,7 @@ class SQLStore(ABC):
 
     @abstractmethod
     async def _transact(self, work: Callable[[Connection], T], *, write: bool = True) -> T:
-        """Run `work` atomically. It raises a `SessionError` only before it has changed anything."""
+        """Run `work` atomically. It is safe to repeat, and raises a `SessionError` only before any change."""
 
     @abstractmethod
     async def close(self) -> None: ...
@@ -69,7 +71,8 @@ class SQLStore(ABC):
         return stored if stored and stored.info.head else None
 
     async def post(self, session_id: str, body: bytes) -> None:
-        await self._transact(lambda db: _post(db, session_id, body))
+        token = secrets.token_hex(12)
+        await self._transact(lambda db: _post(db, session_id, body, token))
 
     async def sessions(
         self,
@@ -115,14 +118,15 @@ def _among(db: Connection, sql: str, values: Sequence[Any], *before: Any) -> Ite
 
 
 def _info(row: Any) -> SessionInfo:
-    _, name, status, workdir, head, created, updated, parent, token, holder, left = row
+    _, name, status, workdir, head, created, updated, parent, token, holder, left, _, _ = row
     if status == "running" and (left <= 0 or owner.is_dead(holder, token)):
         status = "interrupted"
     return SessionInfo(_unescape(name), status, _unescape(workdir), head, created, updated, _unescape(parent) or None)
 
 
-def _mail(db: Connection, n: int) -> list[Mail]:
-    return [Mail(*row) for row in db.execute("SELECT seq, body FROM mail WHERE session = ? ORDER BY seq", (n,))]
+def _mail(db: Connection, n: int, taken: int, posted: int) -> list[Mail]:
+    sql = "SELECT seq, body FROM mail WHERE session = ? AND seq > ? ORDER BY seq"
+    return [Mail(*row) for row in db.execute(sql, (n, taken))] if posted > taken else []
 
 
 def _read(db: Connection, session_id: str, after: int | None) -> Stored | None:
@@ -131,8 +135,8 @@ def _read(db: Connection, session_id: str, after: int | None) -> Stored | None:
         return None
     info = _info(row)
     sql = "SELECT body FROM entries WHERE session = ? AND seq > ? AND seq <= ? ORDER BY seq"
-    rows = [] if after is None else [body for (body,) in db.execute(sql, (row[0], after, info.head))]
-    return Stored(info, rows, _mail(db, row[0]))
+    rows = () if after is None or after >= info.head else db.execute(sql, (row[0], after, info.head))
+    return Stored(info, [body for (body,) in rows], _mail(db, row[0], *row[-2:]))
 
 
 def _acquire(db: Connection, lease: Lease, after: int, parent: str | None) -> Stored:
@@ -158,33 +162,37 @@ def _append(db: Connection, lease: Lease, commit: Commit) -> list[Mail]:
     # Indexed columns are set only when they change, which is twice a run.
     changes, values = "head = ?", list[Any]([head])
     if commit.status:
-        changes += ", status = ?, updated = now()"
+        changes += ", status = ?" if commit.times else ", status = ?, updated = now()"
         values.append(commit.status)
+    if commit.times:
+        changes += ", created = ?, updated = ?"
+        values += commit.times
     if commit.workdir is not None:
         changes += ", workdir = ?"
         values.append(_escape(commit.workdir))
     if commit.release:
         changes += ", expires = 0"
     sql = f"UPDATE sessions SET {changes} WHERE id = ? AND token = ? AND head = ? AND expires > 0"
-    row = _one(db, sql + " RETURNING n, posted > taken", *values, name, lease.token, commit.head)
+    row = _one(db, sql + " RETURNING n, taken, posted", *values, name, lease.token, commit.head)
     if not row:
         return _repeated(db, lease, commit)
-    n, has_mail = row
+    n, taken, posted = row
     if commit.rows:
         rows = [(n, seq, body) for seq, body in enumerate(commit.rows, commit.head + 1)]
         db.executemany("INSERT INTO entries VALUES(?, ?, ?)", rows)
-    if not has_mail:
-        return []
-    db.execute("DELETE FROM mail WHERE session = ? AND seq <= ?", (n, commit.taken))
-    db.execute("UPDATE sessions SET taken = ? WHERE n = ? AND taken < ?", (commit.taken, n, commit.taken))
-    return _mail(db, n)
+    if (now_taken := min(commit.taken, posted)) > taken:
+        # The emptied row stays, so that a post which is repeated late is still known.
+        db.execute("UPDATE mail SET body = ? WHERE session = ? AND seq > ? AND seq <= ?", (b"", n, taken, now_taken))
+        db.execute("UPDATE sessions SET taken = ? WHERE n = ?", (now_taken, n))
+    return _mail(db, n, max(taken, now_taken), posted)
 
 
 def _repeated(db: Connection, lease: Lease, commit: Commit) -> list[Mail]:
     """A commit whose acknowledgement was lost finds its rows in place."""
     stored = _read(db, lease.session_id, commit.head)
     ours = _one(db, "SELECT 1 FROM sessions WHERE id = ? AND token = ?", _escape(lease.session_id), lease.token)
-    if stored and commit.rows and (ours or commit.release) and stored.rows[: len(commit.rows)] == list(commit.rows):
+    in_place = stored and stored.info.head >= commit.head and stored.rows[: len(commit.rows)] == list(commit.rows)
+    if stored and in_place and (commit.release or (ours and commit.rows)):
         return list(stored.mail)
     raise LeaseLost(f"session {lease.session_id!r} was taken over by another writer: open it again to see its state")
 
@@ -197,19 +205,24 @@ def _release(db: Connection, lease: Lease) -> None:
 
 def _renew(db: Connection, leases: Sequence[Lease]) -> dict[str, list[Mail]]:
     ours = {lease.token: lease for lease in leases}
-    sql = "SELECT n, token, expires - now(), posted > taken FROM sessions WHERE expires > 0 AND id IN ({})"
+    sql = "SELECT n, token, expires - now(), taken, posted FROM sessions WHERE expires > 0 AND id IN ({})"
     held = sorted(row for row in _among(db, sql, [_escape(lease.session_id) for lease in leases]) if row[1] in ours)
-    # Most calls only look for mail, and write nothing.
-    due = [(ours[token].seconds, n, token) for n, token, left, _ in held if left < ours[token].seconds * 0.8]
+    mail = {token: _mail(db, n, taken, posted) for n, token, _, taken, posted in held}
+    # Most calls write nothing. Rows are locked last and in order, so two renewals cannot deadlock.
+    due = [(ours[token].seconds, n, token) for n, token, left, *_ in held if left < ours[token].seconds * 0.8]
     db.executemany("UPDATE sessions SET expires = now() + ? WHERE n = ? AND token = ? AND expires > 0", due)
-    return {token: _mail(db, n) if has_mail else [] for n, token, _, has_mail in held}
+    return mail
 
 
-def _post(db: Connection, session_id: str, body: bytes) -> None:
-    row = _one(db, "UPDATE sessions SET posted = posted + 1 WHERE id = ? RETURNING n, posted", _escape(session_id))
+def _post(db: Connection, session_id: str, body: bytes, token: str) -> None:
+    # Changes nothing, but locks the row: an earlier attempt at this post has then either landed or failed.
+    row = _one(db, "UPDATE sessions SET posted = posted WHERE id = ? RETURNING n, posted + 1", _escape(session_id))
     if not row:
         raise SessionNotFound(f"there is no session {session_id!r}: start it with run()")
-    db.execute("INSERT INTO mail VALUES(?, ?, ?)", (*row, body))
+    n, number = row
+    if not _one(db, "SELECT 1 FROM mail WHERE session = ? AND token = ?", n, token):
+        db.execute("INSERT INTO mail VALUES(?, ?, ?, ?)", (n, number, body, token))
+        db.execute("UPDATE sessions SET posted = ? WHERE n = ?", (number, n))
 
 
 def _list(
@@ -229,11 +242,14 @@ def _list(
 
 
 def _delete(db: Connection, lease: Lease) -> None:
+    sql = "UPDATE sessions SET expires = 0 WHERE id = ? AND token = ? RETURNING n"
+    if not (root := _one(db, sql, _escape(lease.session_id), lease.token)):
+        if _read(db, lease.session_id, None):
+            raise LeaseLost(f"session {lease.session_id!r} was taken over by another writer, and was not deleted")
+        return
     sql = """WITH RECURSIVE family(n, id) AS (
-        SELECT n, id FROM sessions WHERE id = ? AND token = ?
-        UNION SELECT s.n, s.id FROM sessions s JOIN family ON s.parent = family.id) SELECT n FROM family"""
-    family = list(db.execute(sql, (_escape(lease.session_id), lease.token)))
-    if not family and _read(db, lease.session_id, None):
-        raise LeaseLost(f"session {lease.session_id!r} was taken over by another writer, and was not deleted")
+        SELECT n, id FROM sessions WHERE n = ?
+        UNION SELECT s.n, s.id FROM sessions s JOIN family ON s.parent = family.id) SELECT n FROM family ORDER BY n"""
+    family = list(db.execute(sql, root))
     for table, column in (("sessions", "n"), ("entries", "session"), ("mail", "session")):
         db.executemany(f"DELETE FROM {table} WHERE {column} = ?", family)

@@ -1,0 +1,17 @@
+import pytest
+
+from durable.stores import open_store
+
+SERVED = [pytest.param(kind, marks=pytest.mark.postgres) for kind in ("postgres", "pgbouncer")]
+
+
+@pytest.fixture(params=["memory", "sqlite", *SERVED])
+def store_url(request, tmp_path):
+    local = {"memory": "memory://", "sqlite": f"sqlite:///{tmp_path}/store.db"}
+    return local.get(request.param) or request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture
+async def store(store_url):
+    yield (store := open_store(store_url))
+    await store.close()
