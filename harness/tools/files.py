@@ -64,6 +64,8 @@ def read(
 @tool(paths=["path"])
 def write(ctx: ToolContext, path: str, content: str) -> str:
     """Create a text file and its folders, or replace all of one. To change part of a file, use edit."""
+    if path.endswith("/"):
+        raise ToolError(f"{path} names a folder. Write a file in it, and the folder is made too.")
     with explained(path):
         file = Bounds.of(ctx).writable(ctx, path)
         with _changing:
@@ -88,12 +90,14 @@ def edit(ctx: ToolContext, path: str, old: Annotated[str, Field(min_length=1)], 
         with _changing:
             before = _decode(load(file), path)
             if not (found := pattern.search(before)):
-                raise ToolError(f"That text is not in {path}. Read the file, and copy it with its exact whitespace.")
+                raise ToolError(f"That text is not in {path}. {_hint(old, unix(before))}")
             if not all and pattern.search(before, found.start() + 1):
                 raise ToolError(f"That text is in {path} more than once. Add the lines around it, or set all=true.")
             replacement = _with_line_ends(new, like=before)
-            after, count = pattern.subn(lambda _: replacement, before)
-            _save(file, after)
+            pieces = pattern.split(before)
+            if (count := len(pieces) - 1) * len(replacement) > MAX_BYTES:
+                raise ToolError(f"{path} would grow past {MAX_BYTES:,} bytes.")
+            _save(file, replacement.join(pieces))
     line = unix(before[: found.start()]).count("\n") + 1
     return f"Edited {path} at line {line}." if count == 1 else f"Edited {path} in {count} places."
 
@@ -137,6 +141,14 @@ def _decode(data: bytes, path: str) -> str:
             f"{path} is not UTF-8 text: line {line} has the byte {data[error.start]:#x}. "
             "If it is in another encoding, such as Windows-1252, convert it first."
         ) from None
+
+
+def _hint(old: str, text: str) -> str:
+    """Trailing and no-break spaces cannot be seen in a page, and guessing would change them unasked."""
+    if not (old.strip() and (near := re.search(r"\s+".join(map(re.escape, old.split())), text))):
+        return "Read the file, and copy the text exactly."
+    line = text.count("\n", 0, near.start()) + 1
+    return f"Line {line} differs only in whitespace. It has: {near[0]!r:.2000}"
 
 
 def _with_line_ends(text: str, like: str) -> str:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _SECONDS = 30
 _LINE_CHARS = 300
+_BLOCK_CHARS = 1000
 
 
 @tool(name="list", idempotent=True, parallel=True, read_only=True, paths=["path"])
@@ -160,24 +161,25 @@ def _compile(pattern: str, ignore_case: bool) -> "regex.Pattern[str]":
 
 
 def _matches(pattern: "regex.Pattern[str]", text: str, walk: _Walk) -> Iterator[tuple[int, str]]:
-    """The whole text is searched, which is far quicker than each line; a match that spans lines is checked again."""
-    at, counted, number, seconds = 0, 0, 1, 1 + len(text) / 2e6
-    while at < len(text):
-        walk.check()
+    """Lines are tried only in a block that matches, which is quicker. A whole file could take quadratic time."""
+
+    def search(subject: str) -> "regex.Match[str] | None":
         try:
-            if not (match := pattern.search(text, at, timeout=seconds)):
-                return
-            start = text.rfind("\n", 0, match.start()) + 1
-            end = len(text) if (end := text.find("\n", match.start())) < 0 else end
-            match = match if match.end() <= end else pattern.search(text, start, end, timeout=seconds)
+            return pattern.search(subject, timeout=1 + len(subject) / 2e6)
         except TimeoutError:
             raise TimeoutError("the pattern takes too long to match. Simplify it") from None
-        if match and start < len(text):
-            number, counted = number + text.count("\n", counted, start), start
-            left = start if end - start <= _LINE_CHARS else max(start, match.start() - _LINE_CHARS // 3)
-            right = min(end, left + _LINE_CHARS)
-            yield number, "…" * (left > start) + text[left:right] + "…" * (right < end)
-        at = end + 1
+
+    start, first, size = 0, 1, len(text) - text.endswith("\n")
+    while text and start <= size:
+        walk.check()
+        end = size if (end := text.find("\n", start + _BLOCK_CHARS)) < 0 else end
+        if search(block := text[start:end]):
+            for number, line in enumerate(block.split("\n"), first):
+                if match := search(line):
+                    left = 0 if len(line) <= _LINE_CHARS else max(0, match.start() - _LINE_CHARS // 3)
+                    right = left + _LINE_CHARS
+                    yield number, "…" * (left > 0) + line[left:right] + "…" * (right < len(line))
+        start, first = end + 1, first + block.count("\n") + 1
 
 
 def _bounded(lines: Iterator[str], most: int) -> str:

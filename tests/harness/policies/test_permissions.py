@@ -266,3 +266,12 @@ async def test_unattended_honours_what_a_person_had_already_approved(tmp_path):
     await agent.approve((await agent.run("go")).pending[0].call_id)
     assert (await agent.harness.agent("s", tmp_path, middleware=[Unattended()]).resume()).status == "completed"
     assert [result.is_error for result in await results(agent)] == [False, True]
+
+
+async def test_a_declined_call_stays_declined_when_the_mode_comes_to_allow_it(tmp_path):
+    policy = Permissions(modes={"careful": [ask("write")], "free": []})
+    agent = scripted(tmp_path, [call("switch_mode", mode="free", plan="p"), WRITE], middleware=[policy])
+    switch, write = (await agent.run("go")).pending
+    await agent.approve(switch.call_id)
+    await agent.deny(write.call_id)
+    assert (await agent.resume()).status == "completed" and not (tmp_path / "a.txt").exists()

@@ -160,3 +160,9 @@ async def test_a_first_write_waits_for_the_folders_instructions(tmp_path):
     agent = scripted(tmp_path, made, made, instructions=[fs.instructions("AGENTS.md")])
     await agent.run("go")
     assert [result.is_error for result in await results(agent)] == [True, False]
+
+
+async def test_an_edit_that_misses_by_unseen_whitespace_is_shown_it(tmp_path):
+    put(tmp_path / "f", "x\na\xa0b  \nc\n")
+    result = await answer(tmp_path, call("edit", path="f", old="a b\nc", new=""))
+    assert result.is_error and result.text.endswith(r"Line 2 differs only in whitespace. It has: 'a\xa0b  \nc'")

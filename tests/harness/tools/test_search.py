@@ -71,3 +71,8 @@ async def test_a_bad_pattern_is_an_error_for_the_model(tmp_path, pattern, cause)
     write(tmp_path, {"f": "a" * 200 + "!"})
     result = await answer(tmp_path, call("grep", pattern=pattern))
     assert result.is_error and cause in result.text
+
+
+async def test_a_pattern_that_could_span_lines_is_matched_within_them_in_a_long_file(tmp_path):
+    write(tmp_path, {"f": "some words\n" * 5000 + "and 1\n\n"})
+    assert await lines(tmp_path, "grep", pattern=r"[\w\s]+\d|^$") == ["f:5001:and 1", "f:5002:"]
