@@ -1,0 +1,55 @@
+"""How a tool call reads."""
+
+import json
+from collections.abc import Mapping
+from difflib import unified_diff
+from pathlib import Path
+
+from rich.text import Text
+
+from durable.entries import Json
+from harness.cli.output import line, safe
+
+_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+_MAX_COMPARED_BYTES = 1_000_000
+
+
+def title(name: str, arguments: Mapping[str, Json]) -> str:
+    """The call in one short line."""
+    shown = [arguments["path"]] if name in ("edit", "write") and "path" in arguments else arguments.values()
+    return line(f"{name} {' '.join(map(_text, shown))}", 100)
+
+
+def detail(name: str, arguments: Mapping[str, Json], workdir: Path | None = None) -> Text:
+    """Every argument in full, an edit as a diff. Given `workdir`, a write is compared with the file that is there."""
+    rest, diff = dict(arguments), []
+    match name, arguments:
+        case "edit", {"old": str(old), "new": str(new)} if old != new:
+            diff = _diff(old, new)
+            del rest["old"], rest["new"]
+        case "write", {"path": str(path), "content": str(new)}:
+            diff = _diff(_current(workdir / path) if workdir else "", new) or [" (no change)"]
+            del rest["content"]
+    # Lines are indented, so that no value can pass for another argument or for the question that follows.
+    rows = [Text.assemble((f"  {line(key)}: ", "dim"), _indented(_text(value))) for key, value in rest.items()]
+    return Text("\n").join([*rows, *(Text(f"  {safe(row)}", _STYLES.get(row[0], "")) for row in diff)])
+
+
+def _diff(old: str, new: str) -> list[str]:
+    rows = unified_diff(old.split("\n") if old else [], new.split("\n") if new else [], lineterm="")
+    return [row.removesuffix("\r") for row in rows][2:]
+
+
+def _current(path: Path) -> str:
+    try:
+        return path.read_text("utf-8") if path.is_file() and path.stat().st_size < _MAX_COMPARED_BYTES else ""
+    except (OSError, ValueError):
+        return ""
+
+
+def _text(value: Json) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _indented(text: str) -> str:
+    return safe(text.replace("\r", r"\r")).replace("\n", "\n    ")

@@ -1,0 +1,80 @@
+"""The options that commands share."""
+
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any
+
+import click
+
+Command = Callable[..., None]
+
+
+@dataclass(frozen=True)
+class Flags:
+    """Which harness to use, and what to lay over it."""
+
+    app: str | None = None
+    store: str | None = None
+    workdir: str | None = None
+    skills: tuple[str, ...] = ()
+    agents: tuple[str, ...] = ()
+    role: str | None = None
+    model: str | None = None
+    max_steps: int | None = None
+    allow: tuple[str, ...] = ()
+    yes: bool = False
+    unattended: bool = False
+    sandbox: bool = False
+
+
+def _sources(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
+    """To the library a missing folder is an empty source. One that was typed is more likely a slip."""
+    paths = tuple(value if "://" in value else os.path.abspath(os.path.expanduser(value)) for value in values)
+    if missing := [path for path in paths if "://" not in path and not os.path.exists(path)]:
+        raise click.BadParameter(f"{missing[0]} does not exist")
+    return paths
+
+
+_SOURCE: dict[str, Any] = {"metavar": "PATH", "multiple": True, "callback": _sources}
+STORE = [
+    click.option("--app", metavar="MODULE:NAME", envvar="HARNESS_APP", help="Use your own Harness object."),
+    click.option("--store", metavar="URL", help="Where sessions live. Default: HARNESS_STORE, else your own SQLite."),
+]
+SOURCES = [
+    click.option("--workdir", "-C", metavar="DIR", help="Work in this folder."),
+    click.option("--skills", **_SOURCE, help="Another folder or URL of skills. Repeatable."),
+    click.option("--agents", **_SOURCE, help="Another folder or URL of agent definitions. Repeatable."),
+    click.option("--role", metavar="NAME", help="Be this agent definition."),
+]
+BUILDING = [
+    click.option("--model", "-m", metavar="API/ID", help="anthropic/ID, openai/ID or openai-chat/ID."),
+    click.option("--max-steps", type=click.IntRange(1), metavar="N", help="Stop a run after N model calls."),
+    click.option(
+        "--allow", metavar="RULE", multiple=True, help="Do not ask about this: edit, 'shell:git *'. Repeatable."
+    ),
+    click.option("--unattended", is_flag=True, help="Refuse whatever would wait for a person."),
+    click.option("--sandbox", is_flag=True, help="Run shell commands in bubblewrap, with no network."),
+    *SOURCES,
+    *STORE,
+]
+RUNNING = [click.option("--yes", "-y", is_flag=True, help="Approve every call that asks for approval."), *BUILDING]
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+session_id = click.argument("session_id", metavar="ID")
+
+
+def with_flags(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Add these options to a command, which gets them as one `Flags`, first."""
+
+    def decorate(function: Command) -> Command:
+        @functools.wraps(function)
+        def command(**values: Any) -> None:
+            function(Flags(**{f.name: values.pop(f.name) for f in fields(Flags) if f.name in values}), **values)
+
+        decorated: Command = command
+        for option in reversed(options):
+            decorated = option(decorated)
+        return decorated
+
+    return decorate

@@ -1,0 +1,144 @@
+"""The commands about a folder's artifacts. None needs a model, a key or a store."""
+
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from harness.cli.flags import SOURCES, STORE, Flags, as_json, with_flags
+from harness.cli.output import FAILED, say, say_json, table
+
+if TYPE_CHECKING:
+    from resolvers import Catalog, Diagnostic
+
+_STARTERS = {
+    "AGENTS.md": """\
+# Working in this project
+
+- Read the code around a change first, and follow its style.
+- Run the project's tests before you call a task done.
+""",
+    ".agents/skills/commit-message/SKILL.md": """\
+---
+name: commit-message
+description: Write a commit message for the staged changes. Use when asked to commit or to describe a change.
+---
+
+1. Read the staged changes with `git diff --staged`.
+2. Write an imperative subject of at most 60 characters.
+3. In the body, say why the change was needed.
+""",
+    ".agents/agents/reviewer.md": """\
+---
+name: reviewer
+description: Reviews code for bugs and changes nothing. Use after a change, before it is committed.
+tools: read, list, grep
+---
+
+You review code. Report each real fault with its file, its line and a fix, the most serious first.
+""",
+}
+
+
+@click.command()
+@click.argument("folder", default=".", type=click.Path(file_okay=False, path_type=Path))
+def init(folder: Path) -> None:
+    """Write a starter AGENTS.md, skill and agent. Overwrites nothing."""
+    for name, text in _STARTERS.items():
+        path = folder / name
+        # A new AGENTS.md would take the place of the CLAUDE.md beside it.
+        rivals = [path, folder / "CLAUDE.md"] if name == "AGENTS.md" else [path]
+        if kept := next(filter(os.path.lexists, rivals), None):
+            say(f"kept     {kept}")
+            continue
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+        say(f"created  {path}")
+
+
+@click.command()
+@click.option("--prompt", "only_prompt", is_flag=True, help="Print the system prompt alone.")
+@as_json
+@with_flags(*SOURCES, STORE[0])
+def inspect(flags: Flags, only_prompt: bool, as_json: bool) -> None:
+    """Show the compiled prompt, and where each artifact came from."""
+    from harness.cli import host
+
+    snap = host.load(flags).snapshot(flags.workdir)
+    if as_json:
+        data = {"workdir": snap.env.workdir, "digest": snap.digest, "system_prompt": snap.system_prompt}
+        named = {"skills": [*_described(snap.skills)], "agents": [*_described(snap.agents)]}
+        rules = [{"source": item.source, "dir": item.dir, "in_prompt": not item.nested} for item in snap.instructions]
+        tools = [tool.spec for tool in snap.tools.values()]
+        return say_json(data | named | {"instructions": rules, "tools": tools, "diagnostics": snap.diagnostics})
+    say(snap.system_prompt)
+    if only_prompt:
+        return None
+    say("─" * 60)
+    for heading, catalog in ("Skills", snap.skills), ("Agents", snap.agents):
+        say(f"{heading} ({len(catalog)})")
+        table(_rows(catalog), "  ")
+    say(f"Instructions ({len(snap.instructions)})")
+    table(
+        ([_short(i.source), f"for work in {i.dir}" if i.nested else "in the prompt"] for i in snap.instructions), "  "
+    )
+    say(f"Tools ({len(snap.tools)})\n  {', '.join(snap.tools)}\nDiagnostics ({len(snap.diagnostics)})")
+    table(([_finding(item)] for item in snap.diagnostics), "  ")
+    return say(f"Snapshot {snap.digest}")
+
+
+@click.command()
+@click.option("--strict", is_flag=True, help="Treat each breach of the Agent Skills specification as an error.")
+@click.option("--fail-on-warnings", is_flag=True, help="Exit with 1 on warnings too.")
+@click.option("--ignore", metavar="CODE", multiple=True, help="Leave out findings with this code. Repeatable.")
+@as_json
+@with_flags(*SOURCES, STORE[0])
+def check(flags: Flags, strict: bool, fail_on_warnings: bool, ignore: tuple[str, ...], as_json: bool) -> None:
+    """Lint skills, agents and instructions. Exits with 1 on errors."""
+    from harness import lint
+    from harness.cli import host
+
+    report = lint.check(host.load(flags), flags.workdir, strict=strict, ignore=ignore)
+    warnings = len(report.findings) - report.errors
+    if as_json:
+        say_json({"errors": report.errors, "warnings": warnings, "findings": report.findings, "tokens": report.tokens})
+    else:
+        table([_finding(item)] for item in report.findings)
+        parts = ", ".join(f"{name} {count:,}" for name, count in report.tokens.items())
+        say(f"Each request starts with about {sum(report.tokens.values()):,} tokens: {parts}")
+        say(f"Artifacts: {report.artifacts}, errors: {report.errors}, warnings: {warnings}")
+    sys.exit(FAILED if report.errors or (warnings and fail_on_warnings) else 0)
+
+
+def _described(catalog: "Catalog[Any]") -> Iterator[dict[str, object]]:
+    for key, item in catalog.items():
+        replaced = [old.source for old in catalog.replaced.get(key, ())]
+        yield {
+            "key": key,
+            "name": item.name,
+            "description": item.description,
+            "source": item.source,
+            "replaced": replaced,
+        }
+
+
+def _rows(catalog: "Catalog[Any]") -> Iterator[tuple[str, str]]:
+    for key, item in catalog.items():
+        yield key, _short(item.source)
+        yield from (("", f"replaces {_short(old.source)}") for old in catalog.replaced.get(key, ()))
+
+
+def _finding(item: "Diagnostic") -> str:
+    return str(replace(item, source=_short(item.source), code=f"{item.severity}: {item.code}"))
+
+
+def _short(source: str) -> str:
+    return source.removeprefix(os.path.join(os.getcwd(), ""))
+
+
+COMMANDS = [init, inspect, check]

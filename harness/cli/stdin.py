@@ -1,0 +1,53 @@
+"""When a pipe is part of the prompt."""
+
+import glob
+import os
+import select
+import stat
+import sys
+from contextlib import suppress
+
+import click
+
+from harness.cli.output import note
+
+MAX_BYTES = 10_000_000
+_PATIENCE_SECONDS = 2
+
+
+def interactive() -> bool:
+    """Whether a person is there to be asked."""
+    return bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
+
+
+def read(*, asked: bool, optional: bool) -> str:
+    """What stdin holds. Unless `asked` for, a terminal is not read, nor a forgotten pipe if text is `optional`."""
+    if not sys.stdin or (sys.stdin.isatty() and not asked):
+        return ""
+    if optional and not asked and not _speaks():
+        if not _fed_by_a_command():
+            note("stdin is open but silent, so it is left unread: add - to wait for it, or </dev/null to skip it")
+            return ""
+        note("waiting for the command that writes to stdin")
+    data = sys.stdin.buffer.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise click.UsageError(f"stdin holds over {MAX_BYTES:,} bytes: save it as a file, and name that in the prompt")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise click.UsageError(f"stdin is not UTF-8 text (byte {error.start}): convert it, as with iconv") from None
+
+
+def _speaks() -> bool:
+    return os.name == "nt" or bool(select.select([sys.stdin], [], [], _PATIENCE_SECONDS)[0])
+
+
+def _fed_by_a_command() -> bool:
+    """Time cannot tell a slow pipe from a forgotten one. In a pipeline, though, the pipe is some command's stdout."""
+    pipe, outputs = os.fstat(sys.stdin.fileno()), glob.glob("/proc/[0-9]*/fd/1")
+    for path in outputs:
+        with suppress(OSError):
+            if os.path.samestat(os.stat(path), pipe) and path != f"/proc/{os.getpid()}/fd/1":
+                return True
+    # The writer may have ended during the search. With no /proc to ask, every pipe is waited for.
+    return bool(select.select([sys.stdin], [], [], 0)[0]) or (not outputs and stat.S_ISFIFO(pipe.st_mode))

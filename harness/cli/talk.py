@@ -1,0 +1,66 @@
+"""The commands that run an agent."""
+
+import sys
+
+import click
+
+from harness.cli import stdin
+from harness.cli.flags import RUNNING, Flags, as_json, session_id, with_flags
+
+_session = click.option("--session", "-s", metavar="ID", help="Start or continue this session. Default: a new one.")
+_stream = click.option("--stream", is_flag=True, help="Write all the model's text to a pipe too, as it arrives.")
+
+
+@click.command()
+@click.argument("words", metavar="[PROMPT]...", nargs=-1)
+@_session
+@_stream
+@as_json
+@with_flags(*RUNNING)
+def run(flags: Flags, words: tuple[str, ...], session: str | None, stream: bool, as_json: bool) -> None:
+    """Do one task: the answer goes to stdout, and the rest to stderr.
+
+    Piped input follows the prompt. Start the prompt with /NAME to load that skill.
+
+    Exit codes: 0 completed, 1 failed, 2 bad usage, 3 waiting for a person, 4 at a limit, 5 busy, 130 cancelled.
+    """
+    typed = " ".join(word for word in words if word != "-")
+    piped = stdin.read(asked="-" in words, optional=bool(typed))
+    if not (prompt := "\n\n".join(filter(None, (typed, piped)))).strip():
+        raise click.UsageError('there is no prompt: write harness run "what to do", or pipe it in')
+    from harness.cli import host, turns
+
+    agent, settings = host.build(flags, session)
+    # Only typed words can name a skill: piped text is data.
+    skill = turns.skill(agent, typed)
+    input = [*skill, *filter(str.strip, [piped])] if skill else prompt
+    sys.exit(turns.once(agent, lambda: agent.run(input, settings=settings), flags, stream, as_json))
+
+
+@click.command()
+@_session
+@with_flags(*RUNNING)
+def chat(flags: Flags, session: str | None) -> None:
+    """Talk with an agent in the terminal."""
+    if not (stdin.interactive() and sys.stdout.isatty()):
+        raise click.UsageError("chat needs a terminal: in a script or a pipe, use `harness run`")
+    from harness.cli import host, repl
+
+    repl.converse(*host.build(flags, session), flags)
+
+
+@click.command()
+@session_id
+@click.option("--allow-changes", is_flag=True, help="Go on even if a tool or policy that the run had is gone.")
+@_stream
+@as_json
+@with_flags(*RUNNING)
+def resume(flags: Flags, session_id: str, allow_changes: bool, stream: bool, as_json: bool) -> None:
+    """Carry on a paused, failed or interrupted run."""
+    from harness.cli import host, turns
+
+    agent, _ = host.build(flags, session_id, by_id=True)
+    sys.exit(turns.once(agent, lambda: agent.resume(allow_changes=allow_changes), flags, stream, as_json))
+
+
+COMMANDS = [chat, run, resume]
