@@ -1,0 +1,12 @@
+"""Sessions over HTTP: an ASGI app that speaks AG-UI and serves the viewer."""
+
+from importlib.util import find_spec
+
+if not all(map(find_spec, ("ag_ui", "starlette", "uvicorn"))):
+    raise ImportError('harness.server needs an extra: pip install "pigo-harness[server]"', name=__name__)
+
+from harness.server.access import ALL_SESSIONS, Access, Auth
+from harness.server.app import create_app
+from harness.server.local import serve
+
+__all__ = ["ALL_SESSIONS", "Access", "Auth", "create_app", "serve"]

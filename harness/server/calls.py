@@ -1,0 +1,163 @@
+"""What a caller can ask for. Each public method answers the route of its name."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from ag_ui import core as ag
+from pydantic import BaseModel, Field
+from pydantic_core import to_json
+from starlette.requests import Request
+from starlette.responses import Response
+
+from durable import Log, SessionBusy, SessionInfo, SessionNotFound, WorkdirChanged
+from durable.opening import find_run
+from durable.stores import SessionStatus, Stored
+from harness import Agent, Harness
+from harness.server import agui, inputs
+from harness.server.access import ALL_SESSIONS, Access
+from harness.server.streams import Feed
+from harness.viewer import record
+
+M = TypeVar("M", bound=BaseModel)
+_MAX_THREAD_BYTES = 500
+
+
+class Query(BaseModel):
+    """The query parameters of all routes."""
+
+    thread: str = ""
+    agent: str = ""
+    after: int | None = Field(None, ge=0, lt=2**31)
+    status: SessionStatus | None = None
+    prefix: str = ""
+    limit: int = Field(100, ge=1, le=1000)
+    offset: int = Field(0, ge=0, lt=2**31)
+
+
+@dataclass(frozen=True)
+class Call:
+    """One request that has passed the host's auth."""
+
+    h: Harness
+    request: Request
+    access: Access
+    query: Query
+    stopping: Callable[[], bool]
+
+    async def run(self) -> Response:
+        body = await self._body(ag.RunAgentInput)
+        thread, verdicts = body.thread_id, [inputs.verdict(answer) for answer in body.resume or ()]
+        if not body.run_id:
+            raise inputs.BadRequest("runId is empty: give each run an id of its own")
+        agent = await self._agent(thread, create=True)
+        log = await agent.log()
+        messages, known = inputs.new_messages(body, log), find_run(log, body.run_id)
+        for verdict in verdicts:
+            await _decide(agent, verdict)
+        fresh = bool(messages) and not known and not verdicts
+        if messages and verdicts:
+            await agent.steer(messages)
+        feed = self._feed(thread, body.run_id)
+        try:
+            if fresh:
+                run = agent.run(messages, key=body.run_id, settings=self.access.settings)
+                stream = await feed.start(run, len(messages), None)
+            elif not log.started:
+                raise inputs.BadRequest("there is nothing to run: end `messages` with a message from the user")
+            elif known and not verdicts and known.id != log.started.id:
+                stream = None
+            else:
+                stream = await feed.start(agent.resume(), 0, None if verdicts and not messages else log.head)
+        except SessionBusy:
+            if fresh:
+                raise
+            stream = None
+        return stream or feed.follow(self._after(log.head))
+
+    async def events(self) -> Response:
+        log = await asyncio.to_thread(Log, (await self._stored(self.query.thread, 0)).rows)
+        run_id = (log.started and log.started.key) or f"run-{log.started.id if log.started else 0}"
+        return self._feed(self.query.thread, run_id).follow(self._after(log.head))
+
+    async def steer(self) -> Response:
+        text = (await self._body(inputs.Steering)).text
+        await (await self._agent(self.query.thread)).steer(text)
+        return await self._status()
+
+    async def cancel(self) -> Response:
+        await (await self._agent(self.query.thread)).cancel()
+        return await self._status()
+
+    async def decide(self) -> Response:
+        verdict = await self._body(inputs.Verdict)
+        await _decide(await self._agent(self.query.thread), verdict)
+        return await self._status()
+
+    async def sessions(self) -> Response:
+        query, prefix = self.query, self.access.prefix + self.query.prefix
+        found = await self.h.sessions(status=query.status, prefix=prefix, limit=query.limit, offset=query.offset)
+        return _json({"sessions": list(map(self._summary, found)), "readOnly": self.access.read_only})
+
+    async def session(self) -> Response:
+        stored = await self._stored(self.query.thread, 0)
+        log = await asyncio.to_thread(Log, stored.rows)
+        messages = await asyncio.to_thread(agui.transcript, log, self.access.inspect)
+        return _json(self._summary(stored.info) | {"messages": messages, "interrupts": agui.interrupts(log.pending)})
+
+    async def entries(self) -> Response:
+        root = (await self._stored(self.query.thread)).info.id
+        session_id = ancestor = self.query.agent or root
+        while ancestor != root:
+            if not (stored := await self.h.store.read(ancestor, None)) or stored.info.parent is None:
+                raise SessionNotFound(f"thread {self.query.thread!r} has no sub-agent {session_id!r}")
+            ancestor = stored.info.parent
+        return _json(await record.read(self.h.store, session_id, self.query.after or 0, inspect=self.access.inspect))
+
+    async def _stored(self, thread: str, after: int | None = None) -> Stored:
+        if not 0 < len(thread.encode()) <= _MAX_THREAD_BYTES:
+            raise inputs.BadRequest(f"name a session, in 1 to {_MAX_THREAD_BYTES} bytes, with ?thread= or threadId")
+        if not (stored := await self.h.store.read(self.access.prefix + thread, after)):
+            raise SessionNotFound(f"there is no thread {thread!r}")
+        return stored
+
+    async def _agent(self, thread: str, *, create: bool = False) -> Agent:
+        access = self.access
+        try:
+            info = (await self._stored(thread)).info
+        except SessionNotFound:
+            if not create:
+                raise
+            return await asyncio.to_thread(self.h.agent, access.prefix + thread, access.workdir, **access.options)
+        if info.parent is not None:
+            raise inputs.BadRequest(f"{thread!r} is a sub-agent's session: act on the one that delegated to it")
+        granted = access.workdir if access.tenant is not ALL_SESSIONS else None
+        if granted and os.path.realpath(os.path.expanduser(granted)) != os.path.realpath(info.workdir):
+            raise WorkdirChanged(f"thread {thread!r} ran in {info.workdir}, not in {granted}: start another")
+        return await self.h.open(info.id, **access.options)
+
+    async def _body(self, kind: type[M]) -> M:
+        return kind.model_validate_json(await self.request.body())
+
+    async def _status(self) -> Response:
+        return _json(self._summary((await self._stored(self.query.thread)).info))
+
+    def _after(self, head: int) -> int:
+        return head if self.query.after is None else min(self.query.after, head)
+
+    def _feed(self, thread: str, run_id: str) -> Feed:
+        return Feed(self.h.store, self.access.prefix + thread, thread, run_id, self.access.inspect, self.stopping)
+
+    def _summary(self, info: SessionInfo) -> dict[str, object]:
+        thread = info.id.removeprefix(self.access.prefix)
+        return {"thread": thread, "status": info.status, "head": info.head, "updated": info.updated}
+
+
+async def _decide(agent: Agent, verdict: inputs.Verdict) -> None:
+    await (agent.approve if verdict.approved else agent.deny)(verdict.call_id, verdict.text)
+
+
+def _json(value: object) -> Response:
+    return Response(to_json(value, by_alias=True), media_type="application/json")

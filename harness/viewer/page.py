@@ -1,0 +1,48 @@
+"""The page's files, put together as one document that can load nothing else."""
+
+import base64
+import hashlib
+from functools import cache
+from importlib.resources import files
+from string import Template
+
+from pydantic_core import to_json
+
+from durable.op import verb
+from harness.factory import Harness
+from harness.viewer import record
+
+_SCRIPTS = ("dom.js", "transcript.js", "panels.js", "app.js")
+
+
+@verb
+async def export(h: Harness, session_id: str, *, inspect: bool = True) -> str:
+    """A session and its sub-agents as a self-contained HTML page. Without `inspect`, only what an end user may see."""
+    records, waiting = {}, [session_id]
+    while waiting:
+        name = waiting.pop()
+        records[name] = found = await record.read(h.store, name, inspect=inspect)
+        children = (child for child in found.children.values() if child not in records)
+        waiting += [child for child in children if await h.store.read(child, None)]
+    return render(to_json({"thread": session_id, "records": records}).decode())
+
+
+def render(data: str = "null") -> str:
+    """The page around some JSON. With none, it asks the server that it came from."""
+    style, script = _asset("viewer.css"), "\n".join(map(_asset, _SCRIPTS))
+    policy = (
+        f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; img-src data:; "
+        "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
+    )
+    policy += "; connect-src 'self'" if data == "null" else ""
+    data = data.replace("<", "\\u003c")
+    return Template(_asset("viewer.html")).substitute(policy=policy, style=style, script=script, data=data)
+
+
+@cache
+def _asset(name: str) -> str:
+    return (files("harness.viewer") / "assets" / name).read_text(encoding="utf-8")
+
+
+def _digest(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
