@@ -6,16 +6,15 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar, overload
 
 from durable import codec, compaction, opening
-from durable.calls import close_calls, read_result
+from durable.calls import read_result
 from durable.context import Halt, RunContext
 from durable.entries import (
-    Branched,
     Compacted,
     Decision,
     Entry,
@@ -24,7 +23,6 @@ from durable.entries import (
     Part,
     Pending,
     Reply,
-    RunEnded,
     RunResumed,
     RunStarted,
     Setup,
@@ -106,8 +104,8 @@ class Agent:
         self, input: Input, *, output: Any = None, key: str | None = None, settings: Mapping[str, Json] | None = None
     ) -> Run[Any]:
         """Send input and work until the model has answered. A `key` seen before carries that run on instead."""
-        started = RunStarted(codec.clean(key), dict(settings or {}))
-        return self._run(started, _messages(input), output, allow_changes=False)
+        started = RunStarted(key, dict(settings or {}))
+        return self._run(codec.read_back(started, codec.encode(started)), _messages(input), output, allow_changes=False)
 
     @overload
     def resume(self, *, allow_changes: bool = False) -> Run[None]: ...
@@ -175,11 +173,12 @@ class Agent:
                 async with self._hold() as writer:
                     opening.abandon(writer, "the run was cancelled")
                     writer.take_mail()
-                    return await writer.commit()
+                    return await writer.commit(check_mail=True)
             except SessionBusy as busy:
                 if deadline is None:
                     deadline = time.monotonic() + busy.retry_after + self.tuning.grace_seconds + 2
-                    await self.store.post(self.session_id, CANCEL)
+                    with suppress(SessionNotFound):  # Its holder has just left without writing anything.
+                        await self.store.post(self.session_id, CANCEL)
                 elif time.monotonic() > deadline:
                     raise
             await asyncio.sleep(0.05)
@@ -257,11 +256,7 @@ class Agent:
             log = writer.log
             if not isinstance(entry_id, int) or not 0 <= entry_id <= log.head or not log.head:
                 raise UsageError(f"session {self.session_id!r} has no entry {entry_id!r}: take an id from transcript()")
-            opening.abandon(writer, "the session moved to another branch")
-            writer.add(Branched(parent=entry_id))
-            close_calls(writer, "", may_have_run=True)
-            if log.unfinished and not log.awaits_model:
-                writer.add(opening.ending(log, RunEnded("completed")))
+            opening.rewind(writer, entry_id)
             await writer.commit(release=True)
 
     @verb

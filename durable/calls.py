@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import inspect
 import logging
+import reprlib
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -13,10 +14,11 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from durable import codec, view
+from durable import view
 from durable.context import Halted, Pause, RunContext
 from durable.entries import CallPaused, CallStarted, File, ToolCall, ToolResult
 from durable.errors import LeaseLost, StoreError, Suspended, ToolError
+from durable.log import Log
 from durable.middleware import chain, hooks
 from durable.tools import Call, ToolContext, tool
 from durable.writer import Writer
@@ -110,8 +112,11 @@ class Calls:
         if target.context:
             values = values | {target.context: ToolContext(run, call)}
         run.halt.check()
+        first_try = not _under_way(run.log, call.call_id)
         run.add(CallStarted(call.call_id, call.name))
         await run.commit()  # Committed first: a crash must not hide that this ran.
+        if run.halt.reason == "cancelled" and first_try:
+            raise ToolError("This call was not run: the run was cancelled.")
 
         def grace() -> float:
             return 0 if target.is_async and run.halt.reason != "suspended" else run.agent.tuning.grace_seconds
@@ -136,9 +141,7 @@ def close_calls(writer: Writer, why: str, *, may_have_run: bool = False) -> None
     """Answer the open calls without running them."""
     log = writer.log
     for call in list(log.open_calls.values()):
-        delegated = any(pending.call_id != call.call_id for pending in log.paused.get(call.call_id, ()))
-        unknown = may_have_run or delegated or call.call_id in log.running
-        text = UNKNOWN if unknown else f"This call was not run: {why}."
+        text = UNKNOWN if may_have_run or _under_way(log, call.call_id) else f"This call was not run: {why}."
         writer.add(ToolResult((text,), call.call_id, call.name, is_error=True))
 
 
@@ -150,6 +153,11 @@ async def read_result(ctx: ToolContext, result: int, offset: int) -> str:
     if not isinstance(entry, ToolResult) or entry.clip is None or offset < 0:
         raise ToolError(f"No clipped result has the number {result} and the offset {offset}.")
     return view.page(entry, offset, entry.clip)
+
+
+def _under_way(log: Log, call_id: str) -> bool:
+    """Started, or paused on behalf of a sub-agent that has already been at work."""
+    return call_id in log.running or any(pending.call_id != call_id for pending in log.paused.get(call_id, ()))
 
 
 def _explain(error: BaseException) -> str:
@@ -174,8 +182,11 @@ def _as_result(call: Call, value: Any) -> ToolResult:
 def _as_json(value: Any) -> str:
     try:
         return to_json(value, fallback=str).decode()
-    except ValueError:  # The tool has done its work, so this must not look like its failure.
-        return str(codec.clean(value))
+    except Exception:  # The tool has done its work, so this must not look like its failure.
+        try:
+            return str(value)
+        except Exception:
+            return reprlib.repr(value)
 
 
 def _in_thread(function: Callable[..., Any], values: dict[str, Any]) -> asyncio.Future[Any]:

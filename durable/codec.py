@@ -3,30 +3,42 @@
 import os
 import re
 from dataclasses import fields, is_dataclass, replace
-from functools import cache
-from typing import Any, cast
+from functools import cache, partial
+from typing import Any, TypeVar, cast
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
-from pydantic_core import PydanticSerializationError
 
 from durable import entries
 from durable.entries import Entry
 from durable.errors import StoreError, UsageError
 
+E = TypeVar("E", bound=Entry)
 _OPENING = b'{"type":"'
-_TYPES: dict[bytes, Any] = {kind.type.encode(): kind for kind in vars(entries).values() if is_dataclass(kind) and hasattr(kind, "type")}
+_TYPES: dict[bytes, Any] = {
+    kind.type.encode(): kind for kind in vars(entries).values() if is_dataclass(kind) and hasattr(kind, "type")
+}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def encode(entry: Entry) -> bytes:
     """The stored form, in which fields at their default are left out."""
+    dump = partial(_adapter(cast(Any, type(entry))).dump_json, exclude_defaults=True, warnings="error")
     try:
-        body = _adapter(cast(Any, type(entry))).dump_json((entry,), exclude_defaults=True, warnings="error")
-    except PydanticSerializationError as error:
-        if (cleaned := clean(entry)) == entry:
-            raise UsageError(f"a {entry.type} entry holds JSON values only: {error}") from error
-        return encode(cleaned)
+        try:
+            body = dump((entry,))
+        except ValueError:
+            body = dump((clean(entry),))
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"a {entry.type} entry holds JSON values only: {error}") from error
     return opening(type(entry)) + (b"," if len(body) > 4 else b"") + body[2:-1]
+
+
+def read_back(entry: E, row: bytes) -> E:
+    """The entry as a later process will see it. What cannot be read must not be stored: the session would not open."""
+    try:
+        return cast(E, decode(row))
+    except StoreError as error:
+        raise UsageError(f"this {entry.type} entry cannot be stored: {error.__cause__}") from error
 
 
 def decode(row: bytes) -> Entry:

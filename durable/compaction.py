@@ -6,7 +6,7 @@ from pydantic_core import to_json
 
 from durable import view
 from durable.context import RunContext
-from durable.entries import Compacted, Entry, File, Message, Reply, Spent, Turn, text
+from durable.entries import Compacted, Entry, File, Message, Reply, RunStarted, Spent, Turn, text
 from durable.errors import CompactionFailed, ContextOverflow
 from durable.log import Log
 from durable.middleware import NextModel
@@ -67,7 +67,7 @@ def _cut(log: Log, budget: int) -> int:
         budget -= sizes.get(entry.id, 0)
         if budget < 0 and not waiting:
             break
-        if isinstance(entry, Reply):
+        if isinstance(entry, Reply | RunStarted):
             cut, waiting = candidate, False
     return cut
 

@@ -94,8 +94,16 @@ class RunContext:
         """The run so far, across resumes and compactions."""
         self.steps, self.usage = 0, Usage()
         self._writer, self.begun = writer, False
+        self._stops: list[LimitReached] = []
         for entry in self.log.current_run() if self.resumed else ():
             self._count(entry)
+
+    def begin(self, opening: Entry) -> None:
+        """For the loop: put the input in the log. If some of it cannot be stored, the run has not begun."""
+        if not self.begun:
+            for entry in (opening, *self.input, *self._stops[:1]):
+                self._count(self._writer.add(entry))
+            self.begun = True
 
     def add(self, entry: E) -> E:
         """Put an entry in the log. It is stored with the next commit, before anything acts on it."""
@@ -111,7 +119,9 @@ class RunContext:
 
     def stop(self, reason: str) -> None:
         """Take no further step: the run ends as "limit", with its last reply as the answer."""
-        if not (self.begun and self.log.limit):
+        if not self.begun:
+            self._stops.append(LimitReached(reason))
+        elif not self.log.limit:
             self.add(LimitReached(reason))
 
     def ask(self, call: Call, reason: str, *, question: bool = False) -> str:

@@ -95,7 +95,10 @@ class Entry:
 
 @dataclass(frozen=True, slots=True)
 class Content(Entry):
-    """Text and files for the model. The latest entry with a given `pin` survives compaction and is never clipped."""
+    """Text and files for the model. The latest entry with a given `pin` survives compaction and is never clipped.
+
+    A pin that starts with "run:" holds until the next run starts.
+    """
 
     content: tuple[Part, ...]
     pin: str | None = field(default=None, kw_only=True)

@@ -54,9 +54,9 @@ class Log:
             row = self._rows[entry_id - 1] = codec.decode(row)
         return row
 
-    def backwards(self) -> Iterator[Entry]:
-        """The active path, newest first."""
-        at = self.head
+    def backwards(self, leaf: int | None = None) -> Iterator[Entry]:
+        """The active path, or the path to `leaf`, newest first."""
+        at = self.head if leaf is None else leaf
         while at:
             entry = self[at]
             yield entry
@@ -200,6 +200,7 @@ class Log:
                 self.setup = entry
             case RunStarted():
                 self.started, self.limit, self.ended = entry, None, None
+                self.pins = {pin: pinned for pin, pinned in self.pins.items() if not pin.startswith("run:")}
             case RunResumed():
                 self.ended = None
             case LimitReached():

@@ -23,14 +23,17 @@ class Loop:
 
     async def _drive(self) -> Result[None]:
         run, log = self._run, self._run.log
-        self._begin()
+        run.begin(self._opening)
         while not log.limit:
             if log.open_calls:
                 await self._calls.answer_all()
                 if log.open_calls:
+                    run.halt.check()
                     return self._result("paused")
             elif self._writer.take_mail() or log.awaits_model:
                 await self._call_model()
+            elif not run.steps:
+                return Result("cancelled", reason="its input was ephemeral, and is gone: send it again with run()")
             elif await self._may_stop():
                 return self._result("completed")
         close_calls(self._writer, log.limit.reason)
@@ -80,14 +83,6 @@ class Loop:
         await self._end(result)
         return result
 
-    def _begin(self) -> None:
-        run = self._run
-        if not run.begun:
-            run.begun = True
-            run.add(self._opening)
-            for message in run.input:
-                run.add(message)
-
     async def _halted(self) -> Result[None]:
         run = self._run
         if run.halt.reason == "lost":
@@ -102,7 +97,7 @@ class Loop:
             raise UsageError(f"wrap_run must return the result of next(), not {result!r}")
         if result.status == "cancelled" and not self._run.begun and not self._run.resumed:
             return  # The input had not passed the middleware, which may have been about to redact it.
-        self._begin()
+        self._run.begin(self._opening)
         if result.status != "paused":
             close_calls(self._writer, f"the run ended as {result.status}")
         if result.status == "cancelled":

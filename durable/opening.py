@@ -4,7 +4,7 @@ import os
 from typing import TYPE_CHECKING
 
 from durable.calls import close_calls
-from durable.entries import Branched, Reply, RunEnded, RunStarted, Setup, Spent, Usage
+from durable.entries import Branched, Reply, RunEnded, RunStarted, Setup, Spent, Status, Usage
 from durable.errors import BuildChanged, WorkdirChanged
 from durable.log import Log
 from durable.result import Result
@@ -18,15 +18,30 @@ def abandon(writer: Writer, why: str, *, may_have_run: bool = False) -> None:
     """End the unfinished run, if there is one, and close its calls and approvals."""
     if writer.log.unfinished:
         close_calls(writer, why, may_have_run=may_have_run)
-        writer.add(ending(writer.log, RunEnded("cancelled", reason=why)))
+        writer.add(_ending(writer.log, "cancelled", why))
 
 
-def ending(log: Log, how: RunEnded) -> RunEnded:
-    """`how`, with the text and usage of the run so far."""
+def rewind(writer: Writer, entry_id: int) -> None:
+    """Make the path to this entry the active one, and leave it fit to be run."""
+    log, setup = writer.log, writer.log.setup
+    abandon(writer, "the session moved to another branch")
+    if entry_id and isinstance(log[entry_id], RunStarted):  # A run without its input is no run.
+        entry_id = log[entry_id].parent
+    if not any(isinstance(entry, RunStarted) for entry in log.backwards(entry_id)):  # Half a seed is no seed.
+        entry_id = 0
+    writer.add(Branched(parent=entry_id))
+    if setup and log.setup != setup:  # The workdir and the host's limits on tools do not go back in time.
+        writer.add(setup)
+    close_calls(writer, "", may_have_run=True)
+    if log.unfinished and not log.awaits_model and not log.limit:
+        writer.add(_ending(log, "completed"))
+
+
+def _ending(log: Log, status: Status, reason: str = "") -> RunEnded:
     entries = log.current_run()
     text = next((entry.text for entry in reversed(entries) if isinstance(entry, Reply)), "")
     usage = sum((entry.usage for entry in entries if isinstance(entry, Reply | Spent)), Usage())
-    return RunEnded(how.status, text, usage, how.reason)
+    return RunEnded(status, text, usage, reason)
 
 
 def find_run(log: Log, key: str) -> RunStarted | None:

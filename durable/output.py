@@ -4,17 +4,19 @@ import re
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from durable.context import RunContext
 from durable.entries import Message, text
-from durable.errors import OutputInvalid
+from durable.errors import OutputInvalid, UsageError
 from durable.middleware import Middleware, NextRun
 from durable.result import Result
 from durable.tools import describe
 
 T = TypeVar("T")
+_PIN = "run:output"
+_ASK = "Give your final answer to this request as JSON that fits this schema, and nothing else:"
 _INVALID = "Your answer is not valid."
 _FENCED = re.compile(r"^```\w*\s*\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
@@ -23,13 +25,15 @@ class Output(Middleware, Generic[T]):
     """Holds a run until its answer validates as `kind`."""
 
     def __init__(self, kind: type[T]) -> None:
-        self._adapter = TypeAdapter(kind)
+        try:
+            self._adapter = TypeAdapter(kind)
+            self._schema = to_json(self._adapter.json_schema()).decode()
+        except PydanticUserError as error:
+            raise UsageError(f"output= takes a type that pydantic can describe as JSON, not {kind!r}") from error
 
     async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
-        if not run.resumed:
-            schema = to_json(self._adapter.json_schema()).decode()
-            ask = f"Give your final answer to this request as JSON that fits this schema, and nothing else:\n{schema}"
-            run.input.append(text(ask, injection="meta", pin="output"))
+        if not run.resumed or _PIN not in run.log.pins:
+            run.input.append(text(f"{_ASK}\n{self._schema}", injection="meta", pin=_PIN))
         return await next()
 
     async def veto_stop(self, run: RunContext) -> str | None:

@@ -4,13 +4,14 @@ import asyncio
 import logging
 import os
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from durable.context import Halt, HaltReason
+from durable.errors import UsageError
 from durable.events import Event
 from durable.op import Op, background_loop
 from durable.result import Result
@@ -29,7 +30,8 @@ class Run(Op[Result[T]]):
     """Starts when first awaited or iterated, in a task of its own: a reader that leaves does not stop it."""
 
     def __init__(self, agent: "Agent", work: Callable[[Halt, Callable[[Event], None]], Awaitable[Result[T]]]) -> None:
-        super().__init__(self._join())
+        super().__init__(_unused())
+        self._joins: dict[object, Coroutine[Any, Any, Result[T]]] = {}
         self.agent, self._work = agent, work
         self._halt = Halt()
         self._task: asyncio.Task[None] | None = None
@@ -49,16 +51,20 @@ class Run(Op[Result[T]]):
             await self._settled()
 
     def __await__(self) -> Generator[Any, None, Result[T]]:
-        self._spend()
+        self.close()
         return self._join().__await__()
 
     def send(self, value: Any, /) -> Any:
-        self._renew()
-        return super().send(value)
+        return self._joining().send(value)
 
     def throw(self, *error: Any) -> Any:
-        self._renew()
-        return super().throw(*error)
+        if asyncio.current_task() not in self._joins:  # A task that was cancelled before its first step.
+            self.cancel()
+        return self._joining().throw(*error)
+
+    def wait(self) -> Result[T]:
+        self._check_blocking()
+        return super().wait()
 
     async def __aiter__(self) -> AsyncIterator[Event]:
         events: asyncio.Queue[Event | None] = asyncio.Queue()
@@ -75,6 +81,7 @@ class Run(Op[Result[T]]):
         self._outcome.result()
 
     def __iter__(self) -> Iterator[Event]:
+        self._check_blocking()
         events: SimpleQueue[Event | None] = SimpleQueue()
         loop, reader = background_loop(), events.put
         self._subscribe(reader)
@@ -141,7 +148,7 @@ class Run(Op[Result[T]]):
             reader(event)
 
     def _subscribe(self, reader: Callable[[Event | None], object]) -> None:
-        self._spend()
+        self.close()
         with self._lock:
             self._readers += (reader,)
             if self._outcome.done():
@@ -150,11 +157,20 @@ class Run(Op[Result[T]]):
     def _unsubscribe(self, reader: object) -> None:
         self._readers = tuple(other for other in self._readers if other is not reader)
 
-    def _spend(self) -> None:
-        """The first coroutine exists to warn of a run that was never used. This one is being used."""
-        if not getattr(self._coroutine, "cr_suspended", True) and not getattr(self._coroutine, "cr_running", True):
-            self._coroutine.close()
+    def _joining(self) -> Coroutine[Any, Any, Result[T]]:
+        """Any number of tasks may wrap one run, and each steps a coroutine of its own."""
+        if (task := asyncio.current_task()) not in self._joins:
+            self.close()
+            self._joins[task] = self._join()
+        return self._joins[task]
 
-    def _renew(self) -> None:
-        if getattr(self._coroutine, "cr_frame", None) is None:
-            self._coroutine = self._join()
+    def _check_blocking(self) -> None:
+        if self._task and not self._outcome.done() and self._task.get_loop() is asyncio._get_running_loop():
+            raise UsageError("this run was started on the loop that blocking here would stop: use await or async for")
+
+
+async def _unused() -> Any:
+    """Never run. Unless the run is used, which closes this, Python warns that it was never awaited."""
+
+
+_unused.__qualname__ = "Agent.run"

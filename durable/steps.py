@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from durable import compaction
 from durable.context import RunContext
-from durable.entries import PrefixChanged, Reply, ToolCall, Withheld
+from durable.entries import Json, PrefixChanged, Reply, Withheld
 from durable.errors import ContextOverflow, FileRejected, ModelUnavailable, RequestRejected, StaleReasoning
 from durable.events import Retrying
 from durable.middleware import chain, hooks
@@ -16,6 +16,8 @@ from durable.models.base import Request
 from durable.prefix import Prefix
 
 _CUT_OFF = "Your reply reached the output limit, so this call was not run. Call again, with less in each call."
+_DEEPEST = 100  # Well inside what the parsers of a stored entry and of a request take.
+_TOO_DEEP = f"This call was not run: its arguments nest more than {_DEEPEST} levels deep."
 
 
 class Steps:
@@ -42,7 +44,7 @@ class Steps:
                 raise compaction.stuck(run) from again
         if reply is not self._sent:  # Middleware made or edited it: the provider's form would undo the edit.
             same = self._sent and _said(reply) == _said(self._sent)
-            reply = reply if same else replace(reply, native=None, calls=_identified(reply))
+            reply = reply if same else replace(_identified(reply), native=None)
         run.add(reply)
         if reply.stop == "length" and not reply.calls:
             run.stop("the reply reached the model's output limit: raise max_tokens, or ask it to go on")
@@ -70,7 +72,7 @@ class Steps:
         except RequestRejected as error:
             raise self._name_the_cause(error) from error
         seconds = round(time.monotonic() - began, 3)
-        self._sent = replace(reply, calls=_identified(reply), prefix=prefix.fingerprint(), seconds=seconds)
+        self._sent = replace(_identified(reply), prefix=prefix.fingerprint(), seconds=seconds)
         return self._sent
 
     async def _attempts(self, request: Request) -> Reply:
@@ -104,9 +106,18 @@ def _said(reply: Reply) -> object:
     return reply.text, [replace(call, error=None) for call in reply.calls]
 
 
-def _identified(reply: Reply) -> tuple[ToolCall, ...]:
-    """The reply's calls with ids of our own. The last of a cut-off reply may look whole and not be."""
-    calls = [replace(call, call_id=secrets.token_hex(12)) for call in reply.calls]
-    if calls and reply.stop == "length":
+def _identified(reply: Reply) -> Reply:
+    """The reply with call ids of our own, and with an error on each call that must not run."""
+    calls, native = [], reply.native
+    for call in reply.calls:
+        if _too_deep(call.arguments):
+            call, native = replace(call, arguments={}, error=_TOO_DEEP), None
+        calls.append(replace(call, call_id=secrets.token_hex(12)))
+    if calls and reply.stop == "length":  # The last may look whole and not be.
         calls[-1] = replace(calls[-1], error=calls[-1].error or _CUT_OFF)
-    return tuple(calls)
+    return replace(reply, calls=tuple(calls), native=native)
+
+
+def _too_deep(value: Json, room: int = _DEEPEST) -> bool:
+    items = value.values() if isinstance(value, dict) else value
+    return not room or any(_too_deep(item, room - 1) for item in items if isinstance(item, dict | list))

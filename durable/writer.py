@@ -4,11 +4,10 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from durable import codec
-from durable.entries import Branched, Custom, Entry, Message, RunEnded, RunResumed, RunStarted
-from durable.errors import UsageError
+from durable.entries import Branched, Entry, Message, RunEnded, RunResumed, RunStarted
 from durable.log import Log
 from durable.stores import Commit, Lease, Mail, SessionStatus, Store, Stored
 
@@ -45,7 +44,7 @@ class Writer:
         parent = entry.parent if isinstance(entry, Branched) else head
         row = codec.encode(replace(entry, id=head + 1, parent=parent, at=round(time.time(), 3)))
         row = codec.without(self._keys, row)
-        entry = _read_back(entry, row)
+        entry = codec.read_back(entry, row)
         self._staged.append(row)
         self.log.add(entry)
         match entry:
@@ -98,12 +97,3 @@ class Writer:
             if item.body != CANCEL:
                 self.add(codec.decode(item.body))
         return bool(mail)
-
-
-def _read_back(entry: E, row: bytes) -> E:
-    """What cannot be read must not be stored: it would leave a session that never opens again."""
-    try:
-        return cast(E, codec.decode(row))
-    except Exception as error:
-        what = f"custom entry {entry.kind!r}" if isinstance(entry, Custom) else f"{entry.type} entry"
-        raise UsageError(f"this {what} cannot be stored: {error.__cause__}") from error
