@@ -116,7 +116,8 @@ class _Pool:
     def __init__(self, size: int) -> None:
         self.threads = ThreadPoolExecutor(size, "durable-postgres")
         self.idle: list[psycopg.Connection[Any]] = []
-        weakref.finalize(self, lambda idle, pid: pid == os.getpid() and _close_all(idle), self.idle, os.getpid())
+        idle, pid = self.idle, os.getpid()
+        weakref.finalize(self, lambda: _close_all(idle) if pid == os.getpid() else None)
 
     def close(self) -> None:
         self.threads.shutdown()

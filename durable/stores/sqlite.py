@@ -96,6 +96,12 @@ class SQLiteStore(SQLStore):
                     except SessionError as error:
                         job.error = error
         except Exception as error:
+            # Unless the file itself is in trouble, one job was at fault, and the others should not fail with it.
+            if len(jobs) > 1 and self._db and not isinstance(error, sqlite3.OperationalError):
+                for job in jobs:
+                    job.error = None
+                    self._commit([job])
+                return
             for job in jobs:
                 job.error = error if isinstance(error, StoreError) else self._explain(error)
 
