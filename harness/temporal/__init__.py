@@ -1,0 +1,12 @@
+"""Sessions on a fleet of workers. Temporal decides who runs what and when; the session store holds all the state."""
+
+try:
+    import temporalio  # noqa: F401
+except ImportError as error:
+    raise ImportError('a worker fleet needs Temporal\'s SDK: pip install "pigo-harness[temporal]"') from error
+
+from harness.temporal.client import Client, RunFailed
+from harness.temporal.connection import TemporalUnavailable
+from harness.temporal.worker import serve
+
+__all__ = ["Client", "RunFailed", "TemporalUnavailable", "serve"]

@@ -1,0 +1,75 @@
+"""A worker process."""
+
+import asyncio
+import logging
+from datetime import timedelta
+
+import temporalio.client
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+
+from durable.errors import UsageError
+from durable.op import verb
+from harness.factory import Harness
+from harness.temporal.connection import ADDRESS, TASK_QUEUE, connect
+from harness.temporal.turn import Turn
+from harness.temporal.workflow import ADVANCE, SessionWorkflow
+
+logger = logging.getLogger(__name__)
+
+
+@verb
+async def serve(
+    h: Harness,
+    *,
+    address: str | temporalio.client.Client = ADDRESS,
+    task_queue: str = TASK_QUEUE,
+    namespace: str = "default",
+    max_runs: int = 100,
+) -> None:
+    """Run submitted sessions, `max_runs` at a time, until cancelled. Runs in progress then pass to other workers."""
+    if max_runs < 1:
+        raise UsageError(f"max_runs must be 1 or more, not {max_runs}")
+
+    @activity.defn(name=ADVANCE)
+    async def advance(session_id: str, letter_id: str) -> bool:
+        heart = asyncio.create_task(_beat())
+        try:
+            return await Turn(h, session_id, letter_id).take()
+        except Exception as error:
+            logger.warning("session %r will be tried again: %s", session_id, error)
+            kind = type(error).__name__
+        finally:
+            heart.cancel()
+        # Raised out here, with no cause: an error's text can quote the conversation, and Temporal would keep it.
+        raise ApplicationError("see the worker's log", type=kind)
+
+    await h.store.sessions(limit=1)  # A worker with a wrong store should stop, not take work that it cannot do.
+    worker = Worker(
+        await connect(address, namespace),
+        task_queue=task_queue,
+        workflows=[SessionWorkflow],
+        activities=[advance],
+        workflow_runner=UnsandboxedWorkflowRunner(),
+        max_concurrent_activities=max_runs,
+        # How long a workflow's next step waits for the worker that has it cached, which may be dead.
+        sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
+        disable_eager_activity_execution=True,  # Else a busy worker keeps work that an idle one could take.
+        max_heartbeat_throttle_interval=timedelta(seconds=h.options.tuning.lease_seconds / 4),
+    )
+    logger.info("serving task queue %r", task_queue)
+    running = asyncio.create_task(worker.run())
+    try:
+        await asyncio.shield(running)
+    except asyncio.CancelledError:
+        await asyncio.wait([running, asyncio.create_task(worker.shutdown())], return_when=asyncio.FIRST_COMPLETED)
+        raise
+
+
+async def _beat() -> None:
+    timeout = activity.info().heartbeat_timeout
+    assert timeout
+    while True:
+        await asyncio.sleep(timeout.total_seconds() / 10)
+        activity.heartbeat()

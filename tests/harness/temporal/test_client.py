@@ -1,0 +1,286 @@
+import asyncio
+import secrets
+import subprocess
+import sys
+from contextlib import asynccontextmanager, suppress
+
+import pytest
+import temporalio.client
+
+from durable import (
+    File,
+    Message,
+    Middleware,
+    ModelUnavailable,
+    Refused,
+    RunEnded,
+    RunStarted,
+    SessionNotFound,
+    ToolResult,
+    Tuning,
+    UsageError,
+    text,
+)
+from harness import Harness, Instructions, tool
+from harness.temporal import Client, RunFailed, TemporalUnavailable, serve
+from harness.temporal.workflow import workflow_id
+from harness.testing import ScriptedModel, call
+from resolvers import code
+from tests.harness.temporal.fleet import until
+from tests.support.servers import free_port
+
+pytestmark = pytest.mark.timeout(90)
+
+
+class Site:
+    """One store and task queue. A message that names a tool makes the model call it; any other is echoed."""
+
+    def __init__(self, address, folder):
+        self.where = {"address": address, "task_queue": secrets.token_hex(6)}
+        self.folder, self.effects, self.faults, self.gate = folder, [], [], asyncio.Event()
+        self.model = ScriptedModel(self.answer)
+        self.h = self.harness()
+        self.client = Client(self.h, **self.where)
+
+    def harness(self, **options):
+        @tool(approval=True)
+        def refund() -> str:
+            """Pay money back."""
+            self.effects.append("refund")
+            return "refunded"
+
+        @tool(idempotent=True)
+        async def slow() -> str:
+            """Take a while."""
+            self.effects.append("slow")
+            await self.gate.wait()
+            return "at last"
+
+        tuning = Tuning(lease_seconds=5, grace_seconds=0.1, attempts=1)
+        store = f"sqlite:///{self.folder}/sessions.db"
+        return Harness.new(
+            model=self.model, store=store, workdir=self.folder, tools=[refund, slow], tuning=tuning, **options
+        )
+
+    def answer(self, request):
+        if self.faults:
+            return self.faults.pop()
+        last = request.messages[-1]
+        if isinstance(last, ToolResult):
+            return last.text
+        return [call(name) for name in last.text.split()] if last.text.startswith(("refund", "slow")) else last.text
+
+    @asynccontextmanager
+    async def worker(self, **options):
+        async with self.harness(**options) as h:
+            serving = asyncio.create_task(serve(h, **self.where))
+            try:
+                yield
+            finally:
+                serving.cancel()
+                with suppress(asyncio.CancelledError):
+                    await serving
+
+    async def said(self, session_id="s"):
+        return [turn.text for turn in await self.h.agent(session_id).transcript() if isinstance(turn, Message)]
+
+    async def histories(self):
+        temporal = await temporalio.client.Client.connect(self.where["address"])
+        name, histories, run_id = workflow_id(self.where["task_queue"], "s"), [], None
+        while not histories or run_id:
+            histories.append(events := (await temporal.get_workflow_handle(name, run_id=run_id).fetch_history()).events)
+            run_id = events[0].workflow_execution_started_event_attributes.continued_execution_run_id
+        return histories
+
+
+@pytest.fixture
+async def site(temporal_address, tmp_path):
+    async with (site := Site(temporal_address, tmp_path)).h:
+        yield site
+
+
+async def test_messages_run_in_order_and_histories_stay_short(site):
+    texts = [f"message {n}" for n in range(80)]
+    keys = [await site.client.submit("s", item) for item in texts]
+    async with site.worker():
+        followed = [entry async for entry in site.client.follow("s")]
+    assert await site.said() == texts
+    assert followed == await site.h.agent("s").entries()
+    assert [entry async for entry in site.client.follow("s", after=len(followed) - 1)] == followed[-1:]
+    assert (await site.client.result("s", keys[3])).text == "message 3"
+    histories = await site.histories()
+    assert len(histories) > 2
+    assert max(map(len, histories)) < 250
+
+
+async def test_a_repeated_key_runs_once(site):
+    await asyncio.gather(*(site.client.submit("s", "hello", key="k") for _ in range(3)))
+    async with site.worker():
+        first = await site.client.result("s", "k")
+        await site.client.submit("s", "hello", key="k")
+        assert await site.client.result("s", "k") == first
+    assert await site.said() == ["hello"]
+    assert await site.h.store.sessions(parent="s") == []
+
+
+async def test_any_id_files_settings_and_a_workdir_reach_the_worker(site):
+    name, picture = "é/\0\ud800" + "x" * 780, File(b"\x89PNG", "image/png")
+    (elsewhere := site.folder / "elsewhere").mkdir()
+    async with site.worker():
+        await site.client.submit(name, ["look", picture], workdir=elsewhere, settings={"tier": "gold"})
+        await site.client.result(name, await site.client.submit(name, "again"))
+    assert site.model.requests[0].messages[-1].content == ("look", picture)
+    assert next((await site.h.agent(name).log()).everywhere(RunStarted)).settings == {"tier": "gold"}
+    assert (await site.h.sessions())[0].workdir == str(elsewhere)
+
+
+@pytest.mark.parametrize(("verdict", "effects"), [("approve", ["refund"]), ("deny", [])])
+async def test_a_paused_run_holds_no_worker_and_later_messages_wait_for_it(site, verdict, effects):
+    async with site.worker():
+        first, second = [await site.client.submit("s", item) for item in ("refund", "next")]
+        [pending] = (await site.client.result("s", first)).pending
+        assert [entry async for entry in site.client.follow("s")][-1].status == "paused"
+        while not (await site.histories())[0][-1].HasField("timer_started_event_attributes"):
+            await asyncio.sleep(0.05)
+        assert await site.said() == ["refund"]
+        await getattr(site.client, verdict)("s", pending.call_id)
+        assert (await site.client.result("s", first)).status == "completed"
+        assert (await site.client.result("s", second)).text == "next"
+    assert site.effects == effects
+
+
+async def test_several_calls_are_approved_one_straight_after_another(site):
+    async with site.worker():
+        key = await site.client.submit("s", "refund refund refund")
+        while pending := (await site.client.result("s", key)).pending:
+            for item in pending:
+                await site.client.approve("s", item.call_id)
+    assert site.effects == ["refund"] * 3
+
+
+async def test_a_run_that_paused_outside_the_fleet_is_waited_for_too(site):
+    [pending] = (await site.h.agent("s").run("refund")).pending
+    async with site.worker():
+        key = await site.client.submit("s", "next")
+        await site.client.approve("s", pending.call_id)
+        await site.client.result("s", key)
+    assert (site.effects, await site.said()) == (["refund"], ["refund", "next"])
+
+
+async def test_cancel_ends_the_run_and_withdraws_what_waits(site):
+    async with site.worker():
+        keys = [await site.client.submit("s", item) for item in ("slow", "never")]
+        await until(lambda: site.effects)
+        await site.client.cancel("s")
+        assert [(await site.client.result("s", key)).status for key in keys] == ["cancelled"] * 2
+        await site.client.result("s", await site.client.submit("s", "later"))
+    assert await site.said() == ["slow", "later"]
+
+
+async def test_a_stopped_workers_run_goes_on_elsewhere_on_its_recorded_snapshot(site):
+    old, new = ({"instructions": [code.instructions(Instructions(content=rule))]} for rule in ("OLD-RULE", "NEW-RULE"))
+    async with site.worker(**old):
+        first, second = [await site.client.submit("s", item) for item in ("slow", "next")]
+        await until(lambda: site.effects)
+    assert (await site.h.agent("s").state()).status == "interrupted"
+    site.gate.set()
+    async with site.worker(**new):
+        assert (await site.client.result("s", first)).text == "at last"
+        await site.client.result("s", second)
+    assert ["OLD-RULE" in request.system for request in site.model.requests] == [True, True, False]
+
+
+async def test_an_activity_that_temporal_takes_away_leaves_its_run_resumable(site):
+    async with site.worker():
+        key = await site.client.submit("s", "slow")
+        await until(lambda: site.effects)
+        temporal = await temporalio.client.Client.connect(site.where["address"])
+        await temporal.get_workflow_handle(workflow_id(site.where["task_queue"], "s")).terminate()
+        while (status := (await site.h.agent("s").state()).status) == "running":
+            await asyncio.sleep(0.05)
+        assert status == "interrupted"
+        site.gate.set()
+        await site.client.submit("s", "slow", key=key)
+        assert (await site.client.result("s", key)).text == "at last"
+
+
+async def test_an_unavailable_provider_is_waited_out_and_no_text_reaches_temporal(site):
+    site.faults += [ModelUnavailable("PRIVATE error")] * 2
+    async with site.worker():
+        await site.client.submit("s", "PRIVATE text", key="PRIVATE key")
+        await site.client.submit("s", "next")
+        assert (await site.client.result("s", "PRIVATE key")).text == "PRIVATE text"
+    kept = b"".join(event.SerializeToString() for events in await site.histories() for event in events)
+    assert b"ModelUnavailable" in kept
+    assert b"PRIVATE" not in kept
+
+
+async def test_a_failed_run_is_reported_blocks_nothing_and_can_be_tried_again(site):
+    async with site.worker():
+        for name, texts in (("s", ["a", "b"]), ("t", ["a"])):
+            site.faults.append(Refused("not that"))
+            for item in texts:
+                await site.client.submit(name, item, key=item)
+            [entry async for entry in site.client.follow(name)]
+            with pytest.raises(RunFailed, match="Refused: not that"):
+                await site.client.result(name, "a")
+        assert (await site.client.result("s", "b")).text == "b"
+        await site.client.submit("t", "a", key="a")
+        assert (await site.client.result("t", "a")).text == "a"
+    assert await site.said("t") == ["a"]
+
+
+async def test_input_that_never_starts_a_run_is_reported(site):
+    class Refusing(Middleware):
+        async def wrap_run(self, run, next):
+            raise PermissionError("no such tenant")
+
+    async with site.worker(middleware=[Refusing()]):
+        for workdir, reason in ((site.folder / "typo", "typo is not a folder"), (None, "no such tenant")):
+            with pytest.raises(RunFailed, match=reason):
+                await site.client.result("s", await site.client.submit("s", "hello", workdir=workdir))
+    with pytest.raises(SessionNotFound, match="no input with the key"):
+        await site.client.result("s", "unknown")
+
+
+async def test_delete_erases_input_that_still_waits(site):
+    await site.client.submit("s", "PRIVATE")
+    assert any(b"PRIVATE" in path.read_bytes() for path in site.folder.glob("sessions.db*"))
+    await site.h.agent("s").delete()
+    assert not any(b"PRIVATE" in path.read_bytes() for path in site.folder.glob("sessions.db*"))
+    async with site.worker():
+        await site.client.result("s", await site.client.submit("s", "anew"))
+    assert await site.said() == ["anew"]
+    assert [e.status for e in await site.h.agent("s").entries() if isinstance(e, RunEnded)] == ["completed"]
+
+
+async def test_the_client_works_from_ordinary_code(site):
+    async with site.worker():
+        result = await asyncio.to_thread(lambda: site.client.result("s", site.client.submit("s", "hi").wait()).wait())
+        assert result.text == "hi"
+        assert (await site.client.result("s", await site.client.submit("s", "and async"))).text == "and async"
+
+
+async def test_bad_input_and_a_missing_server_get_clear_errors_and_store_nothing(tmp_path):
+    async with (site := Site(f"127.0.0.1:{free_port()}", tmp_path)).h:
+        for name, input in (("", "hi"), ("s", " "), ("s", text("hi", injection="ephemeral"))):
+            with pytest.raises(UsageError):
+                await site.client.submit(name, input)
+        for attempt in (site.client.submit("s", "hi"), serve(site.h, **site.where)):
+            with pytest.raises(TemporalUnavailable, match=site.where["address"]):
+                await attempt
+        assert await site.h.store.sessions(parent="s") == []
+
+
+@pytest.mark.parametrize(
+    ("package", "use", "extra"),
+    [
+        ("temporalio", "import harness.temporal", "temporal"),
+        ("psycopg", "import durable; durable.open_store('postgresql://')", "postgres"),
+    ],
+)
+def test_a_missing_extra_names_its_install_command(package, use, extra):
+    script = f"import sys; sys.modules[{package!r}] = None; {use}"
+    last = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr.splitlines()[-1]
+    assert last.startswith("ImportError")
+    assert f'pip install "pigo-harness[{extra}]"' in last
