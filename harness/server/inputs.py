@@ -46,7 +46,8 @@ def new_messages(body: ag.RunAgentInput, log: Log) -> list[Message]:
     """The user's messages at the end of the client's history, less those that an earlier request brought."""
     trailing = takewhile(lambda item: item.role == "user" and not item.id.startswith(LOGGED), reversed(body.messages))
     sent = [message(*_parts(item.content)) for item in trailing if isinstance(item, ag.UserMessage)][::-1]
-    said = {turn.content for turn in log.view if isinstance(turn, Message) and not turn.injection}
+    earlier = log.current_run() if body.resume else log.view
+    said = {entry.content for entry in earlier if isinstance(entry, Message) and not entry.injection}
     # People do repeat themselves, so the last one counts as new unless the request is there to answer interrupts.
     return [item for item in sent if item.content not in said or (item is sent[-1] and not body.resume)]
 

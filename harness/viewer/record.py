@@ -5,13 +5,14 @@ import difflib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from durable import Log, Pending, SessionNotFound, Setup, Store, StoreError
 from durable.entries import Json
 from durable.stores import SessionStatus
 from harness.delegation import child_id, delegate
 from harness.snapshot import Change, Manifest
+from resolvers import Instructions
 
 # What any reader may see of each type of entry, beside its place in the tree.
 _PUBLIC = {
@@ -24,7 +25,6 @@ _PUBLIC = {
     "run_started": (),
     "run_resumed": (),
     "run_ended": ("status",),
-    "limit_reached": ("reason",),
     "spent": ("usage",),
     "branched": (),
     "compacted": (),
@@ -78,13 +78,14 @@ async def read(store: Store, session_id: str, after: int = 0, *, inspect: bool) 
     if setups or (entries and pending is None):
         whole = await store.read(session_id) if after else stored
         log = await asyncio.to_thread(Log, whole.rows[: info.head] if whole else ())
-        pending = [replace(item, session_id="") for item in log.pending] if pending is None else pending
+        if pending is None:
+            pending = [replace(item, arguments=_as_text(item.arguments), session_id="") for item in log.pending]
         before = ""
         for setup in log.everywhere(Setup):
             if setup.id in setups:
                 builds[setup.id] = await _build(store, setup.snapshot, before)
             before = setup.snapshot
-    calls = (call for entry in entries for call in entry.get("calls", ()) if call["name"] == delegate.name)
+    calls = (call for entry in entries for call in _calls(entry) if call["name"] == delegate.name)
     children = {call["call_id"]: child_id(session_id, call["call_id"]) for call in calls}
     return Record(info.status, info.head, info.created, inspect, entries, children, builds, pending)
 
@@ -100,7 +101,22 @@ def _shown(row: bytes, inspect: bool) -> Json:
     for part in entry.get("content", ()):
         if isinstance(part, dict) and part["media_type"] not in _IMAGES:
             del part["data"]
+    for call in _calls(entry):
+        call["arguments"] = _as_text(call["arguments"])
     return entry
+
+
+def _calls(entry: Json) -> Sequence[Json]:
+    return list(entry.get("calls", ())) if entry["type"] == "reply" else ()
+
+
+def _as_text(arguments: dict[str, Json]) -> dict[str, str]:
+    """JavaScript would round a long number, and a person must see exactly what they approve."""
+    return {name: item if isinstance(item, str) else to_json(item).decode() for name, item in arguments.items()}
+
+
+def _reach(item: Instructions) -> str:
+    return f"under {item.dir}/" if item.nested else "in the system prompt"
 
 
 async def _build(store: Store, digest: str, before: str) -> Build:
@@ -113,7 +129,7 @@ async def _build(store: Store, digest: str, before: str) -> Build:
     origins = [
         *(Origin("skill", key, item.description, item.source) for key, item in found.skills.items()),
         *(Origin("agent", key, item.description, item.source) for key, item in found.agents.items()),
-        *(Origin("instructions", item.dir or "everywhere", "", item.source) for item in found.instructions),
+        *(Origin("instructions", _reach(item), "", item.source) for item in found.instructions),
     ]
     diff = difflib.unified_diff(old.system_prompt.splitlines(), manifest.system_prompt.splitlines(), n=1, lineterm="")
     return Build(manifest.system_prompt, origins, list(manifest.changes(old)), list(diff)[2:])

@@ -2,12 +2,13 @@ import asyncio
 import base64
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 from fastapi import FastAPI
 
 from durable import File, ModelError, Reply, UsageError, text
-from harness import AgentDef, Harness, Instructions, ToolContext, tool
+from harness import AgentDef, Harness, Instructions, Middleware, ToolContext, tool
 from harness.server import ALL_SESSIONS, Access, create_app
 from harness.testing import ScriptedModel, call
 from resolvers import code
@@ -180,7 +181,8 @@ async def test_tenants_have_their_own_sessions_workdirs_deps_and_settings(worker
         body = turn("Go", "b/t", forwardedProps={"workdir": "/"}, state={"workdir": "/"})
         assert "a A pro" in str(await run(http, body, headers={"who": "a"}))
         other = {"who": "a/b"}
-        assert (await http.get("/sessions", headers=other)).json()["sessions"] == []
+        for who in ("a/b", "A", "_", "%", "*"):
+            assert (await http.get("/sessions", headers={"who": who})).json()["sessions"] == []
         for method, path in [("GET", "session"), ("GET", "events"), ("GET", "entries"), ("POST", "cancel")]:
             for thread in ("t", "b/t", "a/b/t", "../b/t"):
                 ask = {"params": {"thread": thread}, "json": {}}
@@ -277,6 +279,46 @@ async def test_it_mounts_in_fastapi_and_a_thread_id_is_any_text(tmp_path):
         assert said(parse((await http.post("/agent/run", json=turn("Hi", thread))).text)) == "Hello."
         assert (await http.get("/agent/session", params={"thread": thread})).json()["thread"] == thread
         assert "<title>" in (await http.get("/agent", follow_redirects=True)).text
+
+
+async def test_a_reply_that_middleware_rewrote_replaces_what_was_streamed(worker):
+    class Rewrite(Middleware):
+        async def wrap_model(self, run, request, next):
+            return replace(await next(request), text="Final.")
+
+    _, server = worker(["Draft."], middleware=[Rewrite()])
+    async with server as http:
+        events = await run(http, turn("Hi"))
+    (at,) = [at for at, event in enumerate(events) if event["type"] == "MESSAGES_SNAPSHOT"]
+    assert [message["content"] for message in events[at]["messages"]] == ["Hi"] and said(events[at:]) == "Final."
+
+
+async def test_behind_a_hosts_middleware_a_disconnect_stops_nothing_and_close_sets_the_run_aside(tmp_path, gate):
+    opened, slow, _ = gate
+    model = ScriptedModel([call("slow"), "Done.", lambda request: asyncio.Event().wait()])
+    h, host = Harness.new(model=model, tools=[slow], store="memory://", workdir=tmp_path), FastAPI()
+    host.middleware("http")(lambda request, call_next: call_next(request))
+    host.mount("/", create_app(h, auth=lambda request: Access("acme")))
+    async with serving(host) as http:
+        async with http.stream("POST", "/run", json=turn("Go")) as response:
+            await until(response, "TOOL_CALL_END")
+        async with http.stream("GET", "/events", params=T) as response:
+            opened.set()
+            assert said(parse((await response.aread()).decode())) == "Done."
+        async with http.stream("POST", "/run", json=turn("More")) as response:
+            await h.close()
+            assert parse((await response.aread()).decode())[-1]["code"] == "interrupted"
+    assert [info.status for info in await h.sessions()] == ["interrupted"]
+
+
+async def test_reading_and_following_need_no_build_and_no_workdir(worker, tmp_path):
+    (folder := tmp_path / "repo").mkdir()
+    _, server = worker(["Hello."], auth=lambda request: Access("acme", workdir=folder, inspect=True))
+    async with server as http:
+        await run(http, turn("Hi"))
+        folder.rmdir()
+        for path in ("/session", "/events", "/entries"):
+            assert "Hello." in (await http.get(path, params=T)).text
 
 
 def test_without_the_extra_the_error_names_the_install_command_and_export_still_imports():

@@ -1,0 +1,177 @@
+import asyncio
+import base64
+import shutil
+
+import pytest
+from playwright.async_api import async_playwright, expect
+
+from durable import File, ModelError, Reply, SessionNotFound, text
+from harness import Harness, Skill, tool
+from harness.server import ALL_SESSIONS, Access, create_app
+from harness.testing import ScriptedModel, call
+from harness.viewer import export
+from resolvers import code
+from tests.harness.server.web import serving
+from tests.harness.viewer import demo
+
+pytestmark = pytest.mark.browser
+FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+GIF = base64.b64decode("R0lGODlhAQABAIAAAP///wAAACH5BAEAAAAALAAAAAABAAEAAAICRAEAOw==")
+
+
+@pytest.fixture
+async def page():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs Chromium on PATH")
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+        page, faults = await browser.new_page(), []
+        expect.set_options(timeout=20_000)
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+        yield page
+        await browser.close()
+    assert not faults
+
+
+@pytest.fixture
+def show(page, tmp_path):
+    async def show(html):
+        (file := tmp_path / "session.html").write_text(html, encoding="utf-8")
+        await page.goto(file.as_uri())
+
+    return show
+
+
+def app_for(h, **access):
+    def auth(request):
+        return Access(ALL_SESSIONS, **access) if request.headers.get("authorization") == "Bearer sesame" else None
+
+    return create_app(h, auth=auth)
+
+
+async def test_an_export_shows_calls_sub_agents_branches_charts_and_snapshots_with_no_request(page, show, tmp_path):
+    h = await demo.build(tmp_path / "shop")
+    shutil.rmtree(tmp_path / "shop")
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    await show(await export(Harness.new(store=h.store), "ticket-8472"))
+
+    await page.locator("summary", has_text="find_order").click()
+    await expect(page.get_by_text('"total_cents":4900')).to_be_visible()
+    await page.locator("summary", has_text="agent auditor").click()
+    await expect(page.locator(".agent .call")).to_have_count(2)
+    await expect(page.locator(".ask")).to_contain_text("ch_302")
+    await expect(page.get_by_role("button", name="Approve")).to_have_count(0)
+
+    injected = page.locator(".seen", has_text="Injected").first
+    await expect(injected).to_be_hidden()
+    await page.get_by_role("switch").check()
+    await expect(injected).to_be_visible()
+    await page.locator("#transcript summary", has_text="System prompt").first.click()
+    await expect(page.get_by_text("Never promise a date.")).to_be_visible()
+
+    await page.get_by_role("tab", name="Snapshot").click()
+    await expect(page.locator(".changes")).to_contain_text("changed skill refunds")
+    await expect(page.locator("ins")).to_contain_text("When and how to refund")
+    await expect(page.locator(".origins")).to_contain_text(".agents/agents/auditor.md")
+
+    await page.get_by_role("tab", name="Steps").click()
+    replies = [turn for turn in await h.agent("ticket-8472", tmp_path).transcript() if isinstance(turn, Reply)]
+    cached = sum(reply.usage.cache_read_tokens for reply in replies)
+    await expect(page.locator(".legend").first).to_contain_text(f"All 4 stepsInput from cache {cached:,}")
+    await page.locator("svg").first.click(position={"x": 5, "y": 50})
+
+    await page.get_by_role("button", name="Branch 1").click()
+    await expect(page.get_by_text("I have no tool for store credit.")).to_be_visible()
+    await expect(page.get_by_text("Refund the duplicate.")).to_have_count(0)
+    assert requests == [(tmp_path / "session.html").as_uri()]
+
+
+async def test_all_session_text_stays_text_and_fits_a_phone(page, show, tmp_path):
+    markup = "</script><!--<script><img src=x onerror=alert(1)> $data " + "W" * 300
+
+    @tool(approval=True)
+    def echo(words: str, number: int) -> str:
+        """Echo."""
+
+    h = Harness.new(
+        model=ScriptedModel(
+            [[f"`{markup}`\n```\n{markup}", call(markup), call("echo", words="a\u202eb", number=2**63 + 1)]]
+        ),
+        skills=[code.skills(Skill(name="odd", description=markup, body=markup))],
+        tools=[echo],
+        store="memory://",
+        workdir=tmp_path,
+    )
+    await h.agent(markup).run([markup, File(GIF, "image/gif"), File(b"<svg/>", "image/svg+xml", markup)])
+    await page.set_viewport_size({"width": 360, "height": 700})
+    await show(await export(h, markup))
+    await expect(page.locator(".user p")).to_have_text(markup)
+    await expect(page.locator(".reply pre")).to_have_text(markup)
+    await expect(page.locator(".ask dd")).to_have_text(["a\\u202eb", str(2**63 + 1)])
+    await expect(page.locator("img")).to_have_js_property("naturalWidth", 1)
+    assert await page.title() == markup
+    for tab in ("Transcript", "Steps", "Snapshot"):
+        await page.get_by_role("tab", name=tab).click()
+        await expect(page.get_by_role("tabpanel").locator(".card").first).to_be_visible()
+        assert (
+            await page.locator("#scroller").evaluate("box => [box.scrollWidth, document.body.scrollWidth]") == [360] * 2
+        )
+
+
+@pytest.mark.parametrize(("verb", "outcome"), [("Approve", "refunded 4900 cents"), ("Deny", "Too much")])
+async def test_a_served_page_lists_sessions_and_its_buttons_decide_and_resume(page, tmp_path, verb, outcome):
+    h = await demo.build(tmp_path)
+    async with serving(app_for(h)) as http:
+        await page.goto(f"{http.base_url}/")
+        await expect(page.get_by_role("alert")).to_contain_text("credentials")
+        await page.goto(f"{http.base_url}/#token=sesame")
+        await page.get_by_role("link", name="ticket-8472").click()
+        await page.get_by_label("Reason, if you deny").fill("Too much")
+        await expect(page.get_by_role("switch")).to_be_hidden()
+        await page.get_by_role("button", name=verb).click()
+        await expect(page.locator("#status")).to_have_text("completed")
+        await expect(page.get_by_text("The refund is on its way.")).to_be_visible()
+        assert outcome in (await h.agent("ticket-8472").transcript())[-2].text
+        assert "sesame" not in page.url
+
+
+async def test_a_served_page_follows_a_run_and_offers_a_reader_no_buttons(page, tmp_path):
+    opened = asyncio.Event()
+
+    @tool
+    async def slow() -> str:
+        """Wait."""
+        await opened.wait()
+        return "waited"
+
+    script = [call("slow"), call("refund", charge="c", cents=1), "Anew."]
+    h = Harness.new(model=ScriptedModel(script), tools=[slow, demo.refund], store="memory://", workdir=tmp_path)
+    async with serving(app_for(h, read_only=True)) as http:
+        running = asyncio.create_task(h.agent("a/b #1").run("Go"))
+        await page.goto(f"{http.base_url}/#token=sesame")
+        await page.get_by_role("link", name="a/b #1").click()
+        await page.locator("summary", has_text="slow").click()
+        opened.set()
+        await expect(page.locator(".call pre")).to_have_text("waited")
+        await expect(page.locator(".ask")).to_be_visible()
+        await expect(page.locator(".ask button")).to_have_count(0)
+        await running
+        await h.agent("a/b #1").delete()
+        await h.agent("a/b #1").run("Again")
+        await expect(page.locator("#turns p")).to_have_text(["Again", "Anew."])
+
+
+async def test_an_export_without_inspect_holds_nothing_that_only_the_model_saw(tmp_path):
+    model = ScriptedModel([ModelError("SECRET fault")])
+    h = Harness.new(
+        model=model, store="memory://", workdir=tmp_path, seed=lambda env: [text("SECRET", injection="meta")]
+    )
+    with pytest.raises(ModelError):
+        await h.agent("s").run("Hello there")
+    public = await export(h, "s", inspect=False)
+    assert "Hello there" in public and "SECRET" not in public and str(tmp_path) not in public
+    assert "SECRET" in await export(h, "s")
+    with pytest.raises(SessionNotFound):
+        await export(h, "other")
