@@ -4,36 +4,57 @@ import re
 import sqlite3
 import threading
 from collections.abc import Mapping
+from itertools import pairwise
+from unicodedata import normalize
 
 from resolvers import Skill
 
 _RESULTS = 8
 _KEPT_INDEXES = 8
+_OPENING_CHARS = 2000  # A body opens with when to use it. Further on, its examples match too much.
+_TERMS = 100
+# Thai, kana, Han and Hangul, where spaces do not mark the words.
+_UNSPACED = "[\u0e01-\u0e30\u3041-\u30ff\u3400-\u9fff\uac00-\ud7a3]+"
 _indexes: dict[tuple[str, ...], sqlite3.Connection] = {}
 _lock = threading.Lock()
 
 
 def rank(skills: Mapping[str, Skill], query: str) -> list[Skill]:
-    """The best matches first, by BM25 over stemmed names, descriptions and headings."""
-    words = dict.fromkeys(re.findall(r"[^\W_]+", query[:2000].lower()))
-    if not words:
+    """The best matches first, by BM25 over stemmed names, descriptions, headings and the opening of each body."""
+    if not (terms := _terms(query)):
         return []
     listed = list(skills.values())
-    sql = "SELECT rowid FROM skills WHERE skills MATCH ? ORDER BY bm25(skills, 4, 2, 1), rowid LIMIT ?"
+    sql = "SELECT rowid FROM skills WHERE skills MATCH ? ORDER BY bm25(skills, 8, 4, 1, 0.5), rowid LIMIT ?"
     with _lock:
-        rows = _index(listed).execute(sql, (" OR ".join(f'"{word}"' for word in words), _RESULTS)).fetchall()
+        rows = _index(listed).execute(sql, (" OR ".join(f'"{term}"' for term in terms), _RESULTS)).fetchall()
     return [listed[row] for (row,) in rows]
+
+
+def _terms(query: str) -> list[str]:
+    """Words, and each pair of neighbouring characters in unspaced text."""
+    query = normalize("NFKC", query[:2000]).lower()
+    terms = re.findall(r"[^\W_]+", re.sub(_UNSPACED, " ", query))
+    for run in re.findall(_UNSPACED, query):
+        terms += [" ".join(pair) for pair in pairwise(run)] or [run]
+    return list(dict.fromkeys(terms))[:_TERMS]
+
+
+def _fields(skill: Skill) -> list[str]:
+    headings = " ".join(re.findall(r"\n#+ (.*)", "\n" + skill.body))
+    fields = (skill.key, skill.description, headings, skill.body[:_OPENING_CHARS])
+    return [
+        text if text.isascii() else re.sub(_UNSPACED, lambda run: f" {' '.join(run[0])} ", normalize("NFKC", text))
+        for text in fields
+    ]
 
 
 def _index(skills: list[Skill]) -> sqlite3.Connection:
     key = tuple(skill.digest for skill in skills)
     if key not in _indexes:
         db = sqlite3.connect(":memory:", check_same_thread=False)
-        db.execute("CREATE VIRTUAL TABLE skills USING fts5(name, about, headings, content='', tokenize='porter')")
-        rows = (
-            (n, s.key, s.description, " ".join(re.findall(r"\n#+ (.*)", "\n" + s.body))) for n, s in enumerate(skills)
-        )
-        db.executemany("INSERT INTO skills(rowid, name, about, headings) VALUES(?, ?, ?, ?)", rows)
+        db.execute("CREATE VIRTUAL TABLE skills USING fts5(name, about, headings, body, content='', tokenize=porter)")
+        rows = ((n, *_fields(skill)) for n, skill in enumerate(skills))
+        db.executemany("INSERT INTO skills(rowid, name, about, headings, body) VALUES(?, ?, ?, ?, ?)", rows)
         if len(_indexes) == _KEPT_INDEXES:
             _indexes.pop(next(iter(_indexes))).close()
         _indexes[key] = db
