@@ -3,6 +3,7 @@
 import io
 import re
 import time
+import warnings
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -10,6 +11,9 @@ from httpx2 import Response
 from pydantic import AwareDatetime, BaseModel
 
 from harness.tools.fetch.addresses import FetchError, parse_url
+
+# Importing trafilatura prints this, about a downloader of its own that we do not use.
+warnings.filterwarnings("ignore", "SOCKS support in urllib3", module="urllib3")
 
 _HTML = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html)", re.IGNORECASE)
 _PDF = re.compile(rb"(\xef\xbb\xbf)?\s*%PDF-")

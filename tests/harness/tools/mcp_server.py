@@ -8,6 +8,7 @@ import uvicorn
 from mcp import types
 from mcp.server.mcpserver import Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
+from starlette.responses import Response
 
 server = MCPServer("shop", log_level="ERROR")
 
@@ -53,7 +54,15 @@ async def stall() -> str:
     await asyncio.Event().wait()
 
 
+async def app(scope, receive, send):
+    """With LEGACY set, refusing discovery makes clients fall back to the older protocol, which has sessions."""
+    if "LEGACY" in os.environ and (b"mcp-method", b"server/discover") in scope.get("headers", ()):
+        return await Response(status_code=400)(scope, receive, send)
+    return await http(scope, receive, send)
+
+
 if len(sys.argv) > 2:
-    uvicorn.run(server.streamable_http_app(), fd=int(sys.argv[2]), log_level="error")
+    http = server.streamable_http_app()
+    uvicorn.run(app, fd=int(sys.argv[2]), log_level="error")
 else:
     server.run()

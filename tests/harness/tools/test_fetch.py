@@ -130,6 +130,12 @@ async def test_the_model_reads_main_or_whole_text_and_the_host_reads_the_same_ca
         (pdf("Forty cars"), "application/octet-stream", "Forty cars"),
         ("<html><body><p>Not a PDF</p></body></html>", "application/pdf", "Not a PDF"),
         ("<html><body><p>Паром</p></body></html>".encode("koi8-r"), "text/html; charset=koi8-r", "Паром"),
+        ('<html><meta charset="shift_jis"><body><p>渡し船</p></body></html>'.encode("sjis"), "text/html", "渡し船"),
+        (
+            '<html><meta charset="windows-1252"><body><p>Café £5</p></body></html>'.encode("cp1252"),
+            "text/html",
+            "Café £5",
+        ),
         ("<p>Café</p>", "text/html", "Café"),
         ("Just words", "text/html", "Just words"),
         ("", "text/html", ""),
@@ -157,6 +163,13 @@ async def test_a_bad_response_is_named_and_not_cached(site, tmp_path, response, 
     with pytest.raises(FetchError, match=message):
         await fetch(site.add("/", **response), allow=[site.host], cache=tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+async def test_pages_fetched_together_each_get_their_own_text(site):
+    site.socket.listen(64)
+    urls = [site.add(f"/{n}", ARTICLE.replace("forty", f"[{n}]")) for n in range(30)]
+    pages = await asyncio.gather(*(fetch(url, allow=[site.host]) for url in urls))
+    assert [page.text.count(f"[{n}]") for n, page in enumerate(pages)] == [5] * 30
 
 
 async def test_a_page_cannot_claim_another_sites_url(site):

@@ -19,6 +19,8 @@ from harness import AgentDef, Harness
 from harness.testing import ScriptedModel, call
 from harness.tools import mcp
 from resolvers import code, fs
+from tests.support.provider import APIS, Provider
+from tests.support.provider import call as turn
 
 HERE = Path(__file__).parent
 
@@ -155,6 +157,26 @@ async def test_a_server_that_is_down_gives_errors_that_say_nothing_ran(shop):
             assert result.is_error and "not run" in result.text
     with pytest.raises(mcp.McpError, match=r"shop did not connect.*ConnectError"):
         await mcp.connect(shop.server)
+
+
+@only("http")
+async def test_a_session_that_the_server_forgot_is_replaced_by_the_next_call(shop, monkeypatch):
+    monkeypatch.setenv("LEGACY", "1")
+    shop.start()
+    async with await mcp.connect(shop.server) as servers:
+        shop.start()
+        lost, done = await results(servers, *(call("shop_refund", order=order) for order in "AB"))
+    assert "not run" in lost.text and (done.text, shop.lines) == ("refunded", ["B 100"])
+
+
+async def test_each_provider_accepts_the_tools_and_their_results():
+    union = {"anyOf": [{"properties": {key: {"type": "array"}}, "required": [key]} for key in "ab"]}
+    async with await mcp.connect(legacy({"pick.one": union, "bare": {}})) as servers:
+        for api in APIS:
+            with Provider([turn("old_pick_one", a=[1]), "Done."]) as provider:
+                async with Harness.new(model=provider.model(api), tools=servers.tools, store="memory://") as h:
+                    assert (await h.agent("s").run("Go.")).text == "Done."
+            assert b"pick.one" in provider.requests[1].raw
 
 
 async def test_a_call_with_no_answer_ends_as_unknown(shop):
