@@ -7,8 +7,8 @@ from pathlib import Path
 
 from rich.text import Text
 
-from durable.entries import Json
-from harness.cli.output import line, safe
+from durable.entries import Json, Pending
+from harness.cli.output import line
 
 _STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _MAX_COMPARED_BYTES = 1_000_000
@@ -18,6 +18,14 @@ def title(name: str, arguments: Mapping[str, Json]) -> str:
     """The call in one short line."""
     shown = [arguments["path"]] if name in ("edit", "write") and "path" in arguments else arguments.values()
     return line(f"{name} {' '.join(map(_text, shown))}", 100)
+
+
+def request(pending: Pending, workdir: Path | None) -> Text:
+    """All that a person is asked to decide on, with nothing cut."""
+    named = pending.reason if pending.reason.startswith(f"{pending.name} ") else f"{pending.name}: {pending.reason}"
+    arguments = {key: value for key, value in pending.arguments.items() if value != pending.reason}
+    heading = Text(f"? {_exact(named)}", "bold yellow")
+    return Text("\n").join([heading, detail(pending.name, arguments, workdir)] if arguments else [heading])
 
 
 def detail(name: str, arguments: Mapping[str, Json], workdir: Path | None = None) -> Text:
@@ -30,9 +38,8 @@ def detail(name: str, arguments: Mapping[str, Json], workdir: Path | None = None
         case "write", {"path": str(path), "content": str(new)}:
             diff = _diff(_current(workdir / path) if workdir else "", new) or [" (no change)"]
             del rest["content"]
-    # Lines are indented, so that no value can pass for another argument or for the question that follows.
-    rows = [Text.assemble((f"  {line(key)}: ", "dim"), _indented(_text(value))) for key, value in rest.items()]
-    return Text("\n").join([*rows, *(Text(f"  {safe(row)}", _STYLES.get(row[0], "")) for row in diff)])
+    rows = [Text.assemble((f"  {line(key)}: ", "dim"), _exact(_text(value))) for key, value in rest.items()]
+    return Text("\n").join([*rows, *(Text(f"  {_exact(row)}", _STYLES.get(row[0], "")) for row in diff)])
 
 
 def _diff(old: str, new: str) -> list[str]:
@@ -51,5 +58,6 @@ def _text(value: Json) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _indented(text: str) -> str:
-    return safe(text.replace("\r", r"\r")).replace("\n", "\n    ")
+def _exact(text: str) -> str:
+    """Invisible characters are spelt out too, and lines indented, so that no value can pass for anything else."""
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text).replace("\n", "\n    ")

@@ -38,7 +38,7 @@ def sessions(flags: Flags, status: Any, prefix: str, limit: int | None, as_json:
 @click.command()
 @session_id
 @click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Write it as one self-contained page.")
-@click.option("--full", is_flag=True, help="Show each tool call and result whole.")
+@click.option("--full", is_flag=True, help="Show entry ids, and each tool call and result whole.")
 @as_json
 @with_flags(*STORE)
 def show(flags: Flags, session_id: str, html: Path | None, full: bool, as_json: bool) -> None:
@@ -59,6 +59,8 @@ def show(flags: Flags, session_id: str, html: Path | None, full: bool, as_json: 
         data = {name: getattr(state, name) for name in ("status", "reason", "workdir", "pending")}
         return say_json({"session_id": session_id, **data, "transcript": transcript})
     for turn in transcript:
+        if full:
+            say(f"[{turn.id}]")
         if isinstance(turn, Message):
             say("\n› " + turn.text.replace("\n", "\n› ") + "\n")
         elif isinstance(turn, Reply):
@@ -72,8 +74,7 @@ def show(flags: Flags, session_id: str, html: Path | None, full: bool, as_json: 
             say(f"  {'✗' if turn.is_error else '✓'} {text}")
     say(f"\n{state.status} in {line(state.workdir)}" + (f": {line(state.reason)}" if state.reason else ""))
     for item in state.pending:
-        say(f"? {item.call_id} {line(item.name)}: {line(item.reason)}")
-        say(calls.detail(item.name, item.arguments, Path(state.workdir)).plain)
+        say(f"\ncall {item.call_id}\n{calls.request(item, Path(state.workdir))}")
     return None
 
 
@@ -130,6 +131,18 @@ def fork(flags: Flags, session_id: str, new_id: str | None) -> None:
 
 
 @click.command()
+@session_id
+@click.argument("entry", type=int)
+@with_flags(*STORE)
+def withhold(flags: Flags, session_id: str, entry: int) -> None:
+    """Hide from the model an entry that its provider rejects."""
+    from harness.cli import host
+
+    host.record(host.load(flags, tools=False), session_id).withhold(entry).wait()
+    note(f"withheld entry {entry}")
+
+
+@click.command()
 @click.argument("session_ids", metavar="ID...", nargs=-1, required=True)
 @click.option("--force", "-f", is_flag=True, help="Do not ask. Without a terminal, it never does.")
 @with_flags(*STORE)
@@ -146,4 +159,4 @@ def delete(flags: Flags, session_ids: tuple[str, ...], force: bool) -> None:
         note(f"deleted {line(agent.session_id)}")
 
 
-COMMANDS = [sessions, show, approve, deny, fork, delete]
+COMMANDS = [sessions, show, approve, deny, fork, withhold, delete]

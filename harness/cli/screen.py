@@ -47,18 +47,17 @@ class Screen:
         self._presented: set[str] = set()
         self._spent: list[tuple[str, Usage]] = []
         self._spinner = Spinner("dots", style="cyan")
-        self._live = Live(
-            console=Console(stderr=True), get_renderable=self._progress, transient=True, redirect_stdout=False
-        )
-        self._active = False
+        self._live: Live | None = None
 
     def __enter__(self) -> None:
-        self._active = self.err.is_interactive and self._mode != "raw"
-        self._resume()
+        # A new one each time: a restarted `Live` erases as many lines as it last drew, whatever is there now.
+        if self.err.is_interactive and self._mode != "raw":
+            console = Console(stderr=True)
+            self._live = Live(console=console, get_renderable=self._progress, transient=True, redirect_stdout=False)
+            self._live.start()
 
     def __exit__(self, *error: object) -> None:
-        self._active = False
-        self._live.stop()
+        self._hide()
         self._running.clear()
         self._keep(self._text)
 
@@ -89,8 +88,7 @@ class Screen:
         """All that a person is asked to decide on, with nothing cut."""
         self._presented.add(pending.call_id)
         self._calls[pending.call_id] = ToolCall(pending.name, pending.arguments)
-        self._print(Text(f"? {line(pending.name)}: {line(pending.reason)}", "bold yellow"))
-        self._print(calls.detail(pending.name, pending.arguments, self._workdir))
+        self._print(calls.request(pending, self._workdir))
 
     def remark(self, text: str, style: str = "dim") -> None:
         self._print(Text(line(text), style))
@@ -153,13 +151,16 @@ class Screen:
         return calls.title(entry.name, call.arguments if call else {})
 
     def _print(self, what: RenderableType, console: Console | None = None) -> None:
-        self._live.stop()  # Two consoles share the terminal, and neither knows where the other left the cursor.
+        was_live = self._hide()  # Two consoles share the terminal, and neither knows where the other left the cursor.
         (console or self.err).print(what)
-        self._resume()
+        if was_live:
+            self.__enter__()
 
-    def _resume(self) -> None:
-        if self._active:
-            self._live.start()
+    def _hide(self) -> bool:
+        live, self._live = self._live, None
+        if live:
+            live.stop()
+        return live is not None
 
     def _progress(self) -> RenderableType:
         """Called by the spinner's thread: the end of the unfinished block, and what is running."""

@@ -28,12 +28,13 @@ def run(flags: Flags, words: tuple[str, ...], session: str | None, stream: bool,
     piped = stdin.read(asked="-" in words, optional=bool(typed))
     if not (prompt := "\n\n".join(filter(None, (typed, piped)))).strip():
         raise click.UsageError('there is no prompt: write harness run "what to do", or pipe it in')
+    from durable import Input
     from harness.cli import host, turns
 
     agent, settings = host.build(flags, session)
     # Only typed words can name a skill: piped text is data.
     skill = turns.skill(agent, typed)
-    input = [*skill, *filter(str.strip, [piped])] if skill else prompt
+    input: Input = prompt if not skill else [*skill, piped] if piped.strip() else skill
     sys.exit(turns.once(agent, lambda: agent.run(input, settings=settings), flags, stream, as_json))
 
 

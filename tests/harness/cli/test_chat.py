@@ -1,0 +1,89 @@
+import json
+import re
+import shlex
+import shutil
+import stat
+import subprocess
+import tempfile
+import time
+
+import pytest
+
+from tests.support.files import skill_file, write
+from tests.support.provider import MODELS, Call, Turn, call, fail, say
+
+pytestmark = pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
+ANSWER = "# Title\n\nA **bold** List<String>.\n\n1. first\n\n2. second\n\n```py\nx = 1\n\ny = 2\n```\n\n\x1b[2JEnd."
+
+
+class Terminal:
+    def __init__(self, cli, socket):
+        self.cli, self.socket = cli, socket
+
+    def tmux(self, *arguments):
+        command = ["tmux", "-u", "-f", "/dev/null", "-S", self.socket, *arguments]
+        return subprocess.run(command, env=self.cli.env, cwd=self.cli.cwd, capture_output=True).stdout.decode()
+
+    def start(self, *arguments):
+        command = f'trap : INT; {shlex.join([*self.cli.command, *arguments])}; echo "exit $?"; read done'
+        self.tmux("new", "-d", "-x", "120", "-y", "100", "sh", "-c", command)
+
+    def see(self, pattern):
+        for _ in range(600):
+            if re.search(pattern, screen := self.tmux("capture-pane", "-p").rstrip()):
+                return screen
+            time.sleep(0.1)
+        raise AssertionError(f"{pattern!r} is not on the screen:\n{screen}")
+
+    def type(self, *keys, at="\n›$"):
+        self.see(at)
+        self.tmux("send-keys", *keys)
+
+
+@pytest.fixture
+def terminal(cli):
+    with tempfile.TemporaryDirectory() as short:  # A socket's path has a small limit.
+        yield (terminal := Terminal(cli, f"{short}/socket"))
+        terminal.tmux("kill-server")
+
+
+def test_chat_renders_asks_and_survives_errors_and_ctrl_c(cli, terminal, repo, home):
+    write(repo, {"a.py": "x = 1\n", ".agents/skills/ship.md": skill_file("Ships.", "Ship to $ARGUMENTS.")})
+    cli.script(say(ANSWER, usage=(1000, 9), cached=500), call("edit", path="a.py", old="x = 1", new="x = 2"), "Edited.")
+    cli.script(say("Half way", stall=True), fail(400), "Shipped.", "A summary.")
+    terminal.start("chat", "-m", MODELS["anthropic"])
+
+    terminal.type("Hello.", "Enter")
+    screen = terminal.see(r"1,000 tokens in \(50% cached\) · 9 out · \$0\.\d+\n›$")
+    shown = " ".join(screen.split())
+    assert r"› Hello. Title A bold List<String>. 1 first 2 second x = 1 y = 2 \x1b[2JEnd." in shown
+
+    terminal.type("Edit.", "Enter")
+    terminal.type("y", "Enter", at=r"-x = 1\n  \+x = 2\nAllow\?")
+    terminal.type("Slowly.", "Enter", at="✓ edit a.py\nEdited.\n\n.*\n›$")
+    assert (repo / "a.py").read_text() == "x = 2\n"
+
+    terminal.type("C-c", at="Half way\n. working")
+    terminal.type("Up", "Enter", at="stopped: cancelled\n›$")
+    terminal.type("/shpi", "Enter", at="error: .*scripted failure(.|\n)*\n›$")
+    terminal.type("/ship mars", "Enter", at="the nearest are 'ship'\n›$")
+    terminal.type("/compact", "Enter", at="Shipped.\n\n.*\n›$")
+    terminal.type("C-d", at="summarised the older history\n›$")
+    terminal.see("harness chat --session \\w+\nexit 0")
+
+    assert cli.provider.requests[4].last.text.endswith("Slowly.")
+    assert "Ship to mars." in cli.provider.requests[5].text
+    history = next(home.rglob("history"))
+    assert "Slowly." in history.read_text() and stat.S_IMODE(history.stat().st_mode) == 0o600
+
+
+def test_keys_typed_before_a_question_do_not_answer_it(cli, terminal, repo):
+    cli.script(Turn(calls=(Call("shell", {"command": "touch made"}),), stall=True), "Fine.")
+    terminal.start("run", "-s", "s1", "Go.")
+    terminal.type("y", "Enter", at="working")
+    terminal.see("y")
+    cli.provider.release()
+    terminal.type("Use git.", "Enter", at=r"Allow\?.*:$")
+    terminal.see("Fine.(.|\n)*exit 0")
+    assert not (repo / "made").exists()
+    assert "Use git." in json.loads(cli("show", "s1", "--json").stdout)["transcript"][2]["content"][0]
