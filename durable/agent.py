@@ -1,12 +1,8 @@
 """A durable agent: a model, its tools and middleware, bound to one session."""
 
-import asyncio
 import copy
-import logging
 import os
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar, overload
@@ -16,46 +12,36 @@ from durable.calls import read_result
 from durable.context import Halt, RunContext
 from durable.entries import (
     Compacted,
-    Decision,
-    Entry,
     Json,
     Message,
     Part,
-    Pending,
-    Reply,
     RunResumed,
     RunStarted,
     Setup,
-    ToolResult,
-    Turn,
-    Withheld,
     message,
 )
-from durable.errors import DecisionConflict, SessionBusy, SessionExists, SessionNotFound, UsageError
+from durable.errors import SessionExists, SessionNotFound, UsageError
 from durable.events import Event
-from durable.log import Log
+from durable.handle import Handle
 from durable.loop import Loop
 from durable.middleware import Middleware, hooks
 from durable.models import resolve
 from durable.models.base import Model
 from durable.op import verb
 from durable.output import Output
-from durable.result import Result, State
-from durable.run import Run, live_runs
-from durable.session import Session
+from durable.result import Result
+from durable.run import Run
 from durable.steps import Steps
 from durable.stores import Store, open_store
 from durable.tools import AnyTool, as_tool
 from durable.tuning import Tuning
-from durable.writer import CANCEL, Writer
+from durable.writer import CANCEL
 
 T = TypeVar("T")
 Input: TypeAlias = Part | Message | Sequence[Part | Message]
-logger = logging.getLogger(__name__)
-_MAX_ID_BYTES = 800
 
 
-class Agent:
+class Agent(Handle):
     """Making one touches neither store nor network. Any number of them, anywhere, may name the same session."""
 
     def __init__(
@@ -74,25 +60,11 @@ class Agent:
         caller: RunContext | None = None,
     ) -> None:
         self.workdir, self.workdir_named = Path(os.path.abspath(os.path.expanduser(workdir or "."))), bool(workdir)
-        self.model, self.store, self.system = resolve(model), open_store(store), codec.clean(system)
+        self.model, self.system = resolve(model), codec.clean(system)
         self.middleware = tuple(middleware)
         self.tools = toolbox(tools, self.middleware)
-        self.deps, self.max_steps, self.tuning = deps, max_steps, tuning
-        self._observers = hooks(self.middleware, "observe")
-        self._bind(session_id, caller)
-
-    def _bind(self, session_id: str, caller: RunContext | None = None) -> None:
-        if not isinstance(session_id, str) or not 0 < len(session_id.encode(errors="surrogatepass")) <= _MAX_ID_BYTES:
-            raise UsageError(f"a session id is a string of 1 to {_MAX_ID_BYTES} bytes, not {session_id!r:.60}")
-        self.session_id = session_id
-        self.caller = caller
-        """The run that delegated to this agent, if it is a sub-agent."""
-        self.cache: dict[object, Any] = {}
-        self._session = Session(
-            self.store, session_id, self.tuning.lease_seconds, caller.session_id if caller else None
-        )
-
-    # Running
+        self.deps, self.max_steps = deps, max_steps
+        super().__init__(session_id, open_store(store), tuning, hooks(self.middleware, "observe"), caller)
 
     @overload
     def run(self, input: Input, *, key: str | None = None, settings: Mapping[str, Json] | None = None) -> Run[None]: ...
@@ -162,104 +134,6 @@ class Agent:
             await self.store.post(self.session_id, codec.without(codec.api_keys(), codec.encode(item)))
 
     @verb
-    async def cancel(self) -> None:
-        """End the session's unfinished run as "cancelled", wherever it is running or waiting."""
-        for run in list(live_runs):
-            if run.agent.store is self.store and run.agent.session_id == self.session_id:
-                run.cancel()
-        deadline = None
-        while True:
-            try:
-                async with self._hold() as writer:
-                    opening.abandon(writer, "the run was cancelled")
-                    writer.take_mail()
-                    return await writer.commit(check_mail=True)
-            except SessionBusy as busy:
-                if deadline is None:
-                    deadline = time.monotonic() + busy.retry_after + self.tuning.grace_seconds + 2
-                    with suppress(SessionNotFound):  # Its holder has just left without writing anything.
-                        await self.store.post(self.session_id, CANCEL)
-                elif time.monotonic() > deadline:
-                    raise
-            await asyncio.sleep(0.05)
-
-    # Deciding
-
-    @verb
-    async def approve(self, call_id: str, answer: str = "") -> None:
-        """Allow a pending call, or answer its question. `resume` acts on it."""
-        await self._decide(call_id, True, answer)
-
-    @verb
-    async def deny(self, call_id: str, reason: str = "") -> None:
-        """Refuse a pending call. The model is told the reason at `resume`."""
-        await self._decide(call_id, False, reason)
-
-    async def _decide(self, call_id: str, approved: bool, text: str) -> None:
-        def undecided(log: Log) -> Pending | None:
-            if pending := next((item for item in log.pending if item.call_id == call_id), None):
-                return pending
-            earlier = [decision for decision in log.everywhere(Decision) if decision.pending.call_id == call_id]
-            if not earlier:
-                raise DecisionConflict(f"call {call_id!r} is not waiting for a decision: see state().pending")
-            last = earlier[-1]
-            if last.approved != approved or (approved and last.pending.kind == "question" and last.text != text):
-                raise DecisionConflict(f"call {call_id!r} was already {'approved' if last.approved else 'denied'}")
-            return None
-
-        try:
-            async with self._hold() as writer:
-                if pending := undecided(writer.log):
-                    writer.add(Decision(pending, approved, text))
-                    await writer.commit(release=True)
-        except SessionBusy:
-            if undecided(await self.log()):  # A repeat is a no-op even while the resumed run holds the session.
-                raise
-
-    # Reading
-
-    @verb
-    async def log(self) -> Log:
-        """The session as committed now: `.view` is what the model reads, `.state(kind)` a host's own data."""
-        stored = await self.store.read(self.session_id)
-        return Log(stored.rows if stored else ())
-
-    @verb
-    async def state(self) -> State:
-        """Where the session stands. One that has never run is "idle"."""
-        if not (stored := await self.store.read(self.session_id)):
-            return State("idle")
-        log, info = Log(stored.rows), stored.info
-        mail = (codec.decode(item.body) for item in stored.mail if item.body != CANCEL)
-        queued = tuple(item for item in mail if isinstance(item, Message))
-        snapshot, reason = log.setup.snapshot if log.setup else "", log.ended.reason if log.ended else ""
-        return State(info.status, info.head, info.workdir, snapshot, log.pending, queued, reason)
-
-    @verb
-    async def transcript(self) -> list[Turn]:
-        """The active conversation as a person would read it: whole, and without injected messages."""
-        path = reversed(list((await self.log()).backwards()))
-        return [e for e in path if isinstance(e, Reply | ToolResult) or (isinstance(e, Message) and not e.injection)]
-
-    @verb
-    async def entries(self, after: int = 0) -> list[Entry]:
-        """Every stored entry with an id above `after`, on all branches, in commit order."""
-        stored = await self.store.read(self.session_id, after)
-        return [codec.decode(row) for row in stored.rows] if stored else []
-
-    # Reshaping
-
-    @verb
-    async def branch(self, entry_id: int) -> None:
-        """Continue from this entry: `resume` retries what came after it, and `run` replaces that."""
-        async with self._hold() as writer:
-            log = writer.log
-            if not isinstance(entry_id, int) or not 0 <= entry_id <= log.head or not log.head:
-                raise UsageError(f"session {self.session_id!r} has no entry {entry_id!r}: take an id from transcript()")
-            opening.rewind(writer, entry_id)
-            await writer.commit(release=True)
-
-    @verb
     async def fork(self, new_id: str) -> Self:
         """Copy the session as committed now. The copy runs none of the original's leftover calls."""
         if not (stored := await self.store.read(self.session_id)):
@@ -284,34 +158,6 @@ class Agent:
             entry = await compaction.compact(run, Steps(run).call)
             await writer.commit(release=True)
             return entry
-
-    @verb
-    async def withhold(self, entry_id: int, reason: str = "") -> None:
-        """From now on, show the model a note in place of this entry. It stays in the log and the transcript."""
-        async with self._hold() as writer:
-            if not entry_id or not any(turn.id == entry_id for turn in writer.log.view):
-                raise UsageError(f"entry {entry_id!r} is not in the model's view of session {self.session_id!r}")
-            writer.add(Withheld(entry_id, reason))
-            await writer.commit(release=True)
-
-    @verb
-    async def delete(self) -> None:
-        """Erase the session and its sub-agents' sessions."""
-        async with self._hold() as writer:
-            await self.store.delete(writer.lease)
-            writer.committed, writer.released = 0, True
-        self.cache.clear()
-
-    def _hold(self, emit: Callable[[Event], None] = lambda _: None) -> AbstractAsyncContextManager[Writer]:
-        def announce(entry: Entry) -> None:
-            emit(entry)
-            for observe in self._observers:
-                try:
-                    observe(self.session_id, entry)
-                except Exception:
-                    logger.exception("an observer of session %r failed", self.session_id)
-
-        return self._session.hold(announce)
 
 
 def toolbox(tools: Iterable[Callable[..., Any]], middleware: Sequence[Middleware] = ()) -> dict[str, AnyTool]:

@@ -17,7 +17,7 @@ from pydantic_core import to_json
 from durable import view
 from durable.context import Halted, Pause, RunContext
 from durable.entries import CallPaused, CallStarted, File, ToolCall, ToolResult
-from durable.errors import LeaseLost, StoreError, Suspended, ToolError
+from durable.errors import AccessDenied, LeaseLost, ModelUnavailable, StoreError, Suspended, ToolError
 from durable.log import Log
 from durable.middleware import chain, hooks
 from durable.tools import Call, ToolContext, tool
@@ -128,6 +128,8 @@ class Calls:
         except (StoreError, LeaseLost):  # A sub-agent's store is ours too: the call stays open for `resume`.
             raise
         except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if isinstance(error, ModelUnavailable | AccessDenied) and target.idempotent:
+                raise  # A sub-agent's provider is down: the run fails as it would for ours, and `resume` goes on.
             if isinstance(error, Suspended) and run.halt.reason:
                 raise Halted from None
             if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():

@@ -77,10 +77,16 @@ def background_loop() -> asyncio.AbstractEventLoop:
     with _lock:
         if _loop is None:
             _loop = asyncio.new_event_loop()
-            threading.Thread(target=_loop.run_forever, name="durable-loop", daemon=True).start()
+            threading.Thread(target=_serve, args=(_loop,), name="durable-loop", daemon=True).start()
     if asyncio._get_running_loop() is _loop:
         raise UsageError("blocking here would stop the loop that does the work: in an async tool or hook, use await")
     return _loop
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    while True:
+        with suppress(SystemExit, KeyboardInterrupt):  # From one task, whose waiter gets it. Others need the loop.
+            loop.run_forever()
 
 
 def _forget_loop() -> None:

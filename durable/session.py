@@ -14,6 +14,7 @@ from durable.stores import Lease, Store, Stored, owner
 from durable.writer import Writer
 
 logger = logging.getLogger(__name__)
+_PAST_THE_END = 2**31 - 1
 
 
 class Session:
@@ -30,7 +31,7 @@ class Session:
     @asynccontextmanager
     async def hold(self, announce: Callable[[Entry], None]) -> AsyncIterator[Writer]:
         """Be the session's one writer, caught up with whatever others wrote."""
-        lease = Lease(self.id, secrets.token_hex(12), owner.me(), self._seconds)
+        lease = self._new_lease()
         # Taken out while in use, so that a second caller never sees entries that are only staged.
         created, log = self._kept.pop(None, (0.0, Log()))
         writer, must_release = None, True
@@ -52,6 +53,19 @@ class Session:
                 self._kept[None] = (writer.info.created, log)
             if must_release and not (writer and writer.released):
                 await self._release(lease)
+
+    async def delete(self) -> None:
+        """Erase the session without reading it, so that a damaged one can go too."""
+        lease = self._new_lease()
+        try:
+            await self.store.acquire(lease, _PAST_THE_END)
+            await self.store.delete(lease)
+        finally:
+            self._kept.clear()
+            await self._release(lease)
+
+    def _new_lease(self) -> Lease:
+        return Lease(self.id, secrets.token_hex(12), owner.me(), self._seconds)
 
     async def _release(self, lease: Lease) -> None:
         try:

@@ -11,7 +11,7 @@ from itertools import count
 
 import pytest
 
-from durable import RunEnded, SessionBusy, Suspended, TextDelta, ToolContext, Tuning, UsageError, tool
+from durable import Middleware, RunEnded, SessionBusy, Suspended, TextDelta, ToolContext, Tuning, UsageError, tool
 from durable.calls import UNKNOWN
 from harness.testing import call
 from tests.durable.kit import Desk, results, stored
@@ -29,7 +29,7 @@ def test_building_an_agent_does_not_touch_the_store(build, tmp_path):
 
 @pytest.mark.parametrize(("verb", "arguments"), [("run", ["Go."]), ("state", [])])
 def test_a_verb_that_is_never_awaited_warns_by_its_name(build, verb, arguments):
-    with pytest.warns(RuntimeWarning, match=f"Agent.{verb}' was never awaited"):
+    with pytest.warns(RuntimeWarning, match=f"{verb}' was never awaited"):
         getattr(build().agent("s"), verb)(*arguments)
 
 
@@ -127,6 +127,16 @@ def test_blocking_inside_an_async_tool_is_an_error_and_no_deadlock(build):
     assert "use await" in asyncio.run(results(agent))[0]
 
 
+def test_a_hook_that_exits_reaches_the_caller_and_spares_the_shared_loop(build):
+    class Leave(Middleware):
+        async def veto_stop(self, run):
+            raise SystemExit(3)
+
+    with pytest.raises(SystemExit):
+        build(["Bye."], middleware=[Leave()]).agent("s").run("Go.").wait()
+    assert build(["Here."]).agent("s").run("More.").wait().text == "Here."
+
+
 @pytest.mark.parametrize("finish", [lambda run: run.wait(), list, asyncio.run], ids=["wait", "for", "asyncio.run"])
 def test_ctrl_c_cancels_keeps_the_tools_real_result_and_is_raised_again(build, finish):
     def interrupted():
@@ -167,7 +177,8 @@ async def test_a_cancel_waits_a_bounded_time_for_a_sync_tool(build):
         stuck.wait(30)
 
     agent = build([call("stays")], tools=[stays], tuning=Tuning(grace_seconds=0.05)).agent("s")
-    assert (await (run := agent.run("Go."))).status == "cancelled"
+    run = agent.run("Go.")
+    assert (await run).status == "cancelled"
     assert await results(agent) == [UNKNOWN]
     stuck.set()
 
@@ -236,7 +247,8 @@ async def test_a_cancel_that_lands_as_a_call_pauses_still_cancels(build):
             run.cancel()
 
     agent = build([call("pay")], tools=Desk().tools, store=Tapped("memory://", tap)).agent("s")
-    assert (await (run := agent.run("Go."))).status == "cancelled"
+    run = agent.run("Go.")
+    assert (await run).status == "cancelled"
     assert not (await agent.state()).pending
 
 

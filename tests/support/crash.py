@@ -4,6 +4,7 @@ Children are forked from the test process, whose imports are warm, so a kill cos
 """
 
 import asyncio
+import gc
 import multiprocessing
 import os
 import signal
@@ -21,7 +22,12 @@ from tests.support.provider import Call, Turn
 @contextmanager
 def forked(function, *arguments):
     """A child process that runs `function`. It does not outlive the block."""
-    child = multiprocessing.get_context("fork").Process(target=function, args=arguments)
+
+    def main():
+        gc.freeze()  # A collection would copy every page of the parent.
+        function(*arguments)
+
+    child = multiprocessing.get_context("fork").Process(target=main)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # Of the threads that the library promises to survive.
         child.start()

@@ -1,0 +1,164 @@
+"""What is stored: it comes back the same, stays readable, and costs what it adds."""
+
+import json
+import sqlite3
+from collections import Counter
+from contextlib import closing
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Any, get_args, get_origin, get_type_hints
+
+import pytest
+from hypothesis import HealthCheck, example, given, settings
+from hypothesis import strategies as st
+
+import durable
+from durable import Custom, Middleware, Reply, StoreError, UsageError, codec, tool
+from durable.models import history
+from harness.testing import ScriptedModel, call
+from tests.durable.kit import Desk, stored, texts
+from tests.support import provider as wire
+
+KINDS = [kind for kind in vars(durable).values() if is_dataclass(kind) and hasattr(kind, "type")]
+FLOATS = st.floats(allow_nan=False, allow_infinity=False)
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | FLOATS | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=5,
+)
+ANY_TEXT = st.lists(st.sampled_from("\0\ud83d\ude00\u2028\r\n%'\"\\é/") | st.characters(), max_size=8).map("".join)
+
+
+def values(hint):
+    if is_dataclass(hint):
+        hints = get_type_hints(hint)
+        return st.builds(hint, **{field.name: values(hints[field.name]) for field in fields(hint)})
+    if hint == durable.entries.Native | None:
+        return st.none() | values(durable.entries.Native)
+    if get_origin(hint) is tuple:
+        return st.lists(values(get_args(hint)[0]), max_size=3).map(tuple)
+    if get_origin(hint) is dict:
+        return st.dictionaries(st.text(), JSON, max_size=3)
+    return JSON if hint is Any else FLOATS if hint is float else st.from_type(hint)
+
+
+@settings(max_examples=200)
+@given(st.one_of(*map(values, KINDS)))
+def test_every_entry_comes_back_equal_from_plain_json(entry):
+    row = codec.encode(entry)
+    assert json.loads(row)["type"] == entry.type
+    assert codec.decode(row) == entry and codec.encode(codec.decode(row)) == row
+
+
+@settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(odd=ANY_TEXT)
+@example(odd="\ud800 \0")
+def test_any_unicode_comes_back_or_is_cleaned(build, provider, api, odd):
+    said = f"<{odd}>"
+    clean = said.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    provider.script = [wire.Turn(said, calls=(wire.Call("echo", {"word": said}),)), "Done."]
+    harness = build(provider.model(api), tools=[tool(lambda word: word + said, name="echo")], store="memory://")
+    result = harness.agent(said).run(said, key=said, settings={said: said}).wait()
+    agent = harness.open(said).wait()
+    assert [info.id for info in harness.sessions(prefix=said).wait()] == [said]
+    assert agent.run("Again.", key=said).wait() == result
+    asked, reply, answer, _ = agent.transcript().wait()
+    assert asked.text == clean and answer.text.endswith(clean) and provider.requests[-1].last.text == answer.text
+    assert said != clean or (reply.text, answer.text) == (said, said * 2)
+
+
+def circle():
+    loop = {}
+    loop["self"] = loop
+    return loop
+
+
+@pytest.mark.parametrize("data", [object(), circle(), json.loads("[" * 220 + "]" * 220), 10**5000], ids=type)
+async def test_host_data_that_could_not_be_read_back_is_refused(build, data):
+    class Keep(Middleware):
+        async def veto_stop(self, run):
+            run.add(Custom("mine", data))
+
+    with pytest.raises(UsageError, match="custom entry"):
+        await build(["Hi."], middleware=[Keep()]).agent("s").run("Go.")
+    assert (await build(["Still fine."]).agent("s").run("More.")).text == "Still fine."
+
+
+def load_format_1(folder):
+    with closing(sqlite3.connect(folder / "sessions.db")) as db:
+        db.executescript(Path(__file__).with_name("format1.sql").read_text())
+
+
+async def test_a_store_of_format_1_opens_and_resumes(build, provider, api, tmp_path):
+    load_format_1(tmp_path)
+    desk, provider.script = Desk(), ["Done."]
+    agent = build(provider.model(api), tools=desk.tools).agent("ticket", tmp_path)
+    assert {type(entry) for entry in await agent.entries()} == set(KINDS)
+    [pending] = (await agent.state()).pending
+    await agent.approve(pending.call_id)
+    assert (await agent.resume()).text == "Done." and desk.done == ["first", "second"]
+    assert "Notes." in provider.requests[0].text and provider.requests[0].last.text == "Be quick."
+    assert (await agent.run("x", key="first")).status == "limit" and (await texts(agent))[0] == "Look."
+
+
+async def test_a_damaged_entry_is_a_store_error_and_holds_no_lease(build, tmp_path):
+    load_format_1(tmp_path)
+    with closing(sqlite3.connect(tmp_path / "sessions.db")) as db, db:
+        db.execute("UPDATE entries SET body = substr(body, 1, 20) WHERE seq = (SELECT max(seq) FROM entries)")
+    agent = build().agent("ticket", tmp_path)
+    for _ in range(2):
+        with pytest.raises(StoreError, match="damaged"):
+            await agent.resume()
+    await agent.delete()
+    assert (await agent.state()).status == "idle"
+
+
+@pytest.fixture
+def counts(monkeypatch):
+    counts = Counter()
+
+    def count(owner, name):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *arguments: counts.update([name]) or real(*arguments))
+
+    for owner, name in ((codec, "encode"), (codec, "decode"), (history.History, "add")):
+        count(owner, name)
+    return counts
+
+
+async def test_an_entry_is_stored_parsed_and_wire_encoded_once(build, provider, api, counts):
+    provider.script = [*[wire.Turn(calls=(wire.Call("send"),), think="hm")] * 10, "Done."] * 3
+    agent = build(provider.model(api), tools=Desk().tools).agent("s")
+    for _ in range(3):
+        await agent.run("Go.")
+    spent = counts.copy()
+    entries, body = len(await agent.entries()), provider.requests[-1].body
+    assert spent["encode"] == spent["decode"] == entries + 3  # Each run's key and settings are checked beforehand.
+    assert spent["add"] <= len(body.get("messages") or body["input"])
+
+
+class Steady(ScriptedModel):
+    """Calls a tool for a number of steps. It ignores the history, which would cost more than the loop."""
+
+    def __init__(self, steps):
+        super().__init__(())
+        self.left = steps
+
+    async def complete(self, request, on_delta):
+        self.left -= 1
+        return Reply(calls=(call("send"),)) if self.left > 0 else Reply("Done.")
+
+
+async def test_5000_steps_run_reopen_and_compact_without_recursion_in_linear_storage(build, counts):
+    sizes = {}
+    for steps in (500, 5000):
+        harness = build(Steady(steps), tools=Desk().tools, store="memory://", max_steps=10_000)
+        assert (await harness.agent("s").run("Go.")).text == "Done."
+        await (await harness.open("s")).compact()
+        sizes[steps] = sum(map(len, (await harness.store.read("s")).rows))
+    assert sizes[5000] < 11 * sizes[500]
+    counts.clear()
+    agent = await harness.open("s")
+    assert (await agent.run("More.")).text == "Done."
+    assert counts["decode"] < 1.6 * len((await agent.log()).view) < 5000
+    assert len(await stored(agent, Reply)) == 5001

@@ -1,0 +1,179 @@
+"""Any order of verbs and accidents, against a provider that binds each thinking signature to its prefix."""
+
+import asyncio
+import os
+from contextlib import suppress
+from zlib import crc32
+
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
+
+from durable import CompactionFailed, Refused, Reply, StoreError, Suspended, ToolContext, ToolResult, text, tool
+from harness import AgentDef, Harness, Instructions
+from resolvers import code
+from tests.support.crash import Tapped
+from tests.support.provider import APIS, Call, Turn
+
+PLANS = {
+    "chat": (),
+    "work": (Call("send"), Call("fan"), Call("fan"), Call("put")),
+    "ask": (Call("send"), Call("pay"), Call("pay"), Call("send")),
+    "delegate": tuple(Call("agent", {"name": "worker", "task": task}) for task in ("do:ask", "do:work")),
+}
+ACCIDENTS = st.none() | st.tuples(st.sampled_from(["crash", "cancel", "close"]), st.integers(1, 24))
+
+
+def script(seen):
+    if not seen.tools:
+        return "Notes."
+    plan = seen.last.text.rpartition("do:")[2] if seen.last.role == "user" else "chat"
+    if plan == "refuse":
+        return Turn(stop="refusal")
+    return Turn("Words. " * 40, think=f"on {crc32(seen.raw)}", calls=PLANS.get(plan, ()))
+
+
+class Sessions(RuleBasedStateMachine):
+    def __init__(self, provider, workdir):
+        super().__init__()
+        self.provider, self.runner = provider, asyncio.Runner()
+        self.effects, self.approved, self.known = set(), set(), []
+        self.faults, self.forks = [], 0
+        self.accident, self.points, self.running = None, 0, None
+
+        async def act(ctx: ToolContext):
+            if ctx.call_id in self.effects and not ctx.call.tool.idempotent:
+                self.faults.append("an effect was repeated")
+            if ctx.call.name == "pay" and ctx.call_id not in self.approved:
+                self.faults.append("a call ran without approval")
+            self.effects.add(ctx.call_id)
+            return "Result. " * 40
+
+        flags = {"send": {}, "fan": {"parallel": True}, "put": {"idempotent": True}, "pay": {"approval": True}}
+        self.harness = Harness.new(
+            model=provider.model(),
+            store=Tapped("memory://", self.tap),
+            workdir=workdir,
+            tools=[tool(act, name=name, **options) for name, options in flags.items()],
+            agents=[code.agents(AgentDef(name="worker", description="Works.", prompt="Work."))],
+        )
+        self.agent = self.harness.agent("s")
+
+    async def tap(self, when, commit):
+        self.points += 1
+        if self.accident and self.points >= self.accident[1]:
+            if self.accident[0] == "crash":  # From here on nothing is written, as after a kill.
+                raise StoreError("crashed")
+            self.running._request("cancelled" if self.accident[0] == "cancel" else "suspended")
+
+    def do(self, awaitable):
+        async def finish():
+            return await awaitable
+
+        return self.runner.run(finish())
+
+    def drive(self, run, accident):
+        self.running, self.accident, self.points = run, accident, 0
+        with suppress(Refused, *([StoreError, Suspended] if accident else [])):
+            result = self.do(run)
+            state = self.do(self.agent.state())
+            assert result.status != "paused" or (result.pending and result.pending == state.pending)
+        self.accident = None
+
+    @rule(
+        plan=st.sampled_from([*PLANS, "refuse"]),
+        ephemeral=st.sampled_from(["", "", "too", "only"]),
+        key=st.sampled_from([None, None, "a", "b"]),
+        accident=ACCIDENTS,
+    )
+    def run(self, plan, ephemeral, key, accident):
+        aside = [text("Aside.", injection="ephemeral")] if ephemeral == "too" else []
+        said = text(f"do:{plan}", injection="ephemeral" if ephemeral == "only" else None)
+        self.drive(self.agent.run([*aside, said], key=key), accident)
+
+    @precondition(lambda self: self.log.started)
+    @rule(accident=ACCIDENTS)
+    def resume(self, accident):
+        self.drive(self.agent.resume(), accident)
+
+    @precondition(lambda self: self.log.pending)
+    @rule(verdicts=st.lists(st.booleans(), min_size=1, max_size=3), accident=ACCIDENTS)
+    def decide_and_resume(self, verdicts, accident):
+        for pending, verdict in zip(self.log.pending, verdicts, strict=False):
+            self.approved |= {pending.call_id} if verdict else set()
+            self.do((self.agent.approve if verdict else self.agent.deny)(pending.call_id))
+        self.resume(accident)
+
+    @precondition(lambda self: self.log.unfinished)
+    @rule()
+    def cancel(self):
+        self.do(self.agent.cancel())
+        assert self.do(self.agent.resume()).status == "cancelled"
+
+    @precondition(lambda self: self.known)
+    @rule(plan=st.sampled_from(list(PLANS)))
+    def steer(self, plan):
+        self.do(self.agent.steer(f"do:{plan}"))
+
+    @precondition(lambda self: self.known)
+    @rule(back=st.integers(0, 40))
+    def branch(self, back):
+        self.do(self.agent.branch(max(0, len(self.known) - back)))
+        assert not self.do(self.agent.log()).open_calls
+
+    @precondition(lambda self: self.known)
+    @rule()
+    def fork(self):
+        self.forks += 1
+        self.agent = self.do(self.agent.fork(f"fork{self.forks}"))
+        assert not self.do(self.agent.log()).open_calls
+
+    @precondition(lambda self: self.known)
+    @rule()
+    def compact(self):
+        with suppress(CompactionFailed):
+            self.do(self.agent.compact())
+        after = self.do(self.agent.log())
+        assert (after.pending, after.unfinished) == (self.log.pending, self.log.unfinished)
+
+    @rule(api=st.sampled_from(["anthropic", *APIS]), rules=st.sampled_from(["Be brief.", "Be kind."]))
+    def restart_on_another_snapshot(self, api, rules):
+        instructions = [code.instructions(Instructions(content=rules))]
+        model = self.provider.model(api)
+        self.agent = self.harness.agent(self.agent.session_id, model=model, instructions=instructions)
+
+    @invariant()
+    def the_log_only_grows_and_all_is_well(self):
+        entries, self.log = self.do(self.agent.entries()), self.do(self.agent.log())
+        assert entries[: len(self.known)] == self.known
+        self.known = entries
+        assert not self.faults and not self.provider.rejections
+        assert self.do(self.agent.state()).status != "running"
+        waiting = set()
+        for turn in self.log.view:
+            if isinstance(turn, ToolResult):
+                waiting.remove(turn.call_id)
+            else:
+                assert not waiting, "a call was parted from its result"
+                waiting = {call.call_id for call in turn.calls} if isinstance(turn, Reply) else set()
+        assert waiting == set(self.log.open_calls)
+
+    def teardown(self):
+        try:
+            self.accident = None
+            self.do(self.agent.run("do:chat"))
+            assert not self.provider.rejections and self.provider.requests[-1].text.count("<environment>") == 1
+        finally:
+            self.provider.requests.clear()
+            self.provider.rejections.clear()
+            self.runner.close()
+
+
+def test_no_order_of_verbs_and_accidents_repeats_an_effect_or_makes_an_invalid_request(provider, tmp_path):
+    provider.script = script
+    limits = settings(
+        max_examples=int(os.environ.get("EXAMPLES", 15)),
+        stateful_step_count=25,
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(lambda: Sessions(provider, tmp_path), settings=limits)
