@@ -50,6 +50,7 @@ def serve(
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:
         raise UsageError(f"cannot listen on {host}, port {port} ({error}): choose another") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Else each response waits 40 ms for an ACK.
     with listener, suppress(KeyboardInterrupt):
         address = f"[{host}]" if ":" in host else host
         on_ready(f"http://{address}:{listener.getsockname()[1]}/#token={quote(token, safe='')}")

@@ -67,8 +67,11 @@ function drawPanels() {
 function jumpTo(id) {
   tab = "transcript";
   drawPanels();
-  current.rows.get(id).scrollIntoView({ block: "center" });
-  current.rows.get(id).animate({ background: ["var(--tint)", "transparent"] }, 1500);
+  const row = current.rows.get(id);
+  // Rows off screen have a guessed height. Those above must take their real one first, or they push this one away.
+  for (let near = row, left = 40; near && left--; near = near.previousElementSibling) near.style.contentVisibility = "visible";
+  row.scrollIntoView({ block: "center" });
+  row.animate({ background: ["var(--tint)", "transparent"] }, 1500);
 }
 
 function drawPending() {

@@ -14,6 +14,7 @@ import uvicorn
 async def serving(app, **client):
     """A client of the app, which runs on the test's own loop."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=2))
         running = asyncio.create_task(server.serve([listener]))
         try:

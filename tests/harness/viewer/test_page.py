@@ -175,3 +175,15 @@ async def test_an_export_without_inspect_holds_nothing_that_only_the_model_saw(t
     assert "SECRET" in await export(h, "s")
     with pytest.raises(SessionNotFound):
         await export(h, "other")
+
+
+async def test_a_long_session_opens_at_its_end_and_a_bar_leads_to_its_step(page, tmp_path):
+    script = [[f"Step {n}.\n" + "More.\n" * 5, call("missing")] for n in range(200)]
+    h = Harness.new(model=ScriptedModel([*script, "The end."]), store="memory://", workdir=tmp_path, max_steps=300)
+    await h.agent("long").run("Go")
+    async with serving(app_for(h)) as http:
+        await page.goto(f"{http.base_url}/#token=sesame&thread=long")
+        await expect(page.get_by_text("The end.")).to_be_in_viewport()
+        await page.get_by_role("tab", name="Steps").click()
+        await page.locator("svg").first.click()
+        await expect(page.get_by_text("Step 100.")).to_be_in_viewport()
