@@ -41,6 +41,8 @@ class Memory(Middleware, Generic[M]):
         self._model, self._kind = model, f"memory:{name}"
         self._frozen = {key for key, field in model.model_fields.items() if field.frozen}
         schema = model.model_json_schema(by_alias=False)
+        if root := schema.pop("$ref", None):  # A model that contains itself; providers want an object at the top.
+            schema |= schema["$defs"][root.rpartition("/")[2]]
         schema["properties"] = {key: value for key, value in schema["properties"].items() if key not in self._frozen}
         about = (
             f"{schema.pop('description', 'Your working memory.')}\nReturns all of it; to read it, pass nothing. "
@@ -65,7 +67,8 @@ class Memory(Middleware, Generic[M]):
         if frozen := sorted(self._frozen & changes.keys()):
             raise ToolError(f"Nothing was changed: {frozen[0]} is kept by the host.")
         try:
-            state = self._checked(_merged(_dump(self.get(ctx.run.log)), changes))
+            # Onto the stored data, so that the agent can mend a state that a changed model no longer accepts.
+            state = self._checked(_merged(ctx.run.log.state(self._kind) or _dump(self._model()), changes))
         except ValidationError as error:
             raise ToolError(f"Nothing was changed:\n{describe(error)}") from None
         return ToolResult((self._store(ctx.run, state),), pin=self._kind)

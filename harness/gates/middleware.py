@@ -68,7 +68,8 @@ class Gates(Middleware):
             first = report.render("lines").partition("\n")[0]
             run.stop(f"a retry did not lower the gates' failure count ({before}, then {report.count}); first: {first}")
             return None
-        return f"Your work is not accepted yet. Each attempt to finish must leave fewer failures.\n{report.render()}"
+        rule = "The run ends unless your next answer leaves fewer failures, so call check before you give it."
+        return f"Your work is not accepted yet. {rule}\n{report.render()}"
 
 
 def _gates(run: RunContext) -> list[Gate]:

@@ -158,11 +158,11 @@ def _decorator(
                 values[parameter] = before(bound, values.get(parameter), lambda v: adapter().validate_json(to_json(v)))
             return bound
 
-        def bounded(*_: Any, **values: Any) -> Any:
-            return after(prepare(values), function(**values))
+        def bounded(*args: Any, **values: Any) -> Any:
+            return after(prepare(values), function(*args, **values))
 
-        async def bounded_async(*_: Any, **values: Any) -> Any:
-            return after(prepare(values), await function(**values))
+        async def bounded_async(*args: Any, **values: Any) -> Any:
+            return after(prepare(values), await function(*args, **values))
 
         wrapper: Any = wraps(function)(bounded_async if inspect.iscoroutinefunction(function) else bounded)
         shown = [item for item in signature.parameters.values() if not (hidden and item.name == parameter)]

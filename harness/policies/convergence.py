@@ -137,7 +137,8 @@ class MinToolCalls(Middleware):
         from harness.delegation import child_id
 
         results = [entry for entry in entries if isinstance(entry, ToolResult) and not entry.is_error]
-        made = sum(r.name in self._tools if self._tools else r.name not in (*RESERVED, "todo") for r in results)
+        bookkeeping = {*RESERVED, *(tool.name for item in run.middleware for tool in item.tools)}
+        made = sum(r.name in self._tools if self._tools else r.name not in bookkeeping for r in results)
         for child in (child_id(session_id, result.call_id) for result in results if result.name == "agent"):
             if made < self._count and (stored := await run.agent.store.read(child)):
                 made += await self._made(run, child, Log(stored.rows).current_run())

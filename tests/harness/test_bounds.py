@@ -129,6 +129,15 @@ async def test_a_bound_holds_on_a_skill_function_in_a_sub_agent_after_a_pause():
     assert isinstance(last, ToolResult) and last.text == "datetime.date(2025, 1, 31)"
 
 
+async def test_a_method_can_be_bound():
+    class Books:
+        @inject("tenant")
+        def query(self, tenant: str) -> str:
+            return tenant
+
+    assert (await outcome(Books().query, {"tenant": "a"})).text == "a"
+
+
 def test_mistakes_of_the_host_are_named():
     with pytest.raises(UsageError, match="no parameter 'tenat'"):
         inject("tenat")(lambda tenant: None)

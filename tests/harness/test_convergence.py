@@ -6,6 +6,7 @@ import pytest
 
 from durable import ModelError, ToolResult, UsageError
 from harness import AgentDef, Harness, ToolError, tool
+from harness.memory import Todo
 from harness.policies.convergence import MinToolCalls, StopRepeats, Timeouts
 from harness.testing import ScriptedModel, call
 from resolvers import code
@@ -118,6 +119,10 @@ async def test_an_answer_waits_for_successful_calls_of_the_named_tools():
     agent = build(script, MinToolCalls(tools=["search"]))
     assert (await agent.run("Go.")).text == "Known."
     assert "at least 1 successful search call, and has 0" in agent.model.requests[2].messages[-1].text
+
+
+async def test_keeping_a_to_do_list_is_not_the_work():
+    assert (await build([call("todo"), "Guess."], Todo(), MinToolCalls(retries=0)).run("Go.")).status == "limit"
 
 
 async def test_refusals_are_bounded():

@@ -82,6 +82,17 @@ async def test_a_sync_tool_is_told_that_it_cannot_set(build):
     assert "async def" in seen(agent)
 
 
+async def test_the_agent_can_mend_a_state_that_the_hosts_new_model_rejects(build):
+    class Tree(BaseModel):
+        plan: list["Tree"] = []
+
+    await build([call("memory", plan=["a"]), "Ok."], memory).run("Go.")
+    mend = call("memory", plan=[{}], assets=None, owner=None, spent=None)
+    agent = build([call("memory"), mend, "Ok."], tree := Memory(Tree))
+    await agent.run("Go.")
+    assert "- plan.0" in seen(agent) and tree.get(await agent.log()) == Tree(plan=[Tree()])
+
+
 def test_a_field_without_a_default_is_named():
     with pytest.raises(UsageError, match=r"TodoItem\.text"):
         Memory(TodoItem)
