@@ -1,6 +1,7 @@
 """What has to be settled between taking a session and running it."""
 
 import os
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from durable.calls import close_calls
@@ -31,7 +32,7 @@ def rewind(writer: Writer, entry_id: int) -> None:
         entry_id = 0
     writer.add(Branched(parent=entry_id))
     if setup and log.setup != setup:  # The workdir and the host's limits on tools do not go back in time.
-        writer.add(setup)
+        writer.add(replace(setup, middleware=(log.setup or setup).middleware))
     close_calls(writer, "", may_have_run=True)
     if log.unfinished and not log.awaits_model and not log.limit:
         writer.add(_ending(log, "completed"))

@@ -67,6 +67,19 @@ async def test_a_type_first_given_at_resume_is_shown_to_the_model(build):
     assert '"maximum"' in seen(agent.model.requests[-1])
 
 
+async def test_a_retry_of_an_earlier_run_needs_that_runs_type_and_not_the_latest(build):
+    agent = build(["Plain.", "1", "Plain again.", "2"]).agent("s")
+    await agent.run("Chat.")
+    await agent.run("Count.", output=int)
+    chat, _, count, _ = await agent.transcript()
+    await agent.branch(chat.id)
+    assert (await agent.resume()).text == "Plain again."
+    await agent.branch(count.id)
+    with pytest.raises(BuildChanged):
+        await agent.resume()
+    assert (await agent.resume(output=int)).output == 2
+
+
 async def test_a_limit_gives_an_output_only_if_the_last_words_are_valid(build):
     harness = build(["Out of time.", '{"score": 3}'], max_steps=1)
     outcomes = [await harness.agent(name).run("Judge.", output=Verdict) for name in "ab"]
