@@ -11,11 +11,12 @@ from datetime import timedelta
 import temporalio.client
 from temporalio.service import RPCError
 
-import durable
 from durable import Entry, Log, Result, codec, opening
 from durable.agent import Input, _messages
 from durable.entries import Json, RunEnded
 from durable.errors import HarnessError, SessionBusy, SessionNotFound, UsageError
+from durable.handle import Handle
+from durable.middleware import hooks
 from durable.op import verb
 from durable.stores import SessionStatus
 from harness.factory import Folder, Harness
@@ -53,7 +54,7 @@ class Client:
         settings: Mapping[str, Json] | None = None,
     ) -> str:
         """Queue input behind the session's earlier input, and return its key. A key that is repeated runs once."""
-        self._agent(session_id)
+        self._handle(session_id)  # Checks the id.
         key = secrets.token_hex(12) if key is None else codec.clean(key)
         letter = Letter(key, _messages(input), os.fspath(workdir) if workdir else None, dict(settings or {}))
         if any(message.injection == "ephemeral" for message in letter.messages):
@@ -105,13 +106,13 @@ class Client:
     @verb
     async def approve(self, session_id: str, call_id: str, answer: str = "") -> None:
         """Allow a pending call, or answer its question, and have a worker carry on."""
-        await _patiently(lambda: self._agent(session_id).approve(call_id, answer))
+        await _patiently(lambda: self._handle(session_id).approve(call_id, answer))
         await self.resume(session_id)
 
     @verb
     async def deny(self, session_id: str, call_id: str, reason: str = "") -> None:
         """Refuse a pending call, and have a worker carry on."""
-        await _patiently(lambda: self._agent(session_id).deny(call_id, reason))
+        await _patiently(lambda: self._handle(session_id).deny(call_id, reason))
         await self.resume(session_id)
 
     @verb
@@ -120,7 +121,7 @@ class Client:
         inbox = Inbox(self._h.store, session_id)
         for letter_id in await inbox.waiting():
             await _patiently(functools.partial(inbox.end, letter_id, RunEnded("cancelled")))
-        await self._agent(session_id).cancel()
+        await self._handle(session_id).cancel()
         await self.resume(session_id)
 
     @verb
@@ -154,14 +155,9 @@ class Client:
         except RPCError as error:
             raise TemporalUnavailable(f"Temporal was not told of session {session_id!r} ({error}): {remedy}") from error
 
-    def _agent(self, session_id: str) -> durable.Agent:
-        """Enough of an agent to decide and cancel, which reads no sources."""
+    def _handle(self, session_id: str) -> Handle:
         options = self._h.options
-        if not options.model:
-            raise UsageError("a fleet's client needs the model that its workers have: pass model= to Harness.new")
-        return durable.Agent(
-            session_id, model=options.model, store=options.store, middleware=options.middleware, tuning=options.tuning
-        )
+        return Handle(session_id, options.store, options.tuning, hooks(options.middleware, "observe"), caller=None)
 
     @staticmethod
     def _failed(session_id: str, ended: RunEnded) -> RunFailed:

@@ -82,6 +82,7 @@ class Workers:
         return process
 
     def serving(self):
+        assert all(process.poll() is None for process in self.processes), "a worker stopped by itself"
         ready = self.app.notes("ready")
         return [process for process in self.processes if process.pid in ready]
 

@@ -21,7 +21,7 @@ from durable import (
     UsageError,
     text,
 )
-from harness import Harness, Instructions, tool
+from harness import AgentDef, Harness, Instructions, tool
 from harness.temporal import Client, RunFailed, TemporalUnavailable, serve
 from harness.temporal.workflow import workflow_id
 from harness.testing import ScriptedModel, call
@@ -37,7 +37,7 @@ class Site:
 
     def __init__(self, address, folder):
         self.where = {"address": address, "task_queue": secrets.token_hex(6)}
-        self.folder, self.effects, self.faults, self.gate = folder, [], [], asyncio.Event()
+        self.folder, self.effects, self.next_answers, self.gate = folder, [], [], asyncio.Event()
         self.model = ScriptedModel(self.answer)
         self.h = self.harness()
         self.client = Client(self.h, **self.where)
@@ -63,8 +63,8 @@ class Site:
         )
 
     def answer(self, request):
-        if self.faults:
-            return self.faults.pop()
+        if self.next_answers:
+            return self.next_answers.pop()
         last = request.messages[-1]
         if isinstance(last, ToolResult):
             return last.text
@@ -205,7 +205,7 @@ async def test_an_activity_that_temporal_takes_away_leaves_its_run_resumable(sit
 
 
 async def test_an_unavailable_provider_is_waited_out_and_no_text_reaches_temporal(site):
-    site.faults += [ModelUnavailable("PRIVATE error")] * 2
+    site.next_answers += [ModelUnavailable("PRIVATE error")] * 2
     async with site.worker():
         await site.client.submit("s", "PRIVATE text", key="PRIVATE key")
         await site.client.submit("s", "next")
@@ -218,7 +218,7 @@ async def test_an_unavailable_provider_is_waited_out_and_no_text_reaches_tempora
 async def test_a_failed_run_is_reported_blocks_nothing_and_can_be_tried_again(site):
     async with site.worker():
         for name, texts in (("s", ["a", "b"]), ("t", ["a"])):
-            site.faults.append(Refused("not that"))
+            site.next_answers.append(Refused("not that"))
             for item in texts:
                 await site.client.submit(name, item, key=item)
             [entry async for entry in site.client.follow(name)]
@@ -252,6 +252,17 @@ async def test_delete_erases_input_that_still_waits(site):
         await site.client.result("s", await site.client.submit("s", "anew"))
     assert await site.said() == ["anew"]
     assert [e.status for e in await site.h.agent("s").entries() if isinstance(e, RunEnded)] == ["completed"]
+
+
+async def test_a_sub_agents_approval_is_decided_through_a_client_that_has_only_the_store(site):
+    helper = code.agents(AgentDef(name="helper", description="Helps.", prompt="Help."))
+    site.next_answers.append(call("agent", name="helper", task="refund"))
+    client = Client(Harness.new(store=site.h.store), **site.where)
+    async with site.worker(agents=[helper]):
+        [pending] = (await client.result("s", key := await client.submit("s", "delegate"))).pending
+        await client.approve("s", pending.call_id)
+        assert (await client.result("s", key)).text == "refunded"
+    assert site.effects == ["refund"]
 
 
 async def test_the_client_works_from_ordinary_code(site):
