@@ -5,6 +5,7 @@ import pkgutil
 import secrets
 import sys
 from dataclasses import replace
+from importlib.util import find_spec
 from typing import cast
 
 import click
@@ -112,8 +113,10 @@ def _import(flags: Flags) -> Harness:
         raise UsageError("--allow and --sandbox are for the built-in tools: with --app, your own harness decides")
     if not flags.app or ":" not in flags.app:
         raise UsageError(f"--app takes module:attribute, such as myapp.agents:h, not {flags.app!r}")
-    sys.path.insert(0, os.getcwd())
     try:
+        # The folder may be a stranger's, so it joins the path only when the app is not installed.
+        if not find_spec(flags.app.partition(":")[0].partition(".")[0]):
+            sys.path.append(os.getcwd())
         found = pkgutil.resolve_name(flags.app)
     except (ImportError, AttributeError, ValueError) as error:
         raise UsageError(f"cannot load --app {flags.app}: {error}") from error

@@ -1,6 +1,5 @@
 """The loop of `harness chat`."""
 
-import os
 import shlex
 from collections.abc import Mapping
 from contextlib import suppress
@@ -71,8 +70,6 @@ def _turn(agent: Agent, text: str, settings: Mapping[str, object], flags: Flags)
         run = agent.resume()
     elif name in _COMMANDS:
         raise UsageError(f"{name} takes no arguments")
-    elif name.startswith("/") and name.count("/") == 1 and not os.path.exists(name):  # A slip is not sent as a prompt.
-        run = agent.run(agent.skill(name[1:], text[len(name) :].strip()), settings=settings)
     else:
         run = agent.run(turns.skill(agent, text) or text, settings=settings)
     try:

@@ -39,7 +39,8 @@ def worker(flags: Flags, address: str | None, namespace: str, task_queue: str | 
         raise click.UsageError("a worker runs your own harness: pass --app module:attribute")
     from durable import Op
     from harness.cli import host
-    from harness.temporal.worker import ADDRESS, TASK_QUEUE, serve
+    from harness.temporal import serve
+    from harness.temporal.connection import ADDRESS, TASK_QUEUE
 
     h, address, task_queue = host.with_model(host.load(flags)), address or ADDRESS, task_queue or TASK_QUEUE
     _log_to_stderr()

@@ -6,6 +6,7 @@ import click
 
 from harness.cli import stdin
 from harness.cli.flags import RUNNING, Flags, as_json, session_id, with_flags
+from harness.cli.output import note
 
 _session = click.option("--session", "-s", metavar="ID", help="Start or continue this session. Default: a new one.")
 _stream = click.option("--stream", is_flag=True, help="Write all the model's text to a pipe too, as it arrives.")
@@ -35,6 +36,8 @@ def run(flags: Flags, words: tuple[str, ...], session: str | None, stream: bool,
     # Only typed words can name a skill: piped text is data.
     skill = turns.skill(agent, typed)
     input: Input = prompt if not skill else [*skill, piped] if piped.strip() else skill
+    if session and (status := agent.state().wait().status) in ("paused", "interrupted", "failed"):
+        note(f"this prompt closes the session's {status} run, and any call that it had left")
     sys.exit(turns.once(agent, lambda: agent.run(input, settings=settings), flags, stream, as_json))
 
 

@@ -3,8 +3,8 @@
 import shlex
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import asdict, replace
+from difflib import get_close_matches
 
 from durable import Message, Pending, Result, Run, UsageError
 from harness import Agent
@@ -17,12 +17,17 @@ _EXIT = {"completed": 0, "paused": PAUSED, "limit": LIMIT, "cancelled": CANCELLE
 
 
 def skill(agent: Agent, text: str) -> list[Message] | None:
-    """The input that `/name arguments` stands for, if there is such a skill."""
-    if text.startswith("/"):
-        name, *arguments = text.split(maxsplit=1)
-        with suppress(UsageError):
-            return agent.skill(name[1:], *arguments)
-    return None
+    """The input that `/name arguments` stands for. A slip is an error, and "/health is down" is just a prompt."""
+    if not text.startswith("/"):
+        return None
+    name, *arguments = text.split(maxsplit=1)
+    try:
+        return agent.skill(name[1:], *arguments)
+    except UsageError:
+        names = [spelling for key, known in agent.snapshot.skills.items() for spelling in (key, known.name)]
+        if not arguments or get_close_matches(name[1:], names, 1, 0.8):
+            raise
+        return None
 
 
 def once(agent: Agent, start: Callable[[], Run[None]], flags: Flags, stream: bool, as_json: bool) -> int:

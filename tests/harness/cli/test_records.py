@@ -7,6 +7,7 @@ import urllib.request
 
 import pytest
 
+from harness import Harness
 from tests.support.files import write
 from tests.support.provider import Call, Turn, call, fail
 
@@ -94,3 +95,20 @@ def test_serve_prints_a_loopback_url_and_wants_its_token(cli):
         finally:
             process.send_signal(signal.SIGTERM)
         assert process.communicate()[1] == b""
+
+
+def test_a_worker_runs_what_is_submitted(cli, repo, temporal_address):
+    from harness.temporal import Client
+
+    write(repo, {"fleet.py": "from harness import Harness\nh = Harness.new()\n"})
+    cli.script("From the worker.")
+    h = Harness.new(model=cli.env["HARNESS_MODEL"])
+    client = Client(h, address=temporal_address, task_queue="cli")
+    with cli.start("worker", "--app", "fleet:h", "--address", temporal_address, "--task-queue", "cli") as process:
+        try:
+            assert client.result("s1", client.submit("s1", "Go.").wait()).wait().text == "From the worker."
+        finally:
+            process.send_signal(signal.SIGTERM)
+            h.close().wait()
+        assert b"Traceback" not in process.communicate()[1]
+    assert process.returncode == 143

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -70,6 +71,14 @@ def test_piped_text_follows_the_prompt_and_never_names_a_skill(cli, repo):
     assert joined.last.text.endswith("Review:\n\ncafé")
     assert "Ship to" not in data.text
     assert "Ship to mars now." in loaded.text and loaded.last.text.endswith("notes")
+
+
+def test_a_misspelt_skill_is_an_error_and_a_path_is_a_prompt(cli, repo):
+    write(repo, {".agents/skills/deploy.md": skill_file("Deploys.")})
+    cli.script("Done.")
+    assert "the nearest are 'deploy'" in cli("run", "/deplyo now", code=2).stderr
+    cli("run", "/health is down")
+    assert cli.provider.requests[0].last.text.endswith("/health is down")
 
 
 def test_a_slow_command_in_a_pipeline_is_waited_for(cli):
@@ -222,3 +231,12 @@ h = Harness.new(model=ScriptedModel(script), tools=[refund], store="sqlite:///ow
     cli("approve", paused["session_id"], paused["pending"][0]["call_id"])
     assert cli("resume", paused["session_id"]).stdout == "refunded 5\n"
     assert (repo / "own.db").exists()
+
+
+@pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+def test_a_resumed_session_stays_in_its_sandbox(cli, tmp_path):
+    cli.script(call("shell", command=f"touch {tmp_path}/outside"), "Done.")
+    cli("run", "-s", "s1", "--sandbox", "Go.", code=3)
+    cli("resume", "s1", "--yes")
+    assert not (tmp_path / "outside").exists()
+    assert cli.provider.requests[0].body["tools"] == cli.provider.requests[1].body["tools"]
