@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 import durable
-from durable import Custom, Middleware, Reply, StoreError, UsageError, codec, tool
+from durable import Custom, Middleware, Reply, StoreError, UsageError, codec, prefix, tool
 from durable.models import history
 from harness.testing import ScriptedModel, call
 from tests.durable.kit import Desk, stored, texts
@@ -121,7 +121,7 @@ def counts(monkeypatch):
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *arguments: counts.update([name]) or real(*arguments))
 
-    for owner, name in ((codec, "encode"), (codec, "decode"), (history.History, "add")):
+    for owner, name in ((codec, "encode"), (codec, "decode"), (prefix, "_digest"), (history.History, "add")):
         count(owner, name)
     return counts
 
@@ -134,7 +134,7 @@ async def test_an_entry_is_stored_parsed_and_wire_encoded_once(build, provider, 
     spent = counts.copy()
     entries, body = len(await agent.entries()), provider.requests[-1].body
     assert spent["encode"] == spent["decode"] == entries + 3  # Each run's key and settings are checked beforehand.
-    assert spent["add"] <= len(body.get("messages") or body["input"])
+    assert max(spent["add"], spent["_digest"] - 1) <= len(body.get("messages") or body["input"])
 
 
 class Steady(ScriptedModel):

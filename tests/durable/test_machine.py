@@ -96,6 +96,12 @@ class Sessions(RuleBasedStateMachine):
     def resume(self, accident):
         self.drive(self.agent.resume(), accident)
 
+    @rule(plan=st.sampled_from(["work", "ask", "delegate"]), point=st.integers(5, 24))
+    def crash_among_the_calls_and_resume(self, plan, point):
+        self.drive(self.agent.run(f"do:{plan}"), ("crash", point))
+        if self.do(self.agent.log()).started:
+            self.resume(None)
+
     @precondition(lambda self: self.log.pending)
     @rule(verdicts=st.lists(st.booleans(), min_size=1, max_size=3), accident=ACCIDENTS)
     def decide_and_resume(self, verdicts, accident):
