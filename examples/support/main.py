@@ -35,7 +35,7 @@ def refund(ctx: ToolContext, order: str, cents: int) -> str:
     return f"Refunded {cents} cents for order {order}."
 
 
-def script(request: durable.Request):
+def script(request: durable.Request) -> str | durable.ToolCall:
     """Stands in for a model. It keeps no state, so a restarted server gets the same answers."""
     results = [turn.text for turn in request.messages if turn.role == "tool"]
     if not results:
@@ -45,7 +45,7 @@ def script(request: durable.Request):
     return f"Sorry about that. {results[-1]}"
 
 
-def model():
+def model() -> str | ScriptedModel:
     try:
         return durable.models.from_env()
     except durable.UsageError:
