@@ -1,0 +1,14 @@
+from datetime import date
+
+from harness import ToolContext, ToolError, tool
+from harness.policies.bounds import inject
+
+
+@tool(read_only=True, idempotent=True)
+@inject("as_of")
+def revenue_per_customer(ctx: ToolContext, company: str, fiscal_year: int, as_of: date) -> str:
+    """Revenue per customer."""
+    year = ctx.deps.figures(company, fiscal_year, as_of)
+    if not year["customers"]:
+        raise ToolError(f"{company} does not report its customers.")
+    return f"{1000 * year['revenue'] / year['customers']:.1f} thousand"
