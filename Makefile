@@ -2,13 +2,23 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 
-.PHONY: demo test lint
+.PHONY: demo test test-servers test-kills lint bench
 
 demo: .venv/core
 	@$(BIN)/python examples/quickstart.py
 
 test: .venv/dev
 	$(BIN)/pytest -n 2 $(ARGS)
+
+# Starts throwaway servers on loopback. Needs initdb, postgres, pgbouncer and temporal on PATH.
+test-servers: .venv/dev
+	REQUIRE_SERVERS=1 $(BIN)/pytest -m "postgres or temporal" $(ARGS)
+
+test-kills: .venv/dev
+	KILLS=1000 $(BIN)/pytest --timeout 3600 -m "not postgres" tests/durable -k random_kills $(ARGS)
+
+bench: .venv/core .venv-peers/ready
+	.venv-peers/bin/python benchmarks/peers/compare.py --python $(BIN)/python $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -26,4 +36,9 @@ $(BIN)/uv:
 
 .venv/dev: pyproject.toml | $(BIN)/uv
 	$(INSTALL) -e . -r pyproject.toml --all-extras --group test --group lint
+	@touch $@
+
+.venv-peers/ready: benchmarks/peers/requirements.txt | $(BIN)/uv
+	$(PYTHON) -m venv --without-pip .venv-peers
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-peers/bin/python -r $<
 	@touch $@
