@@ -2,7 +2,7 @@
 
 import logging
 
-from durable.agent import Agent, Input
+from durable.agent import Agent
 from durable.context import Pause, RunContext
 from durable.entries import (
     Branched,
@@ -58,6 +58,8 @@ from durable.errors import (
 )
 from durable.events import Event, ReasoningDelta, Retrying, SubagentEvent, TextDelta
 from durable.fallback import Fallback
+from durable.handle import Handle
+from durable.input import Input
 from durable.log import Log
 from durable.middleware import Middleware, NextModel, NextRun, NextTool
 from durable.models import AnthropicModel, Model, OpenAIChatModel, OpenAIModel, Request, ToolSpec
@@ -88,6 +90,7 @@ __all__ = [
     "Fallback",
     "File",
     "FileRejected",
+    "Handle",
     "HarnessError",
     "Input",
     "LeaseLost",

@@ -1,11 +1,10 @@
 """A durable agent: a model, its tools and middleware, bound to one session."""
 
-import copy
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, TypeAlias, TypeVar, overload
+from typing import Any, TypeVar, overload
 
 from durable import codec, compaction, opening
 from durable.calls import read_result
@@ -14,17 +13,16 @@ from durable.entries import (
     Compacted,
     Json,
     Message,
-    Part,
     RunResumed,
     RunStarted,
     Setup,
-    message,
 )
-from durable.errors import SessionExists, SessionNotFound, UsageError
+from durable.errors import SessionNotFound, UsageError
 from durable.events import Event
 from durable.handle import Handle
+from durable.input import Input, as_messages
 from durable.loop import Loop
-from durable.middleware import Middleware, hooks
+from durable.middleware import Middleware
 from durable.models import resolve
 from durable.models.base import Model
 from durable.op import verb
@@ -38,7 +36,6 @@ from durable.tuning import Tuning
 from durable.writer import CANCEL
 
 T = TypeVar("T")
-Input: TypeAlias = Part | Message | Sequence[Part | Message]
 
 
 class Agent(Handle):
@@ -64,7 +61,7 @@ class Agent(Handle):
         self.middleware = tuple(middleware)
         self.tools = toolbox(tools, self.middleware)
         self.deps, self.max_steps = deps, max_steps
-        super().__init__(session_id, open_store(store), tuning, hooks(self.middleware, "observe"), caller)
+        super().__init__(session_id, open_store(store), tuning, self.middleware, caller)
 
     @overload
     def run(self, input: Input, *, key: str | None = None, settings: Mapping[str, Json] | None = None) -> Run[None]: ...
@@ -77,7 +74,9 @@ class Agent(Handle):
     ) -> Run[Any]:
         """Send input and work until the model has answered. A `key` seen before carries that run on instead."""
         started = RunStarted(key, dict(settings or {}))
-        return self._run(codec.read_back(started, codec.encode(started)), _messages(input), output, allow_changes=False)
+        return self._run(
+            codec.read_back(started, codec.encode(started)), as_messages(input), output, allow_changes=False
+        )
 
     @overload
     def resume(self, *, allow_changes: bool = False) -> Run[None]: ...
@@ -126,30 +125,6 @@ class Agent(Handle):
         return Setup(str(self.workdir), "", tuple(self.tools), tuple(item.name for item in middleware if item.name))
 
     @verb
-    async def steer(self, input: Input) -> None:
-        """Commit a message that reaches the model at its next step, in whichever process that is."""
-        for item in _messages(input):
-            if item.injection == "ephemeral":
-                raise UsageError("steering is stored, so it cannot be ephemeral")
-            await self.store.post(self.session_id, codec.without(codec.api_keys(), codec.encode(item)))
-
-    @verb
-    async def fork(self, new_id: str) -> Self:
-        """Copy the session as committed now. The copy runs none of the original's leftover calls."""
-        if not (stored := await self.store.read(self.session_id)):
-            raise SessionNotFound(f"there is no session {self.session_id!r} to fork")
-        twin = copy.copy(self)
-        twin._bind(new_id)
-        async with twin._hold() as writer:
-            if writer.log.head:
-                raise SessionExists(f"session {new_id!r} exists: choose another id, or delete it first")
-            writer.adopt(stored.rows, stored.info.status)
-            writer.workdir = stored.info.workdir
-            opening.abandon(writer, "the session was forked", may_have_run=stored.info.status == "running")
-            await writer.commit(release=True)
-        return twin
-
-    @verb
     async def compact(self) -> Compacted:
         """Summarise the older history now. Raises `CompactionFailed` if there is nothing to gain."""
         async with self._hold() as writer:
@@ -166,20 +141,3 @@ def toolbox(tools: Iterable[Callable[..., Any]], middleware: Sequence[Middleware
         raise UsageError(f"middleware must be instances of a Middleware subclass, not {wrong[0]!r}")
     box = {item.name: item for item in (*map(as_tool, tools), *(tool for item in middleware for tool in item.tools))}
     return box | {read_result.name: read_result} if box else box
-
-
-def _messages(input: Input) -> list[Message]:
-    """Neighbouring text and files make one message."""
-    messages: list[Message] = []
-    parts: list[Any] = []
-    for item in (*(input if isinstance(input, list | tuple) else [input]), None):
-        if parts and (item is None or isinstance(item, Message)):
-            messages.append(message(*parts))
-            parts = []
-        if isinstance(item, Message):
-            messages.append(item)
-        elif item is not None:
-            parts.append(item)
-    if not any(not isinstance(part, str) or part.strip() for item in messages for part in item.content):
-        raise UsageError("the input is empty: say something, or call resume() to carry on without new input")
-    return messages

@@ -105,6 +105,11 @@ class Calls:
 
     async def _execute(self, call: Call) -> ToolResult:
         run, target, values = self._run, call.tool, call.values
+        # A person's no stands even if whatever asked would now let the call through.
+        denied = (made.pending for made in run.log.decisions if not made.approved and made.pending.kind == "approval")
+        for pending in denied:
+            if pending.call_id == call.call_id:
+                run.ask(call, pending.reason)
         if target.approval and not call.approved:
             run.ask(call, f"{call.name} needs approval")
         if self._blocked:

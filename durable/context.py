@@ -80,7 +80,7 @@ class RunContext:
     ) -> None:
         self.agent, self.middleware, self.halt = agent, middleware, halt
         self.session_id, self.workdir, self.deps = agent.session_id, agent.workdir, agent.deps
-        self.log = writer.log
+        self.log, self.session = writer.log, writer.info
         self.emit = emit
         """Tell the run's readers of something provisional."""
         self.resumed = input is None

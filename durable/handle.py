@@ -1,11 +1,12 @@
 """The part of an agent that reads, decides on and reshapes its session."""
 
 import asyncio
+import copy
 import logging
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
-from typing import Any
+from typing import Any, Self
 
 from durable import codec, opening
 from durable.context import RunContext
@@ -19,14 +20,16 @@ from durable.entries import (
     Turn,
     Withheld,
 )
-from durable.errors import DecisionConflict, SessionBusy, SessionNotFound, UsageError
+from durable.errors import DecisionConflict, SessionBusy, SessionExists, SessionNotFound, UsageError
 from durable.events import Event
+from durable.input import Input, as_messages
 from durable.log import Log
+from durable.middleware import Middleware, hooks
 from durable.op import verb
 from durable.result import State
 from durable.run import live_runs
 from durable.session import Session
-from durable.stores import Store
+from durable.stores import Store, Stored
 from durable.tuning import Tuning
 from durable.writer import CANCEL, Writer
 
@@ -41,23 +44,31 @@ class Handle:
         self,
         session_id: str,
         store: Store,
-        tuning: Tuning,
-        observers: Sequence[Callable[[str, Entry], None]],
-        caller: RunContext | None,
+        tuning: Tuning = Tuning(),
+        middleware: Sequence[Middleware] = (),
+        caller: RunContext | None = None,
     ) -> None:
-        self.store, self.tuning, self._observers = store, tuning, observers
+        self.store, self.tuning, self._observers = store, tuning, hooks(middleware, "observe")
         self._bind(session_id, caller)
 
     def _bind(self, session_id: str, caller: RunContext | None = None) -> None:
-        if not isinstance(session_id, str) or not 0 < len(session_id.encode(errors="surrogatepass")) <= _MAX_ID_BYTES:
-            raise UsageError(f"a session id is a string of 1 to {_MAX_ID_BYTES} bytes, not {session_id!r:.60}")
-        self.session_id = session_id
+        self.session_id = check_id(session_id)
         self.caller = caller
         """The run that delegated to this agent, if it is a sub-agent."""
         self.cache: dict[object, Any] = {}
         self._session = Session(
             self.store, session_id, self.tuning.lease_seconds, caller.session_id if caller else None
         )
+
+    # Interrupting
+
+    @verb
+    async def steer(self, input: Input) -> None:
+        """Commit a message that reaches the model at its next step, in whichever process that is."""
+        for item in as_messages(input):
+            if item.injection == "ephemeral":
+                raise UsageError("steering is stored, so it cannot be ephemeral")
+            await self.store.post(self.session_id, codec.without(codec.api_keys(), codec.encode(item)))
 
     @verb
     async def cancel(self) -> None:
@@ -71,7 +82,11 @@ class Handle:
                 async with self._hold() as writer:
                     opening.abandon(writer, "the run was cancelled")
                     writer.take_mail()
-                    return await writer.commit(check_mail=True)
+                    await writer.commit(check_mail=True)
+                    for child in await self.store.sessions(parent=self.session_id):
+                        if child.status in ("paused", "interrupted"):
+                            await Handle(child.id, self.store, self.tuning).cancel()
+                    return
             except SessionBusy as busy:
                 if deadline is None:
                     deadline = time.monotonic() + busy.retry_after + self.tuning.grace_seconds + 2
@@ -99,7 +114,7 @@ class Handle:
                 return pending
             earlier = [decision for decision in log.everywhere(Decision) if decision.pending.call_id == call_id]
             if not earlier:
-                raise DecisionConflict(f"call {call_id!r} is not waiting for a decision: see state().pending")
+                raise DecisionConflict(f"call {call_id!r} is not one of those that wait for a decision")
             last = earlier[-1]
             if last.approved != approved or (approved and last.pending.kind == "question" and last.text != text):
                 raise DecisionConflict(f"call {call_id!r} was already {'approved' if last.approved else 'denied'}")
@@ -158,6 +173,22 @@ class Handle:
             await writer.commit(release=True)
 
     @verb
+    async def fork(self, new_id: str) -> Self:
+        """Copy the session as committed now. The copy runs none of the original's leftover calls."""
+        if not (stored := await self.store.read(self.session_id)):
+            raise SessionNotFound(f"there is no session {self.session_id!r} to fork")
+        twin = copy.copy(self)
+        twin._bind(new_id)
+        async with twin._hold() as writer:
+            if writer.log.head:
+                raise SessionExists(f"session {new_id!r} exists: choose another id, or delete it first")
+            writer.adopt(stored.rows, stored.info.status)
+            writer.workdir = stored.info.workdir
+            opening.abandon(writer, "the session was forked", may_have_run=stored.info.status == "running")
+            await writer.commit(release=True)
+        return twin
+
+    @verb
     async def withhold(self, entry_id: int, reason: str = "") -> None:
         """From now on, show the model a note in place of this entry. It stays in the log and the transcript."""
         async with self._hold() as writer:
@@ -172,6 +203,10 @@ class Handle:
         await self._session.delete()
         self.cache.clear()
 
+    def remember(self, stored: Stored, log: Log) -> None:
+        """Keep a log that was just read from the store, so that the next verb reads only what is new."""
+        self._session.remember(stored, log)
+
     def _hold(self, emit: Callable[[Event], None] = lambda _: None) -> AbstractAsyncContextManager[Writer]:
         def announce(entry: Entry) -> None:
             emit(entry)
@@ -182,3 +217,10 @@ class Handle:
                     logger.exception("an observer of session %r failed", self.session_id)
 
         return self._session.hold(announce)
+
+
+def check_id(session_id: str) -> str:
+    """The id, if it is one: any text will do, up to a length."""
+    if not isinstance(session_id, str) or not 0 < len(session_id.encode(errors="surrogatepass")) <= _MAX_ID_BYTES:
+        raise UsageError(f"a session id is a string of 1 to {_MAX_ID_BYTES} bytes, not {session_id!r:.60}")
+    return session_id

@@ -30,7 +30,7 @@ class Loop:
                 if log.open_calls:
                     run.halt.check()
                     return self._result("paused")
-            elif self._writer.take_mail() or log.awaits_model:
+            elif self._writer.take_mail(run.add) or log.awaits_model:
                 await self._call_model()
             elif not run.steps:
                 return Result("cancelled", reason="its input was ephemeral, and is gone: send it again with run()")

@@ -89,11 +89,11 @@ class Writer:
                 if item.body == CANCEL:
                     self.on_cancel()
 
-    def take_mail(self) -> bool:
+    def take_mail(self, add: Callable[[Entry], object] | None = None) -> bool:
         """Stage the messages in the mail, which leaves the store in the same commit."""
         mail, self.mail = self.mail, []
         for item in mail:
             self._taken = item.number
             if item.body != CANCEL:
-                self.add(codec.decode(item.body))
+                (add or self.add)(codec.decode(item.body))
         return bool(mail)

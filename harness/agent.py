@@ -88,6 +88,6 @@ class _Standing(Middleware):
     async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
         if not run.workdir.is_dir():
             raise WorkdirChanged(f"the workdir {run.workdir} is gone: give session {run.session_id!r} another")
-        if (parent := run._writer.info.parent) and not run.agent.caller:
+        if (parent := run.session.parent) and not run.agent.caller:
             raise UsageError(f"this sub-agent's session runs only within {parent!r}: resume that one, or fork this one")
         return await next()

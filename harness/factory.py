@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, TypeAlias, Unpack, cast, get_args
 
-from durable import Fallback, Log, SessionInfo, SessionNotFound, Store, UsageError
+from durable import Fallback, Handle, Log, SessionInfo, SessionNotFound, Store, UsageError
 from durable.entries import Status
+from durable.handle import check_id
 from durable.op import verb
 from durable.run import live_runs
-from durable.stores import SessionStatus
+from durable.stores import SessionStatus, Stored
 from harness import tracing
 from harness.agent import Agent
 from harness.compiler import compile_snapshot, read_sources, recompile
@@ -50,8 +51,7 @@ class Harness:
     @verb
     async def open(self, session_id: str, *, recorded: bool = False, **overlay: Unpack[Overlay]) -> Agent:
         """An existing session, in its workdir and role. With `recorded`, on the snapshot that it last ran with."""
-        if not (stored := await self.store.read(session_id)):
-            raise SessionNotFound(f"there is no session {session_id!r}: sessions() lists those in this store")
+        stored = await self._read(session_id, 0)
         log, workdir = Log(stored.rows), Path(stored.info.workdir)
         options = self.options.overlaid(cast(Overlay, log.setup.build if log.setup else {})).overlaid(overlay)
         if recorded and log.setup and log.setup.snapshot:
@@ -62,8 +62,14 @@ class Harness:
             snapshot = await asyncio.to_thread(_compile, options, workdir)
         agent = Agent(self, session_id, options, snapshot)
         agent.workdir_named = False
-        agent._session.remember(stored, log)
+        agent.remember(stored, log)
         return agent
+
+    @verb
+    async def session(self, session_id: str) -> Handle:
+        """An existing session, to read, decide on or reshape. This compiles nothing, and needs no model."""
+        await self._read(session_id, None)
+        return Handle(session_id, self.store, self.options.tuning, self.options.middleware)
 
     @verb
     async def sessions(
@@ -93,6 +99,11 @@ class Harness:
 
     async def __aexit__(self, *error: object) -> None:
         await self.close()
+
+    async def _read(self, session_id: str, after: int | None) -> Stored:
+        if not (stored := await self.store.read(check_id(session_id), after)):
+            raise SessionNotFound(f"there is no session {session_id!r}: sessions() lists those in this store")
+        return stored
 
     def _folder(self, workdir: Folder) -> Path:
         folder = Path(os.path.abspath(os.path.expanduser(workdir or self.options.workdir or ".")))

@@ -118,7 +118,7 @@ class Rules:
             if not by:
                 self._into.items.append(fault.at(self._tree.show(path)))
             elif not os.path.isdir(path):  # "@/" in a sentence about path aliases is not an import.
-                fix = f"{posixpath.basename(path)} is not imported: {fault.fix}"
+                fix = f"the import of {self._tree.show(path)} is left out: {fault.fix}"
                 self._into.items.append(Diagnostic(fault.code, *by, fix, "warning"))
             return "file"
         source = self._tree.show(real).encode(errors="backslashreplace").decode()

@@ -65,7 +65,7 @@ def desk(store: str) -> Harness:
 
 def auth(request: Request) -> Access | None:
     if tenant := TENANTS.get(request.headers.get("authorization", "")):
-        return Access(tenant, workdir=HERE / "tenants" / tenant, options={"deps": tenant})
+        return Access(tenant, workdir=HERE / "tenants" / tenant, options={"deps": tenant}, approve=True)
     return None
 
 

@@ -14,7 +14,7 @@ from harness.cli.output import BUSY, CANCELLED, FAILED, USAGE, line, note
 # The library's errors speak to programmers. These are the same remedies at a shell.
 _REMEDIES = {
     "sessions() lists": "`harness sessions` lists",
-    "see state().pending": "`harness show` lists those that are",
+    "wait for a decision": "wait for a decision, which `harness show` lists",
     "resume(allow_changes=True)": "pass --allow-changes",
     "start one with run()": "start one with `harness run`",
     "call resume()": "use `harness resume`",

@@ -11,14 +11,13 @@ from typing import cast
 import click
 
 import durable
-from durable import Log, Op, SessionNotFound, UsageError, WorkdirChanged
+from durable import Log, SessionNotFound, UsageError, WorkdirChanged
 from durable.models import from_env
 from harness import Agent, Harness
 from harness.cli.flags import Flags
 from harness.cli.output import line, note
 from harness.options import Overlay
 from harness.policies.permissions import Permissions, Rule, Unattended, allow
-from harness.testing import ScriptedModel
 from harness.tools import ask_user, workspace
 from resolvers import fs
 
@@ -52,19 +51,11 @@ def new_id() -> str:
     return secrets.token_hex(5)
 
 
-def record(h: Harness, session_id: str) -> durable.Agent:
-    """An existing session, to read, decide or reshape. This needs no model, key, workdir or sources."""
-    agent = durable.Agent(session_id, model=ScriptedModel(()), store=h.store, middleware=h.options.middleware)
-    if not Op(h.store.read(session_id, None)).wait():
-        raise SessionNotFound(f"there is no session {session_id!r}: sessions() lists those in this store")
-    return agent
-
-
 def build(flags: Flags, session_id: str | None, *, by_id: bool = False) -> tuple[Agent, dict[str, object]]:
     """An agent, and the run settings by which a session remembers its flags. `by_id` goes to the recorded workdir."""
     h = load(flags)
     try:
-        log = Log() if session_id is None else record(h, session_id).log().wait()
+        log = Log() if session_id is None else h.session(session_id).wait().log().wait()
     except SessionNotFound:
         if by_id:
             raise

@@ -46,7 +46,8 @@ def show(flags: Flags, session_id: str, html: Path | None, full: bool, as_json: 
     from durable import Message, Op, Reply
     from harness.cli import calls, host
 
-    agent = host.record(h := host.load(flags, tools=False), session_id)
+    h = host.load(flags, tools=False)
+    agent = h.session(session_id).wait()
     if html:
         from harness import viewer
 
@@ -103,7 +104,7 @@ def deny(flags: Flags, session_id: str, call_ids: tuple[str, ...], every: bool, 
 def _decide(flags: Flags, session_id: str, call_ids: tuple[str, ...], every: bool, approved: bool, text: str) -> None:
     from harness.cli import calls, host
 
-    agent = host.record(host.load(flags, tools=False), session_id)
+    agent = host.load(flags, tools=False).session(session_id).wait()
     waiting = {item.call_id: item for item in agent.state().wait().pending}
     if not call_ids and not waiting:
         raise click.ClickException(f"session {session_id!r} has no call that is waiting for a decision")
@@ -126,7 +127,7 @@ def fork(flags: Flags, session_id: str, new_id: str | None) -> None:
     """Copy a session under a new id, and print that id."""
     from harness.cli import host
 
-    agent = host.record(host.load(flags, tools=False), session_id)
+    agent = host.load(flags, tools=False).session(session_id).wait()
     say(agent.fork(host.new_id() if new_id is None else new_id).wait().session_id)
 
 
@@ -138,7 +139,7 @@ def withhold(flags: Flags, session_id: str, entry: int) -> None:
     """Hide from the model an entry that its provider rejects."""
     from harness.cli import host
 
-    host.record(host.load(flags, tools=False), session_id).withhold(entry).wait()
+    host.load(flags, tools=False).session(session_id).wait().withhold(entry).wait()
     note(f"withheld entry {entry}")
 
 
@@ -151,7 +152,7 @@ def delete(flags: Flags, session_ids: tuple[str, ...], force: bool) -> None:
     from harness.cli import host
 
     h = host.load(flags, tools=False)
-    agents = [host.record(h, id) for id in dict.fromkeys(session_ids)]
+    agents = [h.session(id).wait() for id in dict.fromkeys(session_ids)]
     if stdin.interactive() and not force:
         click.confirm(f"Erase {line(', '.join(session_ids))} for good?", abort=True, err=True)
     for agent in agents:

@@ -4,10 +4,10 @@ import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 
-from durable import Call, RunContext, ToolContext, ToolError, UsageError
+from durable import RunContext, ToolError, UsageError
 from harness.gates.middleware import Gate
 from harness.gates.report import Failure
-from harness.tools import shell
+from harness.tools.shell import Shell
 
 # Progress is measured by the count, so each failing test or finding has to be a failure of its own.
 _FINDINGS = (
@@ -15,7 +15,6 @@ _FINDINGS = (
     r"^(?:FAIL|ERROR): (?P<subject>\w+ \(.*\))$",  # unittest
     r"^(?: *--> )?(?P<subject>[^\s:]+\.\w+):(?P<fix>\d+:(?! note:).*)$",  # compilers and linters
 )
-_FAILED = re.compile(r"\[(Exit code \d+|Ended by signal \d+)\.\]\Z")
 _DETAIL_CHARS = 4000
 
 
@@ -31,18 +30,18 @@ def command(
 
     Each line of output that matches `pattern`, with the groups `subject` and perhaps `code` and `fix`, is one failure.
     """
-    script, runner = line if isinstance(line, str) else shlex.join(line), shell.make(sandbox, timeout, env)
+    script, runner = line if isinstance(line, str) else shlex.join(line), Shell(sandbox, timeout, env)
     patterns = [re.compile(item, re.MULTILINE) for item in ([pattern] if pattern else _FINDINGS)]
     if not script.strip() or "subject" not in patterns[0].groupindex:
         raise UsageError("command() takes a command line, and a pattern= needs the group (?P<subject>...)")
 
     async def gate(run: RunContext) -> list[Failure]:
         try:
-            output: str = await runner(ToolContext(run, Call("", runner, {})), script, timeout)
+            code, output = await runner.run(run, script, timeout)
         except ToolError as error:
             fix = f"make it run, and end within {timeout:g} seconds"
             return [Failure("command-unfinished", script, fix, detail=str(error)[-_DETAIL_CHARS:])]
-        if not _FAILED.search(output):
+        if code == 0:
             return []
         readings = ([match.groupdict() for match in pattern.finditer(output)] for pattern in patterns)
         found = next(filter(None, readings), [dict[str, str]()])

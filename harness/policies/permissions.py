@@ -83,9 +83,7 @@ class Permissions(Middleware):
         if effect == "deny":
             where = f" in {mode} mode" if mode else ""
             raise ToolError(f"Not carried out: this call of {call.name} is not permitted{where}. {reason}".strip())
-        # A person's no stands even if the mode or the rules have since come to allow the call.
-        declined = (made.pending for made in run.log.decisions if not made.approved)
-        if effect == "ask" or any(item.call_id == call.call_id and item.kind == "approval" for item in declined):
+        if effect == "ask":
             run.ask(call, reason or f"{call.name} needs approval")
         return await next(replace(call, approved=True) if rule else call)
 

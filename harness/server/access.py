@@ -37,6 +37,8 @@ class Access:
     """Recorded with each run that this caller starts."""
     inspect: bool = False
     """May see the system prompt, injected entries, reasoning, paths and the details of failures."""
+    approve: bool = False
+    """May approve calls. Without it, a caller can still deny them, and answer the model's questions."""
     read_only: bool = False
 
     def __post_init__(self) -> None:

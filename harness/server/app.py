@@ -19,7 +19,7 @@ from durable.errors import DecisionConflict, SessionError, StoreError
 from harness import Harness
 from harness.server.access import Access, Auth
 from harness.server.calls import Call, Query
-from harness.server.inputs import BadRequest
+from harness.server.inputs import BadRequest, Forbidden
 from harness.viewer import page
 
 logger = logging.getLogger(__name__)
@@ -99,6 +99,8 @@ def _refusal(error: HarnessError | ValidationError, access: Access) -> Response:
             return _error(404, str(error))
         case DecisionConflict():
             return _error(409, str(error))
+        case Forbidden():
+            return _error(403, str(error))
         case BadRequest():
             return _error(422, str(error))
     # The rest is the host's to mend, and may name its paths.

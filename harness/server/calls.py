@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from starlette.requests import Request
 from starlette.responses import Response
 
-from durable import Log, SessionBusy, SessionInfo, SessionNotFound, WorkdirChanged
+from durable import Decision, Handle, Log, SessionBusy, SessionInfo, SessionNotFound, WorkdirChanged
 from durable.opening import find_run
 from durable.stores import SessionStatus, Stored
 from harness import Agent, Harness
@@ -52,11 +52,11 @@ class Call:
         thread, verdicts = body.thread_id, [inputs.verdict(answer) for answer in body.resume or ()]
         if not body.run_id:
             raise inputs.BadRequest("runId is empty: give each run an id of its own")
-        agent = await self._agent(thread, create=True)
+        agent = await self._agent(thread)
         log = await agent.log()
         messages, known = inputs.new_messages(body, log), find_run(log, body.run_id)
         for verdict in verdicts:
-            await _decide(agent, verdict)
+            await self._decide(agent, verdict)
         fresh = bool(messages) and not known and not verdicts
         if messages and verdicts:
             await agent.steer(messages)
@@ -84,22 +84,23 @@ class Call:
 
     async def steer(self) -> Response:
         text = (await self._body(inputs.Steering)).text
-        await (await self._agent(self.query.thread)).steer(text)
+        await (await self._handle(self.query.thread)).steer(text)
         return await self._status()
 
     async def cancel(self) -> Response:
-        await (await self._agent(self.query.thread)).cancel()
+        await (await self._handle(self.query.thread)).cancel()
         return await self._status()
 
     async def decide(self) -> Response:
         verdict = await self._body(inputs.Verdict)
-        await _decide(await self._agent(self.query.thread), verdict)
+        await self._decide(await self._handle(self.query.thread), verdict)
         return await self._status()
 
     async def sessions(self) -> Response:
         query, prefix = self.query, self.access.prefix + self.query.prefix
         found = await self.h.sessions(status=query.status, prefix=prefix, limit=query.limit, offset=query.offset)
-        return _json({"sessions": list(map(self._summary, found)), "readOnly": self.access.read_only})
+        rights = {"readOnly": self.access.read_only, "approve": self.access.approve}
+        return _json({"sessions": list(map(self._summary, found)), **rights})
 
     async def session(self) -> Response:
         stored = await self._stored(self.query.thread, 0)
@@ -123,16 +124,31 @@ class Call:
             raise SessionNotFound(f"there is no thread {thread!r}")
         return stored
 
-    async def _agent(self, thread: str, *, create: bool = False) -> Agent:
+    async def _own(self, thread: str) -> SessionInfo:
+        if (info := (await self._stored(thread)).info).parent is not None:
+            raise inputs.BadRequest(f"{thread!r} is a sub-agent's session: act on the one that delegated to it")
+        return info
+
+    async def _handle(self, thread: str) -> Handle:
+        options = self.h.options.overlaid(self.access.options)
+        return Handle((await self._own(thread)).id, options.store, options.tuning, options.middleware)
+
+    async def _decide(self, session: Handle, verdict: inputs.Verdict) -> None:
+        if verdict.approved and not self.access.approve:
+            log = await session.log()
+            asked = (*log.pending, *(decision.pending for decision in log.everywhere(Decision)))
+            if next((item.kind for item in asked if item.call_id == verdict.call_id), None) != "question":
+                raise inputs.Forbidden(
+                    "this caller may not approve calls: the host grants that with Access(approve=True)"
+                )
+        await (session.approve if verdict.approved else session.deny)(verdict.call_id, verdict.text)
+
+    async def _agent(self, thread: str) -> Agent:
         access = self.access
         try:
-            info = (await self._stored(thread)).info
+            info = await self._own(thread)
         except SessionNotFound:
-            if not create:
-                raise
             return await asyncio.to_thread(self.h.agent, access.prefix + thread, access.workdir, **access.options)
-        if info.parent is not None:
-            raise inputs.BadRequest(f"{thread!r} is a sub-agent's session: act on the one that delegated to it")
         granted = access.workdir if access.tenant is not ALL_SESSIONS else None
         if granted and os.path.realpath(os.path.expanduser(granted)) != os.path.realpath(info.workdir):
             raise WorkdirChanged(f"thread {thread!r} ran in {info.workdir}, not in {granted}: start another")
@@ -153,10 +169,6 @@ class Call:
     def _summary(self, info: SessionInfo) -> dict[str, object]:
         thread = info.id.removeprefix(self.access.prefix)
         return {"thread": thread, "status": info.status, "head": info.head, "updated": info.updated}
-
-
-async def _decide(agent: Agent, verdict: inputs.Verdict) -> None:
-    await (agent.approve if verdict.approved else agent.deny)(verdict.call_id, verdict.text)
 
 
 def _json(value: object) -> Response:

@@ -17,6 +17,10 @@ class BadRequest(UsageError):
     """The caller's mistake, as opposed to the host's."""
 
 
+class Forbidden(UsageError):
+    """The caller lacks the right."""
+
+
 class Steering(BaseModel):
     """The body of a request to steer."""
 

@@ -41,7 +41,7 @@ def serve(
         # A header and no cookie: a browser adds cookies to the requests of other pages, on any port of this host.
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         known = scheme.lower() == "bearer" and secrets.compare_digest(given.encode(), token.encode())
-        return Access(ALL_SESSIONS, workdir=workdir, inspect=True) if known else None
+        return Access(ALL_SESSIONS, workdir=workdir, inspect=True, approve=True) if known else None
 
     app = create_app(h, auth=auth, stopping=lambda: server.should_exit)
     patience = int(h.options.tuning.grace_seconds) + 5

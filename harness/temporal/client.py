@@ -12,11 +12,10 @@ import temporalio.client
 from temporalio.service import RPCError
 
 from durable import Entry, Log, Result, codec, opening
-from durable.agent import Input, _messages
 from durable.entries import Json, RunEnded
 from durable.errors import HarnessError, SessionBusy, SessionNotFound, UsageError
 from durable.handle import Handle
-from durable.middleware import hooks
+from durable.input import Input, as_messages
 from durable.op import verb
 from durable.stores import SessionStatus
 from harness.factory import Folder, Harness
@@ -56,7 +55,7 @@ class Client:
         """Queue input behind the session's earlier input, and return its key. A key that is repeated runs once."""
         self._handle(session_id)  # Checks the id.
         key = secrets.token_hex(12) if key is None else codec.clean(key)
-        letter = Letter(key, _messages(input), os.fspath(workdir) if workdir else None, dict(settings or {}))
+        letter = Letter(key, as_messages(input), os.fspath(workdir) if workdir else None, dict(settings or {}))
         if any(message.injection == "ephemeral" for message in letter.messages):
             raise UsageError("submitted input is stored until a worker takes it, so it cannot be ephemeral")
         inbox = Inbox(self._h.store, session_id)
@@ -157,7 +156,7 @@ class Client:
 
     def _handle(self, session_id: str) -> Handle:
         options = self._h.options
-        return Handle(session_id, options.store, options.tuning, hooks(options.middleware, "observe"), caller=None)
+        return Handle(session_id, options.store, options.tuning, options.middleware)
 
     @staticmethod
     def _failed(session_id: str, ended: RunEnded) -> RunFailed:

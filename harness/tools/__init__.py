@@ -17,7 +17,14 @@ def workspace(
     """
     from harness.tools import files, search, shell
 
-    return [files.read, files.write, files.edit, search.list_files, search.grep, shell.make(sandbox, timeout, env)]
+    return [
+        files.read,
+        files.write,
+        files.edit,
+        search.list_files,
+        search.grep,
+        shell.Shell(sandbox, timeout, env).tool(),
+    ]
 
 
 @tool(idempotent=True, read_only=True)

@@ -25,8 +25,8 @@ class Bounds:
         self._store = {str(path).casefold() for path in self.store}
 
     @classmethod
-    def of(cls, ctx: ToolContext) -> "Bounds":
-        bounds: Bounds = ctx.run.locals.get(cls) or ctx.run.locals.setdefault(cls, cls(ctx.run))
+    def of(cls, run: RunContext) -> "Bounds":
+        bounds: Bounds = run.locals.get(cls) or run.locals.setdefault(cls, cls(run))
         return bounds
 
     @cached_property

@@ -78,7 +78,7 @@ class _Walk:
     """Depth first, in order of name. It follows no link, and never enters `.git`."""
 
     def __init__(self, ctx: ToolContext, path: str, glob: str) -> None:
-        self._bounds, self._halt, self._deadline = Bounds.of(ctx), ctx.run.halt, time.monotonic() + _SECONDS
+        self._bounds, self._halt, self._deadline = Bounds.of(ctx.run), ctx.run.halt, time.monotonic() + _SECONDS
         self._prefix = os.path.join(self._bounds.workdir, "")
         with explained(path):
             self.top = self._bounds.readable(path)

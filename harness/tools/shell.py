@@ -11,7 +11,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from durable import ToolContext, ToolError, UsageError, tool
+from durable import RunContext, ToolContext, ToolError, UsageError, tool
 from durable.tools import AnyTool
 from harness.tools.bounds import Bounds
 from harness.tools.files import PAGE_CHARS
@@ -24,54 +24,71 @@ _SCRATCH = "--tmpfs /run --tmpfs /tmp --setenv TMPDIR /tmp"
 _KEPT = PAGE_CHARS // 2
 
 
-def make(sandbox: bool, most_seconds: float, env: Iterable[str] | Mapping[str, str]) -> AnyTool:
-    """The tool, with the options of `workspace`."""
-    if not isinstance(most_seconds, int | float) or not most_seconds > 0:
-        raise UsageError(f"timeout= takes a number of seconds above 0, not {most_seconds!r}")
-    if isinstance(env, str):
-        raise UsageError("env= takes a list of variable names, or a dict of names and values")
-    given, inherited = (dict(env), _INHERITED) if isinstance(env, Mapping) else ({}, (*_INHERITED, *env))
-    program, bwrap = shutil.which("bash") or "/bin/sh", _bubblewrap() if sandbox else []
-    description = (
-        "Run a shell command in the workdir and get its output. It has no input, `cd` and variables do not carry "
-        "over to the next, and background jobs end with it."
-    ) + " There is no network, and only the workdir can be changed, apart from .git and agents' files." * sandbox
+class Shell:
+    """Runs commands in a run's workdir: with a time limit, bounded output and none of the host's secrets."""
 
-    @tool(approval=True, description=description)
-    async def shell(ctx: ToolContext, command: str, timeout: Annotated[float, Field(gt=0)] = 120) -> str:
-        """
-        Args:
-            timeout: Seconds until it is killed.
-        """
-        variables = _SET | {name: os.environ[name] for name in inherited if name in os.environ} | given
-        prefix = [*bwrap, *await asyncio.to_thread(_mounts, Bounds.of(ctx))] if bwrap else []
-        return await _run([*prefix, program, "-c", "--", command], ctx, variables, min(timeout, most_seconds))
+    def __init__(self, sandbox: bool, most_seconds: float, env: Iterable[str] | Mapping[str, str]) -> None:
+        if not isinstance(most_seconds, int | float) or not most_seconds > 0:
+            raise UsageError(f"timeout= takes a number of seconds above 0, not {most_seconds!r}")
+        if isinstance(env, str):
+            raise UsageError("env= takes a list of variable names, or a dict of names and values")
+        self._given = dict(env) if isinstance(env, Mapping) else {}
+        self._inherited = (*_INHERITED, *env)
+        self._most_seconds, self._bwrap = most_seconds, _bubblewrap() if sandbox else []
 
-    return shell
+    def tool(self) -> AnyTool:
+        """The tool `shell`."""
+        description = (
+            "Run a shell command in the workdir and get its output. It has no input, `cd` and variables do not carry "
+            "over to the next, and background jobs end with it."
+        )
+        if self._bwrap:
+            description += (
+                " There is no network, and only the workdir can be changed, apart from .git and agents' files."
+            )
 
+        @tool(approval=True, description=description)
+        async def shell(ctx: ToolContext, command: str, timeout: Annotated[float, Field(gt=0)] = 120) -> str:
+            """
+            Args:
+                timeout: Seconds until it is killed.
+            """
+            code, output = await self.run(ctx.run, command, timeout)
+            if code:
+                return f"{output}\n[{f'Exit code {code}' if code > 0 else f'Ended by signal {-code}'}.]".lstrip("\n")
+            return output or "[No output.]"
 
-async def _run(argv: list[str], ctx: ToolContext, env: dict[str, str], seconds: float) -> str:
-    try:
-        process, output = await asyncio.get_running_loop().subprocess_exec(
-            _Output, *argv, cwd=ctx.workdir, env=env,
-            stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT, start_new_session=True,
-        )  # fmt: skip
-    except (OSError, ValueError) as error:
-        raise ToolError(f"The command could not be started: {error}.") from None
-    try:
-        finished, _ = await asyncio.wait([output.exited], timeout=seconds)
-    finally:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.get_pid(), signal.SIGKILL)
-        try:  # A daemon that left the group may hold the pipe open for ever.
-            await asyncio.wait([output.exited, output.closed], timeout=1)
+        return shell
+
+    async def run(self, run: RunContext, command: str, seconds: float) -> tuple[int, str]:
+        """The exit code and the output. Raises `ToolError` if the command cannot start, or does not end in time."""
+        env = _SET | {name: os.environ[name] for name in self._inherited if name in os.environ} | self._given
+        prefix = [*self._bwrap, *await asyncio.to_thread(_mounts, Bounds.of(run))] if self._bwrap else []
+        argv, seconds = (
+            [*prefix, shutil.which("bash") or "/bin/sh", "-c", "--", command],
+            min(seconds, self._most_seconds),
+        )
+        try:
+            process, output = await asyncio.get_running_loop().subprocess_exec(
+                _Output, *argv, cwd=run.workdir, env=env,
+                stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT, start_new_session=True,
+            )  # fmt: skip
+        except (OSError, ValueError) as error:
+            raise ToolError(f"The command could not be started: {error}.") from None
+        try:
+            finished, _ = await asyncio.wait([output.exited], timeout=seconds)
         finally:
-            process.close()
-    if not finished:
-        raise ToolError(f"{output}\n[Killed after {seconds:g} seconds. It may have done part of its work.]".lstrip())
-    if code := process.get_returncode():
-        return f"{output}\n[{f'Exit code {code}' if code > 0 else f'Ended by signal {-code}'}.]".lstrip("\n")
-    return str(output) or "[No output.]"
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.get_pid(), signal.SIGKILL)
+            try:  # A daemon that left the group may hold the pipe open for ever.
+                await asyncio.wait([output.exited, output.closed], timeout=1)
+            finally:
+                process.close()
+        if not finished or (code := process.get_returncode()) is None:
+            raise ToolError(
+                f"{output}\n[Killed after {seconds:g} seconds. It may have done part of its work.]".lstrip()
+            )
+        return code, str(output)
 
 
 class _Output(asyncio.SubprocessProtocol):

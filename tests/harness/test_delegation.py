@@ -181,8 +181,9 @@ async def test_a_child_whose_call_was_closed_cannot_be_approved_behind_the_roots
     (pending,) = (await h.agent("s").run("Go.")).pending
     await h.agent("s").cancel()
     child = await h.open(pending.session_id)
+    assert (await child.state()).status == "cancelled"
     with pytest.raises(durable.UsageError, match="'s'"):
-        await child.resume()
+        await child.run("Pay.")
     assert ran == []
 
 

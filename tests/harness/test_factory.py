@@ -266,7 +266,8 @@ async def test_a_host_sees_what_changed_and_can_resume_on_the_recorded_snapshot(
     )
     changes = await (await h.open("s", tools=[change])).changes()
     assert list(map(str, changes)) == [
-        "changed prompt", "changed instructions", "changed skill a", "removed skill b", "added skill d", "added tool change",
+        "changed prompt", "changed instructions", "changed skill a", "removed skill b", "added skill d",
+        "added tool change",
     ]  # fmt: skip
     old = await h.open("s", recorded=True)
     assert old.snapshot.digest == first.snapshot.digest
@@ -285,3 +286,21 @@ async def test_a_snapshot_is_stored_once_and_an_edit_stores_only_what_changed(tm
     await h.agent("d", repo).run("Go.")
     await h.close()
     assert sqlite3.connect(tmp_path / "s.db").execute("SELECT count(*) FROM blobs").fetchone() == (5 + 1 + 2,)
+
+
+async def test_a_session_can_be_read_decided_and_forked_with_no_model():
+    h, _ = new([call("look", what="x"), "Done."], tools=[tool(look.function, approval=True)])
+    (pending,) = (await h.agent("s").run("Go.")).pending
+    session = await Harness.new(store=h.store).session("s")
+    await session.approve(pending.call_id)
+    assert (await (await session.fork("copy")).transcript())[0].text == "Go."
+    assert (await h.agent("s").resume()).text == "Done."
+
+
+async def test_a_denied_call_never_runs_even_if_nothing_would_ask_again():
+    h, model = new([call("change", what="x"), "Done."], tools=[tool(change.function, approval=True)])
+    (pending,) = (await h.agent("s").run("Go.")).pending
+    relaxed = h.agent("s", tools=[change])
+    await relaxed.deny(pending.call_id, "No.")
+    await relaxed.resume()
+    assert "declined" in said(model.requests[-1])[-1]

@@ -15,7 +15,8 @@ def look(what: str) -> str:
 
 script = [call("agent", name="scout", task="private"), call("look", what=KEY), "private", "private"]
 scout = AgentDef(name="scout", description="D.", prompt="private")
-h = Harness.new(model=ScriptedModel(script, name="acme/m1"), store="memory://", tools=[look], agents=[code.agents(scout)])
+model = ScriptedModel(script, name="acme/m1")
+h = Harness.new(model=model, store="memory://", tools=[look], agents=[code.agents(scout)])
 h.agent("s").run("private").wait()
 """
 TRACED = """

@@ -6,7 +6,7 @@ const PAGE = 50;
 let current = null; // The transcript on show.
 let thread = null;
 let tab = "transcript";
-let listing = { limit: PAGE, drawn: "", readOnly: true };
+let listing = { limit: PAGE, drawn: "", readOnly: true, approve: false };
 
 async function ask(path, query, body) {
   const token = sessionStorage.getItem("token");
@@ -77,7 +77,7 @@ function jumpTo(id) {
 function drawPending() {
   const [name, { pending, status, leaf }] = [thread, current];
   const mayAct = !exported && !listing.readOnly;
-  const state = JSON.stringify([pending, status, leaf, mayAct]);
+  const state = JSON.stringify([pending, status, leaf, mayAct, listing.approve]);
   if ($("pending").dataset.drawn === state) return; // Drawing again would lose what was being typed.
   $("pending").dataset.drawn = state;
   const resume = async () => {
@@ -92,7 +92,8 @@ function drawPending() {
       await ask("decide", { thread: name }, { callId: item.call_id, approved, text: approved && !question ? "" : input.value });
       if (!(await (await ask("session", { thread: name })).json()).interrupts.length) await resume();
     };
-    const actions = [input, action("", "Deny", decide(false)), action(".primary", question ? "Answer" : "Approve", decide(true))];
+    const yes = (question || listing.approve) && action(".primary", question ? "Answer" : "Approve", decide(true));
+    const actions = [input, action("", "Deny", decide(false)), yes];
     const heading = el("h2", question ? "Question from " : "Approval for ", el("span.tool", item.name));
     const reason = item.reason !== `${item.name} needs approval` && el("p", item.reason);
     return el("div.card.ask", heading, reason, fields(item.arguments), mayAct && el("div.actions", actions));
@@ -114,9 +115,9 @@ function action(spec, label, work) {
 
 async function drawList() {
   const [prefix, { limit }] = [$("filter").value, listing];
-  const { sessions, readOnly } = await (await ask("sessions", { prefix, limit })).json();
+  const { sessions, readOnly, approve } = await (await ask("sessions", { prefix, limit })).json();
   const drawn = JSON.stringify([sessions, thread, limit]);
-  listing.readOnly = readOnly;
+  Object.assign(listing, { readOnly, approve });
   if (prefix !== $("filter").value || drawn === listing.drawn) return;
   listing.drawn = drawn;
   const links = sessions.map((item) => {

@@ -11,6 +11,7 @@ from durable import File, ModelError, Reply, UsageError, text
 from harness import AgentDef, Harness, Instructions, Middleware, ToolContext, tool
 from harness.server import ALL_SESSIONS, Access, create_app
 from harness.testing import ScriptedModel, call
+from harness.tools import ask_user
 from resolvers import code
 from tests.harness.server.web import parse, run, said, serving, turn, until
 
@@ -21,7 +22,7 @@ T = {"thread": "t"}
 def worker(tmp_path):
     """Each call is another harness and app on the same SQLite file."""
 
-    def make(script, *, auth=lambda request: Access("acme"), limit=1 << 20, **options):
+    def make(script, *, auth=lambda request: Access("acme", approve=True), limit=1 << 20, **options):
         h = Harness.new(model=ScriptedModel(script), store=f"sqlite:///{tmp_path}/s.db", workdir=tmp_path, **options)
         return h, serving(create_app(h, auth=auth, max_body_bytes=limit))
 
@@ -148,7 +149,9 @@ async def test_only_an_explicit_yes_to_an_interrupt_runs_the_call(worker, refund
 async def test_a_sub_agents_call_is_decided_at_the_root_and_a_second_verdict_conflicts(worker, refund):
     script = [call("agent", name="clerk", task="Pay"), call("refund", cents=7), "Paid.", "Done."]
     clerk = code.agents(AgentDef(name="clerk", description="Pays.", prompt="Pay."))
-    _, server = worker(script, tools=[refund[0]], agents=[clerk], auth=lambda r: Access(r.headers.get("who", "acme")))
+    _, server = worker(
+        script, tools=[refund[0]], agents=[clerk], auth=lambda r: Access(r.headers.get("who", "acme"), approve=True)
+    )
     async with server as http:
         await run(http, turn("Refund"))
         (asked,) = (await http.get("/session", params=T)).json()["interrupts"]
@@ -325,3 +328,23 @@ def test_without_the_extra_the_error_names_the_install_command_and_export_still_
     script = "import sys; sys.modules['ag_ui'] = sys.modules['starlette'] = None; import harness.viewer, harness.server"
     stderr = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
     assert stderr.endswith('ImportError: harness.server needs an extra: pip install "pigo-harness[server]"\n')
+
+
+async def test_a_caller_cannot_approve_unless_the_host_says_so_but_can_deny_and_answer(worker, refund):
+    script = [[call("refund", cents=5), call("ask_user", question="Which card?")], "Done."]
+    tools = [replace(refund[0], parallel=True), replace(ask_user, parallel=True)]
+    h, server = worker(script, tools=tools, auth=lambda request: Access("acme"))
+    async with server as http:
+        approval, question = (await run(http, turn("Refund")))[-1]["outcome"]["interrupts"]
+        yes = {"interruptId": approval["id"], "status": "resolved", "payload": {"approved": True}}
+        assert (await http.post("/run", json=turn("Refund", resume=[yes]))).status_code == 403
+        verdicts = [(approval, True), (approval, False), (question, True), (question, True)]
+        bodies = [{"callId": asked["id"], "approved": approved, "text": "Visa"} for asked, approved in verdicts]
+        assert [(await http.post("/decide", params=T, json=body)).status_code for body in bodies] == [
+            403,
+            200,
+            200,
+            200,
+        ]
+    assert (await (await h.open("acme/t")).resume()).status == "completed"
+    assert refund[1] == []

@@ -58,7 +58,9 @@ async def test_the_official_client_chats_approves_sees_a_retry_undone_and_rejoin
         released.set()
 
     def auth(request):
-        return Access("acme", inspect=True) if request.headers["authorization"] == "Bearer sesame" else None
+        return (
+            Access("acme", inspect=True, approve=True) if request.headers["authorization"] == "Bearer sesame" else None
+        )
 
     host.mount("/agent", create_app(h, auth=auth))
     async with h, serving(host) as http:

@@ -45,7 +45,11 @@ def show(page, tmp_path):
 
 def app_for(h, **access):
     def auth(request):
-        return Access(ALL_SESSIONS, **access) if request.headers.get("authorization") == "Bearer sesame" else None
+        return (
+            Access(ALL_SESSIONS, approve=True, **access)
+            if request.headers.get("authorization") == "Bearer sesame"
+            else None
+        )
 
     return create_app(h, auth=auth)
 
