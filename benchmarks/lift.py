@@ -3,7 +3,8 @@
     python benchmarks/lift.py --model openai-chat/local --split held-out
 
 "flat" has every instruction in one prompt, with the raw data tool and a calculator. "harness" has the same
-instructions as skills, with their functions and the convergence policies. Model, data and step limit are the same.
+instructions as an agent definition's skills, with their functions and the convergence policies. "on-demand" leaves it
+to the model to load them. Model, data and step limit are the same.
 """
 
 import argparse
@@ -19,15 +20,16 @@ from statistics import mean
 from typing import Literal
 
 import durable
-from harness import Harness, Instructions, Skill
+from harness import AgentDef, Harness, Instructions, Skill
 from harness.policies.convergence import MinToolCalls, StopRepeats
+from prompt import no_seed
 from resolvers import code, fs
 
 EXAMPLE = Path(__file__).resolve().parents[1] / "examples/analyst"
 sys.path.insert(0, str(EXAMPLE))
 import ledger  # noqa: E402
 
-AS_OF, MAX_STEPS = "2025-06-30", 8
+AS_OF, MAX_STEPS = "2025-06-30", 6
 BRIEF = "Answer questions about companies from their filings, in one sentence, with the figure to one decimal."
 WORDINGS = (
     "What was {company}'s {measure} in fiscal {year}?",
@@ -66,15 +68,20 @@ def calculate(a: float, operation: Literal["+", "-", "*", "/"], b: float) -> flo
 
 def arms(model):
     found = fs.skills(EXAMPLE / "skills", trusted=True).resolve(EXAMPLE)
-    skills = [skill.model_copy(update={"applies_to": ()}) for skill in found if isinstance(skill, Skill)]
+    skills = [skill.model_copy(update={"applies_to": (), "dir": None}) for skill in found if isinstance(skill, Skill)]
     brief = code.instructions(Instructions(content=BRIEF))
-    common = {"model": model, "store": "memory://", "max_steps": MAX_STEPS, "deps": ledger, "workdir": EXAMPLE}
+    common = {"model": model, "store": "memory://", "max_steps": MAX_STEPS, "deps": ledger, "seed": no_seed}
     rules = code.instructions(Instructions(content="\n".join(skill.body for skill in skills)))
+    skilled = {
+        "instructions": [brief],
+        "skills": [code.skills(*skills)],
+        "middleware": [MinToolCalls(), StopRepeats(2)],
+    }
+    analyst = AgentDef(name="analyst", description="", prompt="", skills=tuple(skill.name for skill in skills))
     return {
         "flat": Harness.new(**common, instructions=[brief, rules], tools=[ledger.filings, calculate]),
-        "harness": Harness.new(
-            **common, instructions=[brief], skills=[code.skills(*skills)], middleware=[MinToolCalls(), StopRepeats()]
-        ),
+        "harness": Harness.new(**common, **skilled, agents=[code.agents(analyst)], role="analyst"),
+        "on-demand": Harness.new(**common, **skilled),
     }
 
 

@@ -154,7 +154,7 @@ def close_calls(writer: Writer, why: str, *, may_have_run: bool = False) -> None
 
 @tool(name=view.READ_RESULT, idempotent=True, parallel=True, read_only=True)
 async def read_result(ctx: ToolContext, result: int, offset: int) -> str:
-    """Read on in a tool result that was cut short, using the numbers in its last line."""
+    """Do not call this unless a result was cut short and its last line says to. It gives the rest of that text."""
     log = ctx.run.log
     entry = log[result] if 0 < result <= log.head and result not in log.withheld else None
     if not isinstance(entry, ToolResult) or entry.clip is None or offset < 0:

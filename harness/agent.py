@@ -13,7 +13,7 @@ from harness.nested import NestedInstructions
 from harness.options import Options
 from harness.policies.limits import Limits
 from harness.seeding import Seeding
-from harness.skills import Library, LoadOnce
+from harness.skills import Library, Loading
 from harness.snapshot import Change, Manifest, Recording, Snapshot
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Agent(durable.Agent):
             _Standing(),
             Recording(snapshot),
             Seeding(options.seed, env),
-            LoadOnce(),
+            Loading((lambda: self._library().named()) if env.role and env.role.skills else None),
             Limits.built_in(options.max_steps, env.role),
             *options.middleware,
         ]
@@ -62,7 +62,7 @@ class Agent(durable.Agent):
 
     def skill(self, name: str, arguments: str = "") -> list[Message]:
         """Input that loads a skill directly, as in `agent.run(agent.skill("deploy", "staging"))`."""
-        return Library(self.snapshot.skills, self.snapshot.env.role, self.options).invoke(name, arguments)
+        return self._library().invoke(name, arguments)
 
     @verb
     async def changes(self) -> list[Change]:
@@ -71,6 +71,9 @@ class Agent(durable.Agent):
         if not digest or digest == self.snapshot.digest:
             return []
         return list(self.snapshot.manifest.changes(await Manifest.load(self.store, digest)))
+
+    def _library(self) -> Library:
+        return Library(self.snapshot.skills, self.snapshot.env.role, self.options)
 
     def _setup(self, middleware: Sequence[Middleware]) -> Setup:
         # `open` builds with these again, so that an id alone never gives a session more than it had.

@@ -90,6 +90,7 @@ class _Decoder(Decoder):
         self._signed: dict[str, Json] = {}
         self._field = ""
         self._reason = ""
+        self._ollama = False
         self._usage: Json = {}
 
     def body(self, body: Json) -> None:
@@ -107,6 +108,7 @@ class _Decoder(Decoder):
     def event(self, event: Json) -> None:
         if event.get("error"):
             raise Fault(event)
+        self._ollama = self._ollama or event.get("system_fingerprint") == "fp_ollama"
         for choice in (event.get("choices") or ())[:1]:
             if choice.get("error"):
                 raise Fault(choice)
@@ -174,6 +176,7 @@ class _Decoder(Decoder):
             "message": self._signed | ({"reasoning_details": self._details} if self._details else {}),
             "field": self._field if self._calls and not self._details else "",
             "calls": [call.extra for call in self._calls] if any(call.extra for call in self._calls) else [],
+            "ollama": self._ollama and bool(self._calls),
         }
         return self.reply(
             "".join(self._text),
@@ -203,6 +206,8 @@ class OpenAIChatModel(Adapter):
             {"type": "function", "function": {"name": t.name, "description": t.description, "parameters": schema(t)}}
             for t in request.tools
         ]
+        if request.tool_choice == "none" and _from_ollama(request):  # It ignores tool_choice, and would not answer.
+            tools = []
         return {
             "stream_options": {"include_usage": True},
             limit: self.max_tokens,
@@ -211,3 +216,8 @@ class OpenAIChatModel(Adapter):
             "tool_choice": "none" if tools and request.tool_choice == "none" else None,
             "messages": [{"role": "system", "content": request.system}] if request.system.strip() else [],
         }
+
+
+def _from_ollama(request: Request) -> bool:
+    last = next((turn for turn in reversed(request.messages) if isinstance(turn, Reply) and turn.calls), None)
+    return bool(last and last.model == request.model.name and last.native and last.native.data.get("ollama"))

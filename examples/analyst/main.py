@@ -24,16 +24,16 @@ def script(request: durable.Request):
             call("agent", name=name, task=f"{company}: revenue growth in 2023?")
             for company, name in SPECIALISTS.items()
         ]
-        return "; ".join(sorted(results)) or tasks
+        return " ".join(sorted(results)) or tasks
     company = next(turn.text for turn in request.messages if turn.role == "user" and not turn.injection).split(":")[0]
     arguments = {"company": company, "fiscal_year": 2023}
     turns = [
         "About ten percent, as I recall.",
         call("skill", name="income"),
-        call("skill_call", skill="income", function="revenue_growth", arguments=arguments),
+        call("skill_call", function="revenue_growth", arguments=arguments),
     ]
     step = sum(turn.role == "assistant" for turn in request.messages)
-    return turns[step] if step < len(turns) else f"{company}: {results[-1]}"
+    return turns[step] if step < len(turns) else results[-1]
 
 
 def main(as_of: str = "2024-06-30", question: str = QUESTION) -> None:

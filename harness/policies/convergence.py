@@ -131,7 +131,8 @@ class MinToolCalls(Middleware):
             run.stop(f"the answer was refused: it needs {need}, and had {made}")
             return None
         run.add(Custom(*refusal))
-        return f"Your answer is not accepted: it must rest on at least {need}, and has {made}. Do that work first."
+        usable = ", ".join(name for name in run.agent.tools if name != "read_result")
+        return f"Your answer is not accepted: it must rest on at least {need}, and has {made}. Your tools: {usable}."
 
     async def _made(self, run: RunContext, session_id: str, entries: Iterable[Entry]) -> int:
         from harness.delegation import child_id

@@ -90,8 +90,7 @@ class Limits(Middleware):
         try:
             if spent:
                 return await last_answer(run, request, next, f"the run reached its limit of {spent[0]}")
-            warn = near and request.tool_choice != "none"
-            reply = await next(tell(run, request, _WARNING.format(near[0])) if warn else request)
+            reply = await next(tell(run, request, _WARNING.format(near[0])) if near else request)
         except Exception:
             for tally in tallies:
                 tally.taken["steps"] -= 1
@@ -200,6 +199,8 @@ async def last_answer(run: RunContext, request: Request, next: NextModel, reason
 def tell(run: RunContext, request: Request, note: str) -> Request:
     """The request with a note from the host, which is stored, and not repeated while the model can see it."""
     start = run.log.started.id if run.log.started else 0
+    if request.tool_choice == "none":  # Another policy has already said that this is the end.
+        return request
     if any(isinstance(turn, Message) and turn.id > start and turn.text == note for turn in request.messages):
         return request
     return request.extended(run.add(text(note, injection="meta")))

@@ -26,8 +26,12 @@ class Library:
             if skill.code is not None or skill.functions:
                 self._add_functions(skill, role, options.allow_tools)
         pinned = [_named(skills, name, "pin_skills").key for name in options.pin_skills]
-        self.listed = _index(self.offered, pinned, options.skill_budget)
-        self.unlisted = len(self.offered) - len(self.listed)
+        wanted = set(role.skills or ()) if role else set()
+        self.given = {key: skill for key, skill in self.offered.items() if key in wanted or skill.name in wanted}
+        self.listed = _index(
+            {key: s for key, s in self.offered.items() if key not in self.given}, pinned, options.skill_budget
+        )
+        self.unlisted = len(self.offered) - len(self.given) - len(self.listed)
 
     def _add_functions(self, skill: Skill, role: AgentDef | None, allowed: frozenset[str] | None) -> None:
         found, problem = functions.of(skill)
@@ -42,7 +46,7 @@ class Library:
     def tools(self) -> list[AnyTool]:
         """Only those that have something to offer."""
         tools: list[AnyTool] = []
-        if self.offered or any(skill.dir for skill in self.usable.values()):
+        if len(self.offered) > len(self.given) or any(skill.dir for skill in self.usable.values()):
             tools.append(replace(_template("skill"), function=self.skill))
         if self.unlisted:
             tools.append(replace(_template("skill_search"), function=self.skill_search))
@@ -54,12 +58,16 @@ class Library:
         """Load a skill's instructions.
 
         Args:
-            name: The skill's name.
-            file: Leave empty. Once the skill is loaded, the path of one of its files, to read that.
+            name: A name from the list of skills.
+            file: Only to read a file that a loaded skill lists.
         """
         skill = self._find(ctx.run, name)
         if file.strip() and file.strip().lower() != "skill.md":
-            return await asyncio.to_thread(loading.read, skill, file.strip())
+            try:
+                return await asyncio.to_thread(loading.read, skill, file.strip())
+            except ToolError:
+                if loading.pin(skill) in ctx.run.log.pins:  # Otherwise the path was a guess, and the skill lists them.
+                    raise
         if loading.in_view(ctx.run.log, loading.pin(skill), heading := loading.heading(skill)):
             return f"The skill {skill.key!r} is already loaded, above. Follow it."
         appendix = await asyncio.to_thread(loading.appendix, skill, self.functions.get(skill.key, {}))
@@ -71,23 +79,29 @@ class Library:
         Args:
             query: A few words on the task, naming its tools and subject.
         """
-        found = (f"- {skill.key}: {' '.join(skill.description.split())}" for skill in search.rank(self.offered, query))
-        return "\n".join(found) or "No skill matches. Try other words, or go on without one."
+        return _lines(search.rank(self.offered, query)) or "No skill matches. Try other words, or go on without one."
 
-    def skill_call(self, skill: str, function: str, arguments: dict[str, Any] = {}) -> None:  # noqa: B006
-        """Call a function of a skill that you have loaded.
+    def skill_call(self, function: str, arguments: dict[str, Any], skill: str = "") -> None:
+        """Call a function of a loaded skill.
 
         Args:
-            skill: The skill's name.
             function: The function's name.
             arguments: Its arguments, by the schema that came with the skill.
+            skill: Only if two loaded skills have a function of that name.
         """
 
     def invoke(self, name: str, arguments: str) -> list[Message]:
         """The skill's text for the model, and one line for the transcript."""
         skill = _named(self.usable, name, "skill")
+        return [self._loaded(skill, arguments), text(f"/{skill.key} {arguments}".strip())]
+
+    def named(self) -> list[Message]:
+        """The skills that the role lists, loaded. One that does not exist is for `harness check` to report."""
+        return [self._loaded(skill) for skill in self.given.values()]
+
+    def _loaded(self, skill: Skill, arguments: str | None = None) -> Message:
         body = loading.heading(skill, arguments) + loading.appendix(skill, self.functions.get(skill.key, {}))
-        return [text(body, injection="meta", pin=loading.pin(skill)), text(f"/{skill.key} {arguments}".strip())]
+        return text(body, injection="meta", pin=loading.pin(skill))
 
     def _find(self, run: RunContext, name: str) -> Skill:
         """A skill that is offered to the model, or that the user has loaded."""
@@ -99,26 +113,39 @@ class Library:
         try:
             return self.offered.find(name)
         except UnknownName as error:
-            raise ToolError(str(error)) from None
+            if owner := next((key for key, functions in self.functions.items() if name in functions), None):
+                raise ToolError(f"{name} is a function of the skill {owner!r}: call it with skill_call.") from None
+            likely = search.rank(self.offered, name) or list(self.listed.values())[:10]
+            raise ToolError(f"{error}. Choose by what the task needs:\n{_lines(likely)}") from None
 
     def _route(self, run: RunContext, values: Arguments) -> tuple[AnyTool, Arguments]:
-        skill = self._find(run, values["skill"])
-        if loading.pin(skill) not in run.log.pins:
-            raise ToolError(
-                f"Load the skill {skill.key!r} with the skill tool first: it says how to call its functions."
-            )
-        known = self.functions.get(skill.key, {})
-        if values["function"] not in known:
-            raise ToolError(
-                f"Skill {skill.key!r} has no function {values['function']!r}. It has: {', '.join(known) or 'none'}."
-            )
-        return known[values["function"]], values["arguments"]
+        name = values["function"]
+        loaded = {key for key in self.functions if loading.pin(self.usable[key]) in run.log.pins}
+        owners = [
+            key for key, known in self.functions.items() if name in known and (key in loaded or key in self.offered)
+        ]
+        meant = [key for key in owners if values["skill"] in (key, self.usable[key].name)] or owners
+        match [key for key in meant if key in loaded]:
+            case [key]:
+                return self.functions[key][name], values["arguments"]
+            case [_, *_] as several:
+                raise ToolError(
+                    f"Several loaded skills have {name}. Give one of them as `skill`: {', '.join(several)}."
+                )
+        if meant:
+            raise ToolError(f"Load the skill {meant[0]!r} with the skill tool first: it says how to call {name}.")
+        known = ", ".join(function for key in self.functions if key in loaded for function in self.functions[key])
+        raise ToolError(f"There is no function {name!r}. The loaded skills have: {known or 'none'}.")
 
 
 @cache
 def _template(name: str) -> AnyTool:
     """A method's schema, worked out once and not at every build."""
     return tool(getattr(Library.__new__(Library), name), idempotent=True, read_only=True)
+
+
+def _lines(skills: list[Skill]) -> str:
+    return "\n".join(f"- {skill.key}: {' '.join(skill.description.split())}" for skill in skills)
 
 
 def _named(skills: Catalog[Skill], name: str, option: str) -> Skill:
@@ -128,7 +155,7 @@ def _named(skills: Catalog[Skill], name: str, option: str) -> Skill:
         raise UsageError(f"{option}: {error}") from None
 
 
-def _index(skills: Catalog[Skill], pinned: list[str], budget: int) -> dict[str, Skill]:
+def _index(skills: dict[str, Skill], pinned: list[str], budget: int) -> dict[str, Skill]:
     """The pinned skills, then whole entries while they fit, starting from the highest source."""
     chosen = set()
     for key in dict.fromkeys((*pinned, *reversed(list(skills)))):

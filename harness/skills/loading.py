@@ -1,12 +1,13 @@
 """What the model is given when a skill is loaded."""
 
+import asyncio
 import mimetypes
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from pydantic_core import to_json
 
-from durable import File, Log, Middleware, NextRun, Result, RunContext, ToolError
+from durable import File, Log, Message, Middleware, NextRun, Result, RunContext, ToolError
 from durable.tools import AnyTool
 from resolvers import Skill, SourceError, bundle
 
@@ -14,15 +15,21 @@ _LISTED_FILES = 100
 _SCRIPTS = (".sh", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".ps1")
 
 
-class LoadOnce(Middleware):
-    """Drops from a run's input a skill that the model already has in view."""
+class Loading(Middleware):
+    """Gives an agent the skills that its definition names, and no skill that it already has in view."""
 
     name = ""
 
+    def __init__(self, named: Callable[[], list[Message]] | None) -> None:
+        self._named = named
+
     async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
-        for item in list(run.input):
-            if item.pin and item.pin.startswith("skill:") and in_view(run.log, item.pin, item.text):
-                run.input.remove(item)
+        named = await asyncio.to_thread(self._named) if self._named and not run.resumed else []
+        run.input = [
+            item
+            for item in (*named, *run.input)
+            if not (item.pin and item.pin.startswith("skill:") and in_view(run.log, item.pin, item.text))
+        ]
         return await next()
 
 
@@ -44,10 +51,10 @@ def appendix(skill: Skill, functions: Mapping[str, AnyTool]) -> str:
     """Its functions and its files. Trouble with the files does not cost the body."""
     text = ""
     if functions:
-        text += "\nCall its functions with the skill_call tool:"
-        text += "".join(f"\n{to_json(function.spec).decode()}" for function in functions.values())
+        text += '\nIts functions are not tools. Call one through skill_call: {"function": NAME, "arguments": {...}}'
+        text += "".join(f"\n- {name}: {f.description} {_arguments(f)}" for name, f in functions.items())
     try:
-        if files := bundle.files(skill):
+        if files := [name for name in bundle.files(skill) if name != "impl.py" or skill.code is None]:
             text += f"\nRead its files with the skill tool's `file`:\n{_listing(files)}"
         if any(name.startswith("scripts/") or name.endswith(_SCRIPTS) for name in files):
             text += f"\nTo run a script, put this folder before its path: {shlex.quote(str(bundle.local_dir(skill)))}"
@@ -73,6 +80,11 @@ def read(skill: Skill, path: str) -> str | File:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise ToolError(f"{path} is not UTF-8 text, an image or a PDF, so it cannot be shown.") from None
+
+
+def _arguments(function: AnyTool) -> str:
+    schema = {key: value for key, value in function.parameters.items() if key not in ("type", "additionalProperties")}
+    return f"Schema of its arguments: {to_json(schema).decode()}"
 
 
 def _listing(files: list[str]) -> str:

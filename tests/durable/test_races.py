@@ -108,6 +108,7 @@ def test_a_frozen_owner_that_wakes_after_its_lease_writes_and_runs_nothing(build
     async def act():
         note(tmp_path / "effects", os.getpid())
         if os.getpid() != parent:
+            time.sleep(0.4)  # Lets a lease renewal end: frozen inside one, it would keep SQLite's own lock.
             os.kill(os.getpid(), signal.SIGSTOP)
         return "acted"
 

@@ -115,7 +115,7 @@ async def test_a_bound_holds_on_a_skill_function_in_a_sub_agent_after_a_pause():
         return repr(as_of)
 
     script = [call("agent", name="a", task="Go."), call("skill", name="k")]
-    model = ScriptedModel([*script, call("skill_call", skill="k", function="today"), "Child.", "Done."])
+    model = ScriptedModel([*script, call("skill_call", skill="k", function="today", arguments={}), "Child.", "Done."])
     h = Harness.new(
         model=model,
         store="memory://",

@@ -56,8 +56,8 @@ async def test_a_child_has_a_fresh_context_and_returns_only_its_answer():
     result = await run
     assert result.text == "root(scout(look))"
     first = model.requests[1]
-    assert [turn.text for turn in first.messages][1:] == ["Find x."]
-    assert ("House rule." in first.system, "maps" in first.system, "soup" in first.system) == (True, True, False)
+    assert [turn.text for turn in first.messages][1:] == ['<skill name="maps">\nB.\n</skill>', "Find x."]
+    assert ("House rule." in first.system, "soup" in first.system) == (True, False)
     inner = [event for event in events if isinstance(event, SubagentEvent)]
     assert {event.agent for event in inner} == {"scout"}
     assert "".join(e.event.text for e in inner if isinstance(e.event, TextDelta)) == "scout(look)"

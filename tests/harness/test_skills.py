@@ -170,14 +170,14 @@ async def test_a_skills_functions_arrive_with_its_body_and_are_validated(tmp_pat
             return await next(call)
 
     bad = call("skill_call", skill="maths", function="combine", arguments={"pair": {"a": "x"}})
-    unknown = call("skill_call", skill="maths", function="nope")
+    unknown = call("skill_call", skill="maths", function="nope", arguments={})
     early, body, invalid, missing, good = await results(
         COMBINE, call("skill", name="maths"), bad, unknown, COMBINE, skills=maths(tmp_path), middleware=[Watch()]
     )
     assert "Load the skill" in early.text
     assert "Combine two numbers." in body.text
     assert "pair.b: Field required" in invalid.text
-    assert "It has: combine" in missing.text
+    assert "have: combine" in missing.text
     assert (good.name, good.text) == ("combine", "7")
     assert seen == ["skill", "combine"]
 
@@ -244,3 +244,11 @@ async def test_a_loaded_skill_and_the_seed_survive_compaction_verbatim():
     assert "One." not in view
     assert "<environment>" in view[0]
     assert sum("The exact body." in text for text in view) == 1
+
+
+async def test_a_function_that_two_skills_have_goes_to_the_one_that_is_meant():
+    skills = [one(name, functions=(tool(lambda name=name: name, name="who"),)) for name in "ab"]
+    who, of_b = (call("skill_call", function="who", arguments={}, skill=name) for name in ("", "b"))
+    script = call("skill", name="a"), who, of_b, call("skill", name="b"), who, of_b
+    _, alone, unloaded, _, ambiguous, chosen = await results(*script, skills=[code.skills(*skills)])
+    assert (alone.text, unloaded.is_error, ambiguous.is_error, chosen.text) == ("a", True, True, "b")

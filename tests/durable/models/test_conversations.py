@@ -286,3 +286,17 @@ async def test_a_paused_turn_that_another_provider_finished_is_accepted():
             talk.model = provider.model(api)
             await talk.ask()
     assert b"server_tool_use" not in provider.requests[-1].raw
+
+
+async def test_ollama_is_sent_no_tools_when_it_must_answer_because_it_ignores_tool_choice():
+    asked = {"id": "call_1", "function": {"name": "look", "arguments": "{}"}}
+    choice = {"message": {"tool_calls": [asked]}, "finish_reason": "tool_calls"}
+    body = json.dumps({"system_fingerprint": "fp_ollama", "choices": [choice]}).encode()
+    with Provider([Turn(raw=body), "Seen.", "Done."]) as provider:
+        talk = Talk(provider.model("openai-chat"), "Look.")
+        await talk.ask()
+        talk.answer("A heron.")
+        await talk.ask()
+        talk.settings["tool_choice"] = "none"
+        await talk.ask("Finish.")
+    assert [seen.tools for seen in provider.requests] == [["look"], ["look"], []]

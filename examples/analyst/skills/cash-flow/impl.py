@@ -9,7 +9,8 @@ from harness.policies.bounds import inject
 def free_cash_flow(ctx: ToolContext, company: str, fiscal_year: int, as_of: date) -> str:
     """Free cash flow."""
     year = ctx.deps.figures(company, fiscal_year, as_of)
-    return f"{year['operating_cash_flow'] - year['capex']:.1f} million"
+    value = year["operating_cash_flow"] - year["capex"]
+    return f"{company}'s free cash flow in fiscal {fiscal_year} was {value:.1f} million."
 
 
 @tool(read_only=True, idempotent=True)
@@ -17,4 +18,5 @@ def free_cash_flow(ctx: ToolContext, company: str, fiscal_year: int, as_of: date
 def net_debt(ctx: ToolContext, company: str, fiscal_year: int, as_of: date) -> str:
     """Net debt."""
     year = ctx.deps.figures(company, fiscal_year, as_of)
-    return f"{year['debt'] - year['cash']:.1f} million"
+    value = year["debt"] - year["cash"]
+    return f"{company}'s net debt in fiscal {fiscal_year} was {value:.1f} million."

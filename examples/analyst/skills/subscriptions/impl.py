@@ -11,4 +11,5 @@ def revenue_per_customer(ctx: ToolContext, company: str, fiscal_year: int, as_of
     year = ctx.deps.figures(company, fiscal_year, as_of)
     if not year["customers"]:
         raise ToolError(f"{company} does not report its customers.")
-    return f"{1000 * year['revenue'] / year['customers']:.1f} thousand"
+    value = 1000 * year["revenue"] / year["customers"]
+    return f"{company}'s revenue per customer in fiscal {fiscal_year} was {value:.1f} thousand."
