@@ -13,7 +13,8 @@ from harness.nested import NestedInstructions
 from harness.options import Options
 from harness.policies.limits import Limits
 from harness.seeding import Seeding
-from harness.skills import Library, Loading
+from harness.skills.library import Library
+from harness.skills.loading import Loading
 from harness.snapshot import Change, Manifest, Recording, Snapshot
 
 if TYPE_CHECKING:

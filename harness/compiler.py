@@ -3,21 +3,28 @@
 from dataclasses import replace
 from pathlib import Path
 
-from durable import Model, UsageError
+from durable import HarnessError, Model, UsageError
 from durable.agent import toolbox
 from durable.codec import clean
 from harness import roles
 from harness.options import RESERVED, Options
-from harness.skills import Library
+from harness.skills.library import Library
 from harness.snapshot import Artifacts, Snapshot
 from prompt import Env
-from resolvers import AgentDef, Catalog, Skill, UnknownName, bundle, gather, layer
+from resolvers import AgentDef, Catalog, Skill, SourceError, UnknownName, bundle, gather, layer
+
+
+class _Unreachable(SourceError, HarnessError):
+    """`resolvers` cannot import the root of the error tree, so its error joins the tree here."""
 
 
 def read_sources(options: Options, workdir: Path) -> Artifacts:
     """The sources as they are now."""
-    skills, agents = layer(options.skills, workdir, Skill), layer(options.agents, workdir, AgentDef)
-    instructions, problems = gather(options.instructions, workdir)
+    try:
+        skills, agents = layer(options.skills, workdir, Skill), layer(options.agents, workdir, AgentDef)
+        instructions, problems = gather(options.instructions, workdir)
+    except SourceError as error:
+        raise _Unreachable(*error.args) from None
     sources = (*options.skills, *options.agents, *options.instructions)
     roots = (source.local_root(workdir) for source in sources if hasattr(source, "local_root"))
     diagnostics = (*skills.diagnostics, *agents.diagnostics, *problems)

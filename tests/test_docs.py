@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.provider import Provider, call
+
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/README.md"))]
@@ -26,6 +28,23 @@ def name(page):
 def test_a_pages_code_runs(page, tmp_path):
     done = run_page(page, tmp_path)
     assert done.returncode == 0, done.stderr
+
+
+def test_the_readmes_example_runs_on_the_real_sdk(tmp_path, monkeypatch):
+    with Provider([call("refund", order="A1", cents=500), "Refunded.", "Five dollars."]) as provider:
+        for variable, value in provider.env.items():
+            monkeypatch.setenv(variable, value)
+        done = run_page(PAGES[0], tmp_path)
+    assert (done.stdout, done.stderr) == ("Refunded.\nFive dollars.\n", "")
+    assert provider.requests[-1].results == ["Refunded 500 cents of A1."]
+
+
+def test_the_reference_lists_every_public_name():
+    words = set(re.findall(r"\w+", (ROOT / "docs/api.md").read_text("utf-8")))
+    for package in ("harness", "durable", "resolvers", "prompt"):
+        for path in (ROOT / package).rglob("*.py"):
+            for listed in re.findall(r"^__all__ = \[(.*?)\]", path.read_text("utf-8"), re.DOTALL | re.MULTILINE):
+                assert set(re.findall(r"\w+", listed)) <= words, path
 
 
 def run_page(page, folder):

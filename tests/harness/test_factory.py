@@ -12,7 +12,7 @@ import prompt
 from durable import Custom, Message, Middleware, UsageError
 from harness import AgentDef, Harness, Instructions, Skill, ToolContext, tool
 from harness.testing import ScriptedModel, call
-from resolvers import code, fs
+from resolvers import SourceError, code, fs
 from tests.support.files import skill_file, write
 
 
@@ -304,3 +304,9 @@ async def test_a_denied_call_never_runs_even_if_nothing_would_ask_again():
     await relaxed.deny(pending.call_id, "No.")
     await relaxed.resume()
     assert "declined" in said(model.requests[-1])[-1]
+
+
+def test_an_unreachable_source_is_one_of_our_errors():
+    with pytest.raises(durable.HarnessError) as raised:
+        Harness.new(skills=[fs.skills("no-such-protocol://skills")]).snapshot()
+    assert isinstance(raised.value, SourceError)
