@@ -17,7 +17,7 @@ from durable.view import CHARS_PER_TOKEN
 from harness import roles
 from harness.factory import Folder, Harness
 from harness.options import RESERVED
-from harness.skills import Library
+from harness.skills.library import Library
 from harness.snapshot import Snapshot
 from resolvers import AgentDef, Catalog, Diagnostic, Instructions, Skill, bundle
 
