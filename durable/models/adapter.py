@@ -8,7 +8,6 @@ from collections.abc import Hashable, Mapping
 from contextlib import aclosing
 from functools import cached_property
 from hashlib import sha256
-from importlib import import_module
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
@@ -126,11 +125,11 @@ class Adapter(ABC):
             client = self._checked(self._client())
             return clients.Lane(client, client.close, width=math.inf)
         secure = not (self._access[0] or "").lower().startswith("http:")
-        http = import_module(self.sdk).DefaultAsyncHttpxClient(verify=clients.tls(secure))
+        http = clients.sdk(self.sdk).DefaultAsyncHttpxClient(verify=clients.tls(secure))
         return clients.Lane(http, http.aclose)
 
     def _new_client(self, http: object) -> Any:
-        sdk, (url, key) = import_module(self.sdk), self._access
+        sdk, (url, key) = clients.sdk(self.sdk), self._access
         make = getattr(sdk, _CLIENTS[self.sdk])
         if not key and self.sdk == "anthropic":  # Its SDK also knows tokens, profiles and federation.
             try:
@@ -146,7 +145,7 @@ class Adapter(ABC):
         return make(base_url=url or default, api_key=key or "no-key", http_client=http)
 
     def _checked(self, client: Any) -> Any:
-        if not isinstance(client, import_module(f"{self.sdk}._base_client").AsyncAPIClient):
+        if not isinstance(client, clients.sdk(self.sdk)._base_client.AsyncAPIClient):
             raise UsageError(f"{self!r} needs a client such as {self.sdk}.{_CLIENTS[self.sdk]}, not {type(client)}")
         return client
 
@@ -185,7 +184,7 @@ class Adapter(ABC):
     async def _exchange(self, client: Any, body: bytes, decoder: Decoder) -> Reply:
         import httpx2
 
-        sdk = import_module(self.sdk)
+        sdk = clients.sdk(self.sdk)
         timeout = httpx2.Timeout(self.idle_timeout, connect=min(self.idle_timeout, 10.0))
         options = {"max_retries": 0, "timeout": timeout, "headers": self._headers}
         # The clients for cloud platforms rewrite the body, so they need it parsed.

@@ -1,11 +1,13 @@
 """SDK clients and their connections, which work only on the event loop and in the process that opened them."""
 
 import asyncio
+import gc
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Hashable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary, ref
 
@@ -115,6 +117,18 @@ def claim(client: object) -> None:
             "this SDK client was first used on another event loop or in another process, and works only there: "
             f"pass a function that makes one, as in client=lambda: {type(client).__name__}(...)"
         )
+
+
+@cache
+def sdk(name: str) -> Any:
+    """Import an SDK. It defines thousands of classes, and collecting garbage meanwhile adds up to half the time."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        if collecting:
+            gc.enable()
 
 
 @cache

@@ -121,8 +121,9 @@ class SQLiteStore(SQLStore):
         db = sqlite3.connect(target, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         try:
             db.create_function("now", 0, time.time)
-            db.executescript("PRAGMA page_size=2048; PRAGMA synchronous=FULL; PRAGMA fullfsync=ON")
-            db.execute("PRAGMA secure_delete=ON")
+            db.executescript("PRAGMA synchronous=FULL; PRAGMA fullfsync=ON; PRAGMA secure_delete=ON")
+            # Small pages waste less room around each entry; the log is still folded in only every 8 MB.
+            db.executescript("PRAGMA page_size=2048; PRAGMA wal_autocheckpoint=4000")
             is_new = self._is_new(db)
             _use_wal(db)
             if is_new:
