@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from durable.entries import File, Json, Part, Reply, ToolCall, ToolResult
+from durable.entries import File, Json, Part, Reply, ToolCall, ToolResult, Turn
 from durable.events import ReasoningDelta, TextDelta
 from durable.models.adapter import Adapter
 from durable.models.base import OnDelta, Request
@@ -18,10 +18,18 @@ _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}
 class _History(History):
     def __init__(self, origin: str, replay_after: int, id: str, url: str) -> None:
         super().__init__(origin, replay_after)
-        self.valid_id = re.compile(r"[A-Za-z0-9]{9}" if "mistral" in id + url else r"[A-Za-z0-9_-]{1,40}")
+        self._mistral = "mistral" in id + url
+        self._role = ""
+        self.valid_id = re.compile(r"[A-Za-z0-9]{9}" if self._mistral else r"[A-Za-z0-9_-]{1,40}")
         # These refuse calls that come without their reasoning, such as another model's.
         self._needs_reasoning = id.startswith(("deepseek", "kimi"))
         self._needs_signature = id.removeprefix("models/").startswith("gemini")
+
+    def add(self, message: Json, *sources: Turn) -> None:
+        if self._mistral and (self._role, message["role"]) == ("tool", "user"):  # It refuses that order.
+            super().add({"role": "assistant", "content": NO_REPLY})
+        self._role = message["role"]
+        super().add(message, *sources)
 
     def user(self, parts: list[Part]) -> Json:
         return {"role": "user", "content": plain(parts) or [_part(part) for part in parts]}
@@ -133,7 +141,7 @@ class _Decoder(Decoder):
                     self._think(thought.get("text", ""))
                 if text := part.get("text"):
                     self._text.append(text)
-                    self.on_delta(TextDelta(text))
+                    self.tell(TextDelta(text))
         for piece in delta.get("tool_calls") or ():
             self._call(piece)
         for detail in delta.get("reasoning_details") or ():
@@ -145,7 +153,7 @@ class _Decoder(Decoder):
 
     def _think(self, text: str) -> None:
         self._reasoning.append(text)
-        self.on_delta(ReasoningDelta(text))
+        self.tell(ReasoningDelta(text))
 
     def _call(self, piece: Json) -> None:
         index, id, function = piece.get("index"), piece.get("id"), piece.get("function") or {}

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from durable.entries import Json, Native, Reply, StopReason, ToolCall, Usage
 from durable.errors import ContextOverflow, ModelUnavailable, Refused
+from durable.events import ReasoningDelta, TextDelta
 from durable.models.base import OnDelta
 from durable.models.wire import dump, load
 
@@ -26,7 +27,7 @@ class Decoder(ABC):
     def __init__(self, model: str, origin: str, on_delta: OnDelta) -> None:
         self.model = model
         self.origin = origin
-        self.on_delta = on_delta
+        self._on_delta = on_delta
         self.ended = False
 
     @abstractmethod
@@ -43,6 +44,11 @@ class Decoder(ABC):
 
     def done(self) -> None:  # noqa: B027
         """Take the "[DONE]" that ends some streams."""
+
+    def tell(self, delta: TextDelta | ReasoningDelta) -> None:
+        """Pass a piece of the reply on to whoever is watching."""
+        if string(delta.text):
+            self._on_delta(delta)
 
     def stop(self, reason: str | None, detail: str = "") -> StopReason:
         """Our word for the provider's stop reason. Raises if the turn is of no use."""
@@ -72,7 +78,7 @@ class Decoder(ABC):
             stop=stop,
             usage=usage,
             model=self.model,
-            native=Native(self.origin, native) if native else None,
+            native=Native(self.origin, _storable(native)) if native else None,
         )
 
 
@@ -80,23 +86,39 @@ def _call(id: Json, name: Json, arguments: Json, *, cut: bool) -> ToolCall:
     error = _CUT_OFF if cut else None
     if not cut:
         try:
-            if isinstance(arguments, str):
-                # Through dump, so that a number too large for a float is stored as it will be replayed.
-                arguments = load(dump(load(arguments.strip() or "{}")))
+            arguments = _storable(load(arguments.strip() or "{}") if isinstance(arguments, str) else arguments)
             if not isinstance(arguments, dict):
                 error = _MALFORMED.format(f"got {dump(arguments).decode()[:80]}")
-        except (ValueError, RecursionError) as problem:
+        except ValueError as problem:
             error = _MALFORMED.format(problem)
     return ToolCall(str(name or ""), {} if error else arguments, provider_id=str(id or ""), error=error)
 
 
+def _storable(value: Json) -> Json:
+    """The value as a store will give it back. The brackets stand for the entry around it: parsers limit depth."""
+    return load(b"[[[[[[%b]]]]]]" % dump(value))[0][0][0][0][0][0]
+
+
+def string(value: Json) -> str:
+    """The value, which must be text."""
+    if not isinstance(value, str):
+        raise TypeError(f"expected a string, not {type(value).__name__}")
+    return value
+
+
+def tokens(counts: Json, kind: str) -> int:
+    """One count from a usage object. A reply is worth keeping even if that is missing or nonsense."""
+    count = counts.get(f"{kind}_tokens")
+    return int(count) if isinstance(count, int | float) and 0 < count < 2**40 else 0
+
+
 def openai_usage(usage: Json, input: str, output: str) -> Usage:
     """Usage from either OpenAI API, given its words for the two directions."""
-    read, details = usage.get(f"{input}_tokens") or 0, usage.get(f"{input}_tokens_details") or {}
+    read, details = tokens(usage, input), usage.get(f"{input}_tokens_details") or {}
     # Gemini counts reasoning in the total alone.
-    written = max(usage.get(f"{output}_tokens") or 0, (usage.get("total_tokens") or 0) - read)
-    cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens") or 0
-    return Usage(read, written, cached, details.get("cache_write_tokens") or 0)
+    written = max(tokens(usage, output), tokens(usage, "total") - read)
+    cached = tokens(details, "cached") or tokens(usage, "prompt_cache_hit") or tokens(usage, "cached")
+    return Usage(read, written, cached, tokens(details, "cache_write"))
 
 
 def without(item: Mapping[str, Json], *keys: str) -> dict[str, Json]:

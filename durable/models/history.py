@@ -17,6 +17,7 @@ IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 # Providers refuse empty content, and a request that does not end with the user's turn.
 EMPTY, NO_REPLY, CONTINUE = "(empty)", "(no reply)", "Continue."
 
+_IMAGE = re.compile(rb"(?s)(?P<png>\x89PNG\r\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)")
 _NOT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
@@ -126,6 +127,8 @@ def parts(entry: Content) -> list[Part]:
 
 def _shown(file: File, entry: Content) -> Part:
     kind = file.media_type.partition(";")[0].strip().lower().replace("image/jpg", "image/jpeg")
+    if image := _IMAGE.match(file.data):  # Claude refuses a JPEG that is called a PNG, as many downloads are.
+        kind = f"image/{image.lastgroup}"
     if kind in IMAGES or kind == PDF:
         return replace(file, media_type=kind)
     text = file.data.decode("utf-8-sig", "replace")
@@ -153,17 +156,38 @@ def data_url(file: File) -> str:
 
 
 def schema(tool: ToolSpec) -> dict[str, Json]:
-    """The tool's parameters with a plain object at the root, which providers insist on."""
-    root = dict(tool.parameters)
-    definitions = root.get("$defs", {})
+    """The tool's parameters as providers insist on them: a plain object at the root, and `items` in every array."""
+    root: dict[str, Json] = _with_items(tool.parameters)
+    return _flat(root, root, set()) | {"type": "object"}
 
-    def resolved(node: dict[str, Json]) -> dict[str, Json]:
-        name = node.get("$ref", "").removeprefix("#/$defs/")
-        return {**definitions.get(name, {}), **{key: value for key, value in node.items() if key != "$ref"}}
 
-    root = resolved(root)
-    properties = root.get("properties", {})
+def _flat(node: Json, root: Json, followed: set[str]) -> dict[str, Json]:
+    """The node with its reference and its branches merged in. It may allow more: the tool checks its arguments."""
+    flat = dict(node) if isinstance(node, dict) else {}
+    if (reference := flat.pop("$ref", None)) and reference not in followed:
+        followed.add(reference)
+        target = root
+        for key in reference.split("/")[1:]:
+            target = target.get(key) if isinstance(target, dict) else None
+        flat = _flat(target, root, followed) | flat
+    forms: dict[str, dict[bytes, Json]] = {}  # A union's tag, for one, has another form in each branch.
     for combinator in ("allOf", "anyOf", "oneOf"):
-        for branch in root.pop(combinator, ()):
-            properties = resolved(branch).get("properties", {}) | properties
-    return root | {"type": "object", "properties": properties}
+        for branch in (_flat(branch, root, followed) for branch in flat.pop(combinator, ())):
+            for name, form in branch["properties"].items():
+                forms.setdefault(name, {})[dump(form)] = form
+            if combinator == "allOf" and branch.get("required"):
+                flat["required"] = list(dict.fromkeys([*flat.get("required", ()), *branch["required"]]))
+    merged = {name: {"anyOf": [*of.values()]} if len(of) > 1 else of.popitem()[1] for name, of in forms.items()}
+    return flat | {"properties": merged | (flat.get("properties") or {})}
+
+
+def _with_items(node: Json) -> Json:
+    """OpenAI refuses an array without `items`, which is how pydantic writes a tuple."""
+    if isinstance(node, list):
+        return [_with_items(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    node = {key: _with_items(value) for key, value in node.items()}
+    if node.get("type") == "array":
+        node.setdefault("items", {})
+    return node

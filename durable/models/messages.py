@@ -6,9 +6,9 @@ from durable.entries import Json, Part, Reply, ToolCall, ToolResult, Usage
 from durable.events import ReasoningDelta, TextDelta
 from durable.models.adapter import Adapter
 from durable.models.base import OnDelta, Request
-from durable.models.decoder import Decoder, without
+from durable.models.decoder import Decoder, string, tokens, without
 from durable.models.faults import Fault
-from durable.models.history import NO_REPLY, PDF, History, base64, parts, schema
+from durable.models.history import NO_REPLY, PDF, History, base64, parts, plain, schema
 from durable.models.wire import dump, load
 
 _THINKING = ("thinking", "redacted_thinking")
@@ -60,11 +60,7 @@ class _History(History):
         return [_assistant([*blocks, *uses])]
 
     def results(self, answers: list[tuple[str, ToolResult]]) -> None:
-        blocks = [
-            {"type": "tool_result", "tool_use_id": id, "content": [_block(part) for part in parts(result)]}
-            | ({"is_error": True} if result.is_error else {})
-            for id, result in answers
-        ]
+        blocks = [_result(id, result) for id, result in answers]
         self.add({"role": "user", "content": blocks}, *(result for _, result in answers))
 
 
@@ -72,6 +68,13 @@ def _assistant(blocks: list[Json]) -> Json:
     if not blocks or blocks[-1]["type"] in _THINKING:
         blocks.append({"type": "text", "text": NO_REPLY})
     return {"role": "assistant", "content": blocks}
+
+
+def _result(id: str, result: ToolResult) -> Json:
+    content, flag = parts(result), {"is_error": True} if result.is_error else {}
+    if flag and not plain(content):  # A result with the flag may hold only text.
+        content, flag = ["This call failed.", *content], {}
+    return {"type": "tool_result", "tool_use_id": id, "content": [_block(part) for part in content], **flag}
 
 
 def _block(part: Part) -> Json:
@@ -118,7 +121,7 @@ class _Decoder(Decoder):
 
     def _start(self, index: int, block: Json) -> None:
         self._blocks[index] = block
-        self._tell(block)
+        self._show(block)
 
     def _delta(self, index: int, delta: Json) -> None:
         if "citation" in delta:
@@ -127,13 +130,13 @@ class _Decoder(Decoder):
         for key, piece in delta.items():
             if key != "type" and isinstance(piece, str):
                 self._pieces[index, key].append(piece)
-        self._tell(delta)
+        self._show(delta)
 
-    def _tell(self, piece: Json) -> None:
+    def _show(self, piece: Json) -> None:
         if text := piece.get("text"):
-            self.on_delta(TextDelta(text))
+            self.tell(TextDelta(text))
         elif text := piece.get("thinking"):
-            self.on_delta(ReasoningDelta(text))
+            self.tell(ReasoningDelta(text))
 
     def finish(self) -> Reply:
         details = self._end.get("stop_details") or {}
@@ -157,15 +160,16 @@ class _Decoder(Decoder):
                 if not block.get("signature"):
                     continue
                 block = without(block, "thinking") if len(thoughts) == 1 else block
-            elif isinstance(arguments, str):
+            elif string(block["type"]).endswith("_tool_use"):
                 if stop == "length" and block is blocks[-1]:
                     continue
-                block["input"] = load(arguments)
+                block["id"] = string(block["id"])
+                block["input"] = load(arguments) if isinstance(arguments, str) else arguments
+            string(block.get("tool_use_id", ""))  # Replay looks it up.
             native.append(block)
         ordinary = stop != "pause" and native == [{"type": "text"}] * len(texts) + [{"type": "tool_use"}] * len(calls)
         fresh, output, read, written = (
-            self._usage.get(f"{kind}_tokens") or 0
-            for kind in ("input", "output", "cache_read_input", "cache_creation_input")
+            tokens(self._usage, kind) for kind in ("input", "output", "cache_read_input", "cache_creation_input")
         )
         usage = Usage(fresh + read + written, output, read, written)
         return self.reply("".join(texts), "".join(thoughts), calls, stop, usage, None if ordinary else native)
@@ -185,7 +189,9 @@ class AnthropicModel(Adapter):
         # The top-level mark follows the end of the conversation; the system prompt's is shared between sessions.
         mark: Json = {"type": "ephemeral"}
         asked = self.extra.get("cache_control", {})
-        marked = {} if asked is None else {"cache_control": mark | asked}
+        # Writing to the cache costs extra, and nothing repeats a request for a summary.
+        off = asked is None or (request.purpose == "summary" and "cache_control" not in self.extra)
+        marked = {} if off else {"cache_control": mark | asked}
         tools = [{"name": t.name, "description": t.description, "input_schema": schema(t)} for t in request.tools]
         return {
             "max_tokens": self.max_tokens or (min(_MAX_TOKENS, self._window // 4) if self._window else _MAX_TOKENS),

@@ -81,17 +81,15 @@ class _Decoder(Decoder):
     def body(self, body: Json) -> None:
         self._end(body)
         reply = self.finish()
-        if reply.reasoning:
-            self.on_delta(ReasoningDelta(reply.reasoning))
-        if reply.text:
-            self.on_delta(TextDelta(reply.text))
+        self.tell(ReasoningDelta(reply.reasoning))
+        self.tell(TextDelta(reply.text))
 
     def event(self, event: Json) -> None:
         match event.get("type"):
             case "response.output_text.delta":
-                self.on_delta(TextDelta(event["delta"]))
+                self.tell(TextDelta(event["delta"]))
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
-                self.on_delta(ReasoningDelta(event["delta"]))
+                self.tell(ReasoningDelta(event["delta"]))
             case "response.output_item.done":
                 self._items[event.get("output_index", len(self._items))] = event["item"]
             case "response.completed" | "response.incomplete" | "response.failed":
@@ -103,7 +101,10 @@ class _Decoder(Decoder):
         if response.get("error"):
             raise Fault(response)
         # An item's own event comes first: the final response has another ciphertext for the same reasoning.
-        self._items = dict(enumerate(response.get("output") or ())) | self._items
+        # They are matched by id, because a call that the two numbered differently would run twice.
+        if len(output := response.get("output") or ()) > len(self._items):
+            streamed = {item.get("id") or at: item for at, item in self._items.items()}
+            self._items = {at: streamed.get(item.get("id") or at, item) for at, item in enumerate(output)}
         self._response, self.ended = response, True
 
     def finish(self) -> Reply:
@@ -167,7 +168,8 @@ class OpenAIModel(Adapter):
         routed = request.session_id and "api.openai.com/" in url
         return {
             "store": False,
-            "include": ["reasoning.encrypted_content"],
+            # Some servers still wait to be asked. Models that do not reason refuse the question.
+            "include": None if self.id.removeprefix("ft:").startswith("gpt-4") else ["reasoning.encrypted_content"],
             "max_output_tokens": self.max_tokens,
             "reasoning": {"effort": self.effort} if self.effort else None,
             "prompt_cache_key": sha256(dump(request.session_id)).hexdigest()[:32] if routed else None,

@@ -25,7 +25,10 @@ def load(data: str | bytes) -> Json:
     except ValueError as error:
         if "surrogate" not in str(error) and "hex escape" not in str(error):
             raise
-        return from_json(dump(json.loads(data)))
+    try:
+        return from_json(dump(json.loads(data)), allow_inf_nan=False)
+    except RecursionError:
+        raise ValueError("the JSON nests too deeply") from None
 
 
 class EventSplitter:

@@ -109,7 +109,14 @@ def _tool(seen, name, schema, limit=64):
     need(name not in seen.tools, "tools: Tool names must be unique")
     need(schema.get("type") == "object", f"tools: the schema of {name} must be an object")
     need(not {"oneOf", "anyOf", "allOf"} & set(schema), f"tools: the schema of {name} has a combinator at the top")
+    need(seen.api == "anthropic" or _has_items(schema), f"Invalid schema for function {name}: array missing items")
     seen.tools.append(_name(name, limit))
+
+
+def _has_items(node):
+    if isinstance(node, dict):
+        return (node.get("type") != "array" or "items" in node) and _has_items(list(node.values()))
+    return not isinstance(node, list) or all(map(_has_items, node))
 
 
 def _file(said, media_type, data, path):
@@ -216,6 +223,7 @@ def _messages(seen, body):
                 result = Said("tool", call_id=block["tool_use_id"], is_error=block.get("is_error", False))
                 if "content" in block or result.is_error:
                     _content(result, _blocks(block.get("content", [])), path)
+                need(not (result.is_error and result.files), f"{path}: all content must be text if `is_error` is true")
                 seen.messages.append(result)
             elif role == "assistant" and kind == "tool_use":
                 said.calls.append(Call(block["name"], block["input"], block["id"]))
@@ -254,6 +262,10 @@ def encrypt(reasoning_id, follower_id):
 
 
 def _responses(seen, body):
+    if seen.model.startswith("gpt-4"):
+        need("include" not in body, "Encrypted content is not supported with this model.")
+        reasons = any(item.get("type") == "reasoning" for item in body["input"])
+        need(not reasons, "Reasoning input items can only be provided to a reasoning or computer use model.")
     need(body.get("store") is False, "this provider stores nothing: send store: false")
     for tool in body.get("tools", ()):
         if tool["type"] == "function":
@@ -298,6 +310,8 @@ def _chat(seen, body):
     for at, message in enumerate(body["messages"]):
         path, role = f"messages[{at}]", message["role"]
         need(role in ("user", "assistant", "tool") or (role, at) == ("system", 0), f"{path}: unexpected role")
+        after_tool = role == "user" and seen.messages and seen.last.role == "tool"
+        need(not (after_tool and "mistral" in seen.model), "Unexpected role 'user' after role 'tool'")
         kinds = ("text", "image_url", "file") if role == "user" else ("text",)
         said = _parts(Said(role, call_id=message.get("tool_call_id", "")), message["content"], path, kinds)
         need(message.get("tool_calls") != [], f"{path}.tool_calls: empty array")

@@ -24,9 +24,9 @@ class Talk:
                 turn = replace(turn, calls=tuple(replace(c, call_id=c.call_id or uuid4().hex) for c in turn.calls))
             self.turns.append(replace(turn, id=len(self.turns) + 1))
 
-    def answer(self, *content):
+    def answer(self, *content, is_error=False):
         """Answer the last reply's calls, the last call first."""
-        self.add(*(ToolResult(content, c.call_id, c.name) for c in reversed(self.turns[-1].calls)))
+        self.add(*(ToolResult(content, c.call_id, c.name, is_error) for c in reversed(self.turns[-1].calls)))
 
     async def ask(self, *turns):
         self.add(*turns)

@@ -13,6 +13,7 @@ from durable.events import ReasoningDelta, TextDelta
 from durable.models import ToolSpec
 from tests.support.provider import APIS, Call, Provider, Turn, call, say
 from tests.support.provider_talk import PDF, PNG, Talk
+from tests.support.provider_types import misfits
 
 every_api = pytest.mark.parametrize("api", APIS)
 THOUGHTFUL = Turn("Looking.", think="I should look.", calls=(Call("look", {"what": "a"}), Call("look", {"what": "b"})))
@@ -175,6 +176,7 @@ async def test_an_empty_prompt_and_no_tools_are_left_out_and_forbidding_calls_ke
         await talk.ask("Go.")
     first, second = provider.requests
     assert (first.tools, first.tool_choice) == (["look"], "none")
+    assert misfits(api, first.body) == misfits(api, second.body) == []
     assert b"system" not in second.raw and b"tool" not in second.raw
 
 
@@ -188,10 +190,11 @@ async def test_an_empty_prompt_and_no_tools_are_left_out_and_forbidding_calls_ke
 )
 async def test_settings_reach_the_provider(api, expected):
     with Provider(["Ok."]) as provider:
-        model = provider.model(api, effort="low", max_tokens=99, extra={"service_tier": "flex"}, headers={"x-a": "b"})
+        model = provider.model(api, effort="low", max_tokens=99, extra={"service_tier": "auto"}, headers={"x-a": "b"})
         await Talk(model).ask("Go.")
-    assert (expected | {"service_tier": "flex"}).items() <= provider.requests[0].body.items()
+    assert (expected | {"service_tier": "auto"}).items() <= provider.requests[0].body.items()
     assert provider.requests[0].headers["x-a"] == "b"
+    assert misfits(api, provider.requests[0].body) == []
 
 
 async def test_extra_merges_objects_appends_lists_and_removes_with_none():
@@ -261,12 +264,14 @@ def test_every_history_is_accepted_grows_only_and_encodes_the_same_after_a_resta
             await restarted.ask()
             reply = await talk.ask()
             assert provider.requests[-1].raw == provider.requests[-2].raw
+            # Only a server that sent `reasoning_content` gets it back.
+            assert [m for m in misfits(api, provider.requests[-1].body) if "reasoning_content" not in m] == []
             sent = wire(provider.requests[-1])
             if "server_tool_use" not in json.dumps(before.get(api)):
                 assert sent[: len(before.get(api, []))] == before.get(api, [])
             before[api] = sent
             talk.turns[-1] = replace(reply, native=None) if edited else reply
-            talk.answer(*result)
+            talk.answer(*result, is_error=edited)
 
     with Provider() as provider:
         asyncio.run(run(provider))

@@ -1,6 +1,7 @@
 """Real responses, recorded by the pydantic-ai project. Expected values are what the official SDKs make of them."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from durable.events import TextDelta
 from durable.models.wire import EventSplitter
 from tests.support.provider import Provider, Turn
 from tests.support.provider_talk import Talk
+from tests.support.provider_types import misfits
 
 RECORDED = Path(__file__).resolve().parents[4] / "shared" / "data" / "recorded"
 if not RECORDED.is_dir():
@@ -64,8 +66,7 @@ async def test_a_recorded_response_decodes_to_its_expected_values(file):
     assert reply.usage == normalised(expected["usage"])
 
 
-async def replayed(file):
-    """The reply, and the wire messages that stand for it in the next request."""
+async def next_request(file):
     with Provider([recorded(file)]) as provider:
         talk = Talk(provider.model(API[file.partition("/")[0]]))
         talk.settings["system"] = ""
@@ -73,8 +74,20 @@ async def replayed(file):
         talk.answer("ok")
         with pytest.raises(ModelError):  # The script is over: only the request matters.
             await talk.ask("More.")
-    body = provider.requests[1].body
+    return reply, provider.requests[1].body
+
+
+async def replayed(file):
+    """The reply, and the wire messages that stand for it in the next request."""
+    reply, body = await next_request(file)
     return reply, (body.get("messages") or body["input"])[1 : -1 - len(reply.calls)]
+
+
+# Left out: blocks of beta features, and search sources of a kind that the service sends and its SDK does not list.
+@pytest.mark.parametrize("file", [f for f in CASES if not re.search("^chat|error|advisor|compaction|search_cached", f)])
+async def test_a_recorded_reply_goes_back_in_a_form_that_the_sdks_types_allow(file):
+    api = API[file.partition("/")[0]]
+    assert misfits(api, (await next_request(file))[1]) == []
 
 
 def events(file):
