@@ -20,9 +20,9 @@ from harness.options import RESERVED
 from harness.skills.library import Library
 from harness.snapshot import Snapshot
 from resolvers import AgentDef, Catalog, Diagnostic, Instructions, Skill, bundle
+from resolvers.grants import READ_ONLY
+from resolvers.rules import prose
 
-_FENCE = re.compile(r"[ \t>]*(`{3,}|~{3,})(.*)")
-_SPAN = re.compile(r"(?<!`)(`{1,4})(?!`).{1,1000}?\1")
 # A relative path with an extension. Anything else, such as `[text](url)`, is as likely an example as a reference.
 _LINK = re.compile(r"\]\(<?((?![/~])[^\s():#?<>{}$*\[\]]{1,500}\.\w{1,8})[>#? )]")
 _IMPORT = re.compile(r"^\s*(?:[-*] +)?@((?![/~])[^\s@]+\.md)\s*$")
@@ -87,7 +87,7 @@ def _tools(agent: AgentDef, tools: list[str]) -> Iterator[Diagnostic]:
             if meant and scoped:
                 effect = "forbids all of" if field.startswith("dis") else "grants nothing: write the bare name to grant"
                 code, fix = "scoped-tool", f"{written!r} {effect} {meant}, and limit its use with a Permissions rule"
-            elif not meant:
+            elif not meant and not (field.startswith("dis") and written in READ_ONLY):  # Implied by "readonly".
                 code, fix = "unknown-tool", f"this harness has no tool {written!r}: {_remedy(bare, tools)}"
             else:
                 continue
@@ -134,15 +134,10 @@ def _references(item: Skill | Instructions, body: str) -> Iterator[Diagnostic]:
 
 
 def _targets(text: str, item: Skill | Instructions) -> Iterator[tuple[int, str]]:
-    fence = ""
-    for at, row in enumerate(text.split("\n"), 1):
-        if match := _FENCE.match(row):
-            fence = match[1] if not fence else "" if match[1].startswith(fence) and not match[2].strip() else fence
-        elif not fence:
-            prose = _SPAN.sub("", row)
-            yield from ((at, unquote(path)) for path in _LINK.findall(prose))
-            if isinstance(item, Instructions):
-                yield from ((at, path) for path in _IMPORT.findall(prose))
+    for at, row in prose(text):
+        yield from ((at, unquote(path)) for path in _LINK.findall(row))
+        if isinstance(item, Instructions):
+            yield from ((at, path) for path in _IMPORT.findall(row))
 
 
 def _text(source: str) -> str:

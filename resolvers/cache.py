@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ class Parsed(NamedTuple):
     stamp: Hashable
     checksum: int
     size: int
-    items: list[Any]
+    items: Sequence[Any]
 
 
 @dataclass

@@ -1,24 +1,28 @@
 """What the fields of a skill or agent file mean, in the spellings of the tools that write them."""
 
 import re
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from resolvers import header
+from resolvers import grants, header
 from resolvers.artifacts import AgentDef, Skill
 from resolvers.diagnostics import BadFile, Diagnostic
 
+T = TypeVar("T")
 MAX_NAME = 256
+_LIMITING = re.compile(rf"{header.GRANTING}|{header.FORBIDDING}|permissions?|readonly")
 _SPEC_NAME = re.compile(r"[^\W_]+(?:-[^\W_]+)*")
 
 
 def decode(data: bytes) -> str:
     """UTF-8 text with plain newlines."""
     try:
-        text = data.decode("utf-8-sig")
+        text = data.decode().removeprefix("\ufeff")
     except UnicodeDecodeError as error:
-        raise BadFile("not-utf8", "save the file as UTF-8", data.count(b"\n", 0, error.start) + 1) from None
+        fix = f"byte {data[error.start]:#x} is of another encoding, such as UTF-16 or Windows-1252: save it as UTF-8"
+        raise BadFile("not-utf8", fix, data.count(b"\n", 0, error.start) + 1) from None
     if "\0" in text:
-        raise BadFile("not-utf8", "save the file as UTF-8 text: it holds NUL bytes")
+        raise BadFile("not-utf8", "save the file as UTF-8 text: it holds NUL bytes, as UTF-16 does")
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
@@ -34,11 +38,14 @@ class _Document:
             self.warnings.append(Diagnostic("invalid-yaml", source, invalid, fix, "warning", spec=True))
         self.lines: dict[str, int] = {}
         self.fields: dict[str, header.Field] = {}
+        self.conflicts: list[header.Field] = []
         for field in fields:
-            key = field.key.lower().replace("-", "").replace("_", "")
+            key = field.key.lower().replace("-", "").replace("_", "").replace(" ", "")
             self.lines[key] = field.line
             if key in self.fields:
                 self.warn("duplicate-key", key, f'keep one "{field.key}": only this last one counts')
+                if _LIMITING.fullmatch(key) and field.value != self.fields[key].value:
+                    self.conflicts.append(field)
             self.fields[key] = field
 
     def warn(self, code: str, key: str, fix: str, spec: bool = False) -> None:
@@ -52,10 +59,20 @@ class _Document:
         return (self.take(key, str) or "").strip()
 
     def names(self, key: str) -> tuple[str, ...] | None:
-        return _names(self.take(key)) if key in self.fields else None
+        return grants.names(self.take(key)) if key in self.fields else None
+
+    def keys(self, pattern: str) -> list[str]:
+        return sorted(key for key in self.fields if "tools" in key and re.fullmatch(pattern, key))
+
+    def read(self, key: str, reader: Callable[[object], T]) -> T:
+        try:
+            return reader(self.take(key))
+        except grants.Unclear as error:
+            raise BadFile("unclear-tools", str(error), self.lines[key]) from None
 
     def identity(self, default: str, kind: str) -> tuple[str, str]:
         name = " ".join((self.text("name") or self.text("id") or default).split())
+        name = name[1:-1] if name[:1] + name[-1:] in ("\u201c\u201d", "\u2018\u2019") else name
         description = self.text("description") or self.text("when") or self.text("whentouse")
         if not description:
             fix = f'add "description: <when to use this {kind}>"'
@@ -77,6 +94,14 @@ def read_skill(
     hidden = doc.take("disablemodelinvocation")
     if hidden is not None and header.as_bool(hidden) is None:
         doc.warn("bad-value", "disablemodelinvocation", "write true or false: it is read as true")
+    tools = None
+    for key in doc.keys(header.GRANTING)[:1]:
+        try:
+            tools, off = grants.allowed(doc.take(key))
+            tools = () if off and "*" in (tools or "*") else tools  # A skill has no way to forbid.
+        except grants.Unclear:
+            tools = ()
+            doc.warn("bad-value", key, "write a plain list of tools: it is read as none")
     skill = Skill(
         name=name,
         description=description,
@@ -85,7 +110,7 @@ def read_skill(
         source=source,
         dir=folder,
         code=code,
-        tools=doc.names("allowedtools" if "allowedtools" in doc.fields else "tools"),
+        tools=tools,
         applies_to=doc.names("appliesto") or (),
         disable_model_invocation=hidden is not None and header.as_bool(hidden) is not False,
         license=doc.text("license") or None,
@@ -109,16 +134,9 @@ def read_agent(text: str, source: str, stem: str, scope: str) -> list[AgentDef |
     """An agent definition, as Claude Code, Copilot or OpenCode writes it, and its warnings."""
     doc = _Document(text, source)
     name, description = doc.identity(re.sub(r"(?i)\.(agent|chatmode)$", "", stem), "agent")
-    denied = doc.names("disallowedtools") or ()
-    key = "tools" if "tools" in doc.fields else "allowedtools"
-    if switches := _switches(doc.fields[key].value if key in doc.fields else None):
-        doc.take(key)
-        allowed = tuple(tool for tool, on in switches.items() if on)
-        # `"*": false` means "only those switched on", not "none, whatever else is said".
-        tools = allowed if allowed or "*" in switches else None
-        denied += tuple(tool for tool, on in switches.items() if not on and tool != "*")
-    else:
-        tools = doc.names(key)
+    if any(header.as_bool(doc.fields[key].value) for key in ("disable", "disabled") if key in doc.fields):
+        return []
+    tools, denied = _tools(doc)
     models = doc.take("model", list) or [doc.text("model")]  # Copilot lists models in order of preference.
     agent = AgentDef(
         name=name,
@@ -126,7 +144,7 @@ def read_agent(text: str, source: str, stem: str, scope: str) -> list[AgentDef |
         prompt=doc.body,
         scope=scope,
         source=source,
-        model=str(models[0] or "") or None,
+        model=str(models[0] or "").strip(grants.QUOTES) or None,
         tools=tools,
         disallowed_tools=denied,
         skills=doc.names("skills"),
@@ -135,36 +153,37 @@ def read_agent(text: str, source: str, stem: str, scope: str) -> list[AgentDef |
     return [agent, *doc.warnings]
 
 
-def _switches(value: object) -> dict[str, bool]:
-    """OpenCode's `tool: true` map, which is text when a bare `*` key has spoilt its YAML."""
-    if isinstance(value, str):
-        value = dict(re.findall(r"""(?im)(?:^|[{,])[ \t]*["']?([^\s"':{,]+)["']?: *(true|false)\b""", value))
-    return {tool: header.as_bool(on) is True for tool, on in value.items()} if isinstance(value, dict) else {}
-
-
-def _names(value: object) -> tuple[str, ...]:
-    """A list, or text parted by commas, or failing those by spaces. `Bash(git add, git rm)` is one name."""
-    if isinstance(value, dict):
-        return tuple(name for name, on in _switches(value).items() if on)
-    if isinstance(value, list):
-        parts = (", ".join(f"{k}: {v}" for k, v in x.items()) if isinstance(x, dict) else x for x in value)
-        text = "".join(f"{part}, " for part in parts if part is not None)
-    else:
-        text = re.sub(r"(?m)(?:^|\s)#\s.*", "", "" if value is None else str(value))
-        text = re.sub(r"(?m)^[ \t]*- +(.*)", r"\1,", text).strip().removeprefix("[").removesuffix("]")
-    if text.lower() == "all tools":  # As Claude Code's own listing puts it.
-        return ("*",)
-    names = _split(text, ",;\n")
-    if len(names) == 1:
-        names = _split(text, " \t")
-    return tuple(dict.fromkeys(filter(None, (name.strip().strip("\"'") for name in names))))
-
-
-def _split(text: str, separators: str) -> list[str]:
-    parts, start, depth = [], 0, 0
-    for index, char in enumerate(text):
-        depth = max(0, depth + (char == "(") - (char == ")"))
-        if char in separators and not depth:
-            parts.append(text[start:index])
-            start = index + 1
-    return [*parts, text[start:]]
+def _tools(doc: _Document) -> tuple[grants.Names | None, grants.Names]:
+    """What an agent is granted and forbidden. Every field that narrows it counts."""
+    for field in doc.conflicts:
+        raise BadFile("unclear-tools", f'keep one "{field.key}": it is set twice, to different values', field.line)
+    # What is left of the frontmatter when a "---" in the description, or a second block, has ended it early.
+    before, rule, _ = doc.body.removeprefix("---").partition("\n---")
+    stray = rule and "```" not in before and re.findall(r"(?m)^([a-z][\w-]*):", before.rpartition("\n\n")[2])
+    for key in stray or ():
+        if _LIMITING.fullmatch(key.lower()) and key.lower().replace("-", "") not in doc.lines:
+            fix = f'"{key}:" comes after the "---" that ends the frontmatter: remove or indent that "---"'
+            raise BadFile("unclear-tools", fix, max(doc.lines.values()))
+    tools, denied = None, [name for key in doc.keys(header.FORBIDDING) for name in doc.read(key, grants.forbidden)]
+    lists = [doc.read(key, grants.allowed) for key in reversed(doc.keys(header.GRANTING))]
+    for key in "permission", "permissions":
+        if key in doc.fields and re.search(r"(?i)\b(?:deny|ask|false)\b", str(doc.fields[key].value)):
+            only, off, asks = doc.read(key, grants.permitted)
+            lists.append((only, off))
+            if asks:
+                fix = f'an agent file cannot ask first, so {", ".join(asks)} is forbidden: write "allow" or "deny"'
+                doc.warn("bad-value", key, fix)
+    for granted, off in lists:
+        denied += off
+        if tools in (None, ("*",)):
+            tools = tools if granted is None else granted
+        elif tools and granted is not None and "*" not in granted:
+            both = {name.lower() for name in granted}
+            tools = tuple(name for name in tools if name.lower() in both)
+    settings = {key: field.value for key, field in doc.fields.items()}
+    if header.as_bool(settings.get("readonly")) or settings.get("permissionmode") == "plan":
+        denied += grants.READ_ONLY
+    for key, field in doc.fields.items() if tools is None else ():
+        if "tool" in key:
+            doc.warn("bad-value", key, f'"{field.key}" limits nothing: write "tools:" or "disallowedTools:"')
+    return tools, tuple(dict.fromkeys(denied))

@@ -8,12 +8,9 @@ from pathlib import Path
 from typing import Generic
 
 from resolvers.artifacts import AgentDef, Instructions, Skill
-from resolvers.cache import cached
 from resolvers.diagnostics import Diagnostic
 from resolvers.layering import A
-from resolvers.library import Library
-from resolvers.places import Location, Place
-from resolvers.rules import Rules
+from resolvers.places import Base, Location, Place
 from resolvers.trees import LocalTree, repository
 
 
@@ -27,6 +24,10 @@ class FileResolver(Generic[A]):
 
     def resolve(self, workdir: Path) -> tuple[A | Diagnostic, ...]:
         """The artifacts as they are now, and a diagnostic for each bad file."""
+        from resolvers.cache import cached
+        from resolvers.library import Library
+        from resolvers.rules import Rules
+
         if self.kind is Instructions and self.place.relative and re.fullmatch(r"(?i)[^/\\]+\.md", self.place.text):
             here, repo, name = Path(os.path.realpath(workdir)), repository(workdir), self.place.text
             return cached((here, repo, name), LocalTree(str(repo)), lambda new, _: Rules(new).around(here, repo, name))
@@ -85,5 +86,5 @@ def standard_instructions() -> list[FileResolver[Instructions]]:
 
 
 def _standard(name: str) -> list[Place]:
-    bases = ("~/", False), ("", True), ("", False)
-    return [Place(f"{base}{dot}/{name}", from_root=root) for base, root in bases for dot in (".claude", ".agents")]
+    bases: tuple[tuple[str, Base], ...] = ("~/", "given"), ("", "root"), ("", "workdir")
+    return [Place(f"{top}{dot}/{name}", base=base) for top, base in bases for dot in (".claude", ".agents")]

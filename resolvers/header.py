@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from itertools import islice
@@ -13,15 +14,19 @@ MAX_HEADER = 64_000
 MAX_EXPANSION = 50
 MAX_NESTING = 32
 TEXT_KEYS = ("name", "id", "description", "when")
+GRANTING = r"(?:allow(?:ed)?[-_ ]?)?tools"
+FORBIDDING = r"(?:disallow(?:ed)?|deny|denied|disabled|excluded?|blocked|forbidden)[-_ ]?tools"
 
 _PREAMBLE = re.compile(r"(?:[\s\ufeff]+|<!--.*?-->)*+", re.DOTALL)
 _KEY = re.compile(r"""(["']?)([A-Za-z_][\w.-]*)\1[ \t]*:(?:\s+|$)""")
-_TIGHT_KEY = re.compile(r"(?i)()(name|description|model|tools|allowed-tools|disallowedTools):")
+_TIGHT_KEY = re.compile(r"(?i)()(name|description|model):")
+_TOOLS_KEY = re.compile(rf"(?i)\s*()({GRANTING}|{FORBIDDING})\s*[:=\uff1a]\s*")
 _PLAIN = re.compile(r"[A-Za-z][^:#\t]*")
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9_]{0,17})(?:\.[0-9]{1,17})?(?:[eE][-+]?[0-9]{1,2})?")
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _LITERALS = {**_WORDS, "null": None, "~": None, "": None}
 _SPEAKERS = ("user", "assistant", "context", "commentary", "example", "examples", "human", "note")
+_UNCLOSED = "unclosed-frontmatter", 'end the frontmatter with a "---" line'
 
 
 class Field(NamedTuple):
@@ -42,7 +47,7 @@ def parse(text: str) -> tuple[list[Field], str, int | None]:
     try:
         head, body = _handler().split(text[start:])
     except ValueError:
-        raise BadFile("unclosed-frontmatter", 'end the frontmatter with a "---" line') from None
+        raise BadFile(*_UNCLOSED) from None
     if len(head) > MAX_HEADER:
         raise BadFile("too-large", f"keep the frontmatter under {MAX_HEADER:,} characters")
     first = text.count("\n", 0, text.index(head, start + 3)) + 1
@@ -126,7 +131,7 @@ def _yaml(lines: list[str], first: int) -> list[Field]:
                 and not node.anchor
                 and ":" not in (getattr(node, "tag", None) or "")
             ):
-                value = _as_written(key, value, lines[line - first :])
+                value = _as_written(key, value, islice(lines, line - first, None))
             if key == "<<":
                 parts = value if isinstance(value, list) else [value]
                 merged += [Field(k, v, line) for part in reversed(parts) for k, v in part.items()]
@@ -158,13 +163,14 @@ def _typed(text: str) -> object:
     return _LITERALS.get(text.lower(), text)
 
 
-def _as_written(key: str, value: object, lines: list[str]) -> object:
+def _as_written(key: str, value: object, lines: Iterator[str]) -> object:
     """An unquoted name or description is text, though YAML sees a list in `[draft]` and a comment in `row #4`."""
-    if not lines or not (match := _KEY.match(lines[0].lstrip())) or match[2] != key:
+    opening = next(lines, "")
+    indent = len(opening) - len(opening.lstrip())
+    if not (match := _KEY.match(opening, indent)) or match[2] != key:
         return value
-    indent = len(lines[0]) - len(lines[0].lstrip())
-    own = [lines[0][indent + match.end() :]]
-    for line in lines[1:]:
+    own = [opening[match.end() :]]
+    for line in lines:
         if line[: indent + 1].strip() and not line.startswith("- ", indent):
             break
         if not line.lstrip().startswith("# "):
@@ -184,6 +190,7 @@ def _lenient(lines: list[str], first: int) -> list[Field]:
     indent = min((len(line) - len(line.lstrip(" ")) for line in lines if line.strip()), default=0)
     chunks: list[tuple[str, int, list[str]]] = []
     inside = None
+    keys = {match[2].lower() for line in lines if (match := _KEY.match(line, indent))}
     for n, line in enumerate(line[indent:] for line in lines):
         match = _KEY.match(line) or _TIGHT_KEY.match(line)
         prose = bool(chunks) and chunks[-1][0].lower() in ("description", "when")
@@ -192,6 +199,10 @@ def _lenient(lines: list[str], first: int) -> list[Field]:
             word = match[2]
             if inside or word.lower() in _SPEAKERS or (word.istitle() and not _TIGHT_KEY.match(line)):
                 match = None
+        if not match and not inside and (tools := _TOOLS_KEY.match(line)):
+            # Lost in its neighbour, a mistyped or indented list of tools would leave the agent all of them.
+            block = bool(chunks) and chunks[-1][2][0][:1] in ("", "|", ">", "#", "&")
+            match = None if line[0].isspace() and (block or tools[2].lower() in keys) else tools
         if match:
             chunks.append((match[2], first + n, [line[match.end() :]]))
         elif chunks:
@@ -200,6 +211,11 @@ def _lenient(lines: list[str], first: int) -> list[Field]:
             inside = None
         if not inside and (tag := re.search(r"<(\w+)>\s*$", line)) and closing.get(tag[1], -1) > n:
             inside = tag[1]
+    for key, number, own in chunks if not "".join(lines[-2:]).strip() else ():
+        # Paragraphs, then a blank line and "---": that is a rule in the body, not the end of the frontmatter.
+        body = r"\n\n#+ .*\n+[^\s#-]" + (r"|\n\n\w" if key.lower() not in ("description", "when") else "")
+        if found := re.search(body, text := "\n".join(own)):
+            raise BadFile(*_UNCLOSED, number + 1 + text.count("\n", 0, found.start()))
     return [_field(*chunk) for chunk in chunks]
 
 

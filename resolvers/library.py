@@ -1,7 +1,8 @@
 """Finding and reading the skills or agents under one folder."""
 
 import posixpath
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from resolvers.places import Place
 from resolvers.trees import MAX_ENTRIES, MAX_FILE, MAX_TOTAL, SKIPPED, Kind, Tree
 
 MAX_DEPTH = 32
+_BAD_NAME = re.compile(r"[\0-\x1f\ud800-\udfff]")
 _DOCUMENTS = frozenset({"readme", "license", "changelog", "contributing", "agents", "claude", "index"})
 
 
@@ -79,9 +81,8 @@ class Library:
             yield from self._walk(path, name, "", 0)
         elif name.lower() == "skill.md" and self.skills and (folder := posixpath.dirname(path)):
             yield from self._skill(folder, posixpath.basename(folder), "", {posixpath.basename(path): "file"}, path)
-        elif (
-            name.lower() == "skill.md" and not self.place.local
-        ):  # A URL of the file alone, whose folder may not be listable.
+        elif name.lower() == "skill.md" and not self.place.local:
+            # A URL of the file alone, whose folder may not be listable.
             yield _File(path, self.tree.show(path).partition("::")[0].split("/")[-2], "")
         else:
             yield _File(path, posixpath.splitext(name)[0], "")
@@ -143,17 +144,17 @@ class Library:
     def _follow(self, path: str, kind: Kind) -> tuple[str, Kind]:
         return (kind == "link" and self.tree.follow(path)) or (path, kind)
 
-    def _parse(self, file: _File, *blobs: bytes | BadFile) -> list[Skill | Diagnostic] | list[AgentDef | Diagnostic]:
+    def _parse(self, file: _File, *blobs: bytes | BadFile) -> Sequence[Skill | AgentDef | Diagnostic]:
         texts = []
         for path, blob in zip(file.paths, blobs, strict=True):
             try:
                 if isinstance(blob, BadFile):
                     raise blob
-                if not f"{path}{file.scope}{file.stem}".isprintable():
-                    _check_name(f"{path}{file.scope}{file.stem}")
+                if _BAD_NAME.search(f"{path}{file.scope}{file.stem}"):
+                    raise BadFile("bad-file-name", "rename it: the path is not UTF-8, or holds a control character")
                 texts.append(decode(blob))
             except BadFile as fault:
-                return [fault.at(self.tree.show(path))]  # type: ignore[return-value]
+                return [fault.at(self.tree.show(path))]
         source = self.tree.show(file.path)
         try:
             if not self.skills:
@@ -165,7 +166,7 @@ class Library:
             note = file.stem.lower().partition(".")[0] in _DOCUMENTS and fault.code != "too-large"
             if file.folder is None and (note or (self.skills and fault.code == "no-frontmatter")):
                 return []
-            return [fault.at(source)]  # type: ignore[return-value]
+            return [fault.at(source)]
         if folder and not self.place.local:
             items[0].__dict__["_origin"] = self.place, file.folder  # For bundle, and out of every dump.
         return items
@@ -176,8 +177,3 @@ class Library:
 
 def _join(folder: str, name: str) -> str:
     return f"{folder.rstrip('/')}/{name}" if folder else name
-
-
-def _check_name(path: str) -> None:
-    if any(char < " " or "\ud800" <= char <= "\udfff" for char in path):
-        raise BadFile("bad-file-name", "rename it: the path is not UTF-8, or holds a control character")

@@ -5,22 +5,23 @@ import re
 import sys
 from collections.abc import Hashable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from resolvers.remote import PackageTree, RemoteTree, redact
-from resolvers.trees import LocalTree, Tree, inside, repository
+from resolvers.trees import LocalTree, Tree, home, inside, repository
 
 if TYPE_CHECKING:
     from importlib.resources.abc import Traversable
 
 Location: TypeAlias = "str | os.PathLike[str] | Traversable"
+Base = Literal["given", "root", "workdir"]  # A host's own path, or a conventional place in the project.
 
 
 class Place:
     """A path, URL or package folder. It holds the credentials, and never shows them."""
 
-    def __init__(self, where: Location, options: Mapping[str, object] | None = None, *, from_root: bool = False):
-        self._options, self._from_root = dict(options or {}), from_root
+    def __init__(self, where: Location, options: Mapping[str, object] | None = None, *, base: Base = "given"):
+        self._options, self._base = dict(options or {}), base
         self._package: Traversable | None = None
         if (zipfile := sys.modules.get("zipfile")) and isinstance(where, zipfile.Path) and where.root.filename:
             # zipfile.Path scans the whole archive to list each folder.
@@ -34,7 +35,7 @@ class Place:
         if not self.text:
             raise ValueError('the path is empty: write "." for the workdir itself')
         self.local = "://" not in self.text
-        self.relative = self.local and not self.text.startswith("~") and not os.path.isabs(self.text)
+        self.relative = self.local and not os.path.isabs(os.path.expanduser(self.text))
 
     def __repr__(self) -> str:
         return repr(self.text if self.local else redact(self.text))
@@ -43,7 +44,7 @@ class Place:
         """The local path, with links left as they are."""
         if not self.local:
             return None
-        base = repository(workdir) if self._from_root else os.path.realpath(workdir)
+        base = repository(workdir) if self._base == "root" else os.path.realpath(workdir)
         return Path(os.path.abspath(os.path.join(base, os.path.expanduser(self.text))))
 
     def open(self, workdir: Path) -> tuple[Tree, str, Hashable]:
@@ -56,9 +57,11 @@ class Place:
 
     def _fence(self, path: Path, workdir: Path) -> str | None:
         repo = str(repository(workdir))
+        if self._base != "given" and Path(repo) == home():
+            return None  # These are the user's own places, reached a second time.
         if self.relative:
             return repo if inside(str(path), repo) else None
-        if inside(os.path.realpath(os.path.expanduser("~")), repo):
+        if home().is_relative_to(repo):
             return None  # Working in the home folder does not make the user's own sources a stranger's.
         # Every step of the way counts: the repository may be reached by a link, and may itself link out.
         return repo if any(inside(os.path.realpath(step), repo) for step in (path, *path.parents)) else None

@@ -12,7 +12,7 @@ from resolvers.cache import Pass
 from resolvers.diagnostics import BadFile, Diagnostic
 from resolvers.formats import decode
 from resolvers.ignores import Ignores
-from resolvers.trees import MAX_ENTRIES, MAX_FILE, SKIPPED, Kind, LocalTree
+from resolvers.trees import MAX_ENTRIES, MAX_FILE, SKIPPED, Kind, LocalTree, check_inside, home, repository
 
 NAMES = ("AGENTS.md", "CLAUDE.md")
 MAX_FOLDERS = 10_000
@@ -32,6 +32,7 @@ class Rules:
     def __init__(self, into: Pass) -> None:
         self._into, self._tree = into, into.tree
         self._included: set[tuple[str, str | None]] = set()
+        self._fence: str | None = None
         self._imports = self._mentions = self._work = 0
 
     def at(self, path: str) -> None:
@@ -45,9 +46,13 @@ class Rules:
         ignores = self._ignores(Ignores(), str(repo), ".git/info/exclude")
         for folder in reversed([workdir, *(up for up in workdir.parents if up.is_relative_to(repo))]):
             governs = Path(os.path.relpath(folder, workdir)).as_posix()
-            self._first(str(folder), (*names, ".claude/CLAUDE.md") if names is NAMES else names, governs)
+            dotted = (".claude/CLAUDE.md",) if names is NAMES and folder != home() else ()  # That one is the user's.
+            self._first(str(folder), (*names, *dotted), governs)
             ignores = self._ignores(ignores, str(folder), ".gitignore")
         for below, governs in sorted(self._below(str(workdir), names, ignores)):
+            # A clone below the workdir, or a download below the home folder, may not import its neighbours' files.
+            own = repository(Path(below))
+            self._fence = str(own) if os.path.lexists(own / ".git") or home().is_relative_to(repo) else None
             self._first(below, names, governs)
 
     def _below(self, workdir: str, names: Sequence[str], ignores: Ignores) -> Iterator[tuple[str, str]]:
@@ -102,7 +107,7 @@ class Rules:
         try:
             if not (found := self._tree.follow(path)) or found[1] == "dir":
                 return found and found[1]
-            real = found[0]
+            check_inside(real := found[0], self._fence)
             if (real, governs) in self._included:
                 return "file"
             self._included.add((real, governs))
@@ -139,20 +144,27 @@ class Rules:
         return "file"
 
 
-def _imports(text: str) -> Iterator[tuple[int, str]]:
-    """Each distinct `@path` outside code, with its line."""
-    if "@" not in text:
-        return
-    prose, fence = [], ""
+def prose(text: str) -> Iterator[tuple[int, str]]:
+    """The numbered lines of Markdown, without code blocks and code spans."""
+    lines, fence = [], ""
     for line in text.split("\n"):
         match = _FENCE.match(line)
-        prose.append("" if fence or match else line)
+        lines.append("" if fence or match else line)
         if match and not fence:
             fence = match[1]
         elif match and match[1].startswith(fence) and not match[2].strip():
             fence = ""
-    seen = set()
-    for number, line in enumerate(_SPAN.sub(lambda m: "`" + "\n" * m[0].count("\n"), "\n".join(prose)).split("\n"), 1):
+    return enumerate(_SPAN.sub(lambda span: "`" + "\n" * span[0].count("\n"), "\n".join(lines)).split("\n"), 1)
+
+
+def _imports(text: str) -> Iterator[tuple[int, str]]:
+    """Each distinct `@path` outside code and comments, with its line."""
+    seen, hidden = set(), False
+    for number, line in prose(text) if "@" in text else ():
+        hidden = hidden or line.lstrip().startswith("<!--")
+        if hidden:
+            _, closed, line = line.partition("-->")
+            hidden = not closed
         for target in _IMPORT.findall(line):
             if target not in seen:
                 seen.add(target)

@@ -48,11 +48,20 @@ def inside(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
 
 
+def check_inside(real: str, fence: str | None) -> None:
+    if fence and (not inside(real, fence) or ".git" in real[len(fence) :].lower().split(os.sep)):
+        raise BadFile("outside-repository", "copy the target in: links and imports stay in the repository's files")
+
+
+def home() -> Path:
+    return Path(os.path.realpath(os.path.expanduser("~")))
+
+
 def repository(workdir: Path) -> Path:
     """The nearest folder with a `.git`, or else the workdir. A home kept in git is nobody's project."""
-    workdir, home = Path(os.path.realpath(workdir)), Path(os.path.realpath(os.path.expanduser("~")))
+    workdir, own = Path(os.path.realpath(workdir)), home()
     for folder in (workdir, *workdir.parents):
-        if home.is_relative_to(folder):
+        if own.is_relative_to(folder):
             break
         if os.path.lexists(folder / ".git"):
             return folder
@@ -72,8 +81,7 @@ class LocalTree:
         if not os.path.lexists(path):
             return None
         real = os.path.realpath(path)
-        if self._fence and (not inside(real, self._fence) or ".git" in real[len(self._fence) :].lower().split(os.sep)):
-            raise BadFile("outside-repository", "copy the target in: links and imports stay in the repository's files")
+        check_inside(real, self._fence)
         if not os.path.exists(real):
             raise BadFile("dangling-link", "point the link at something that exists, or remove it")
         return real, "dir" if os.path.isdir(real) else "file"

@@ -173,7 +173,7 @@ def test_a_bad_file_gets_its_line_and_costs_no_other(skill, repo, case):
 
 
 def test_a_repeated_key_is_reported(agent):
-    assert codes(agent("description: d\ntools: a\ntools: b").diagnostics) == ["duplicate-key"]
+    assert codes(agent("description: d\nmodel: a\nmodel: b").diagnostics) == ["duplicate-key"]
 
 
 values = st.recursive(
