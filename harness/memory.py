@@ -11,8 +11,10 @@ from pydantic_core import to_json
 from durable import (
     Custom,
     Log,
+    Message,
     Middleware,
     NextRun,
+    Reply,
     Result,
     RunContext,
     Tool,
@@ -25,6 +27,7 @@ from durable import (
 )
 from durable.entries import Json
 from durable.tools import describe
+from harness.tools.places import Places
 
 __all__ = ["Memory", "Notes", "Todo", "TodoItem", "TodoList"]
 
@@ -71,7 +74,12 @@ class Memory(Middleware, Generic[M]):
             state = self._checked(_merged(ctx.run.log.state(self._kind) or _dump(self._model()), changes))
         except ValidationError as error:
             raise ToolError(f"Nothing was changed:\n{describe(error)}") from None
-        return ToolResult((self._store(ctx.run, state),), pin=self._kind)
+        log = ctx.run.log
+        shown, before = self._store(ctx.run, state), log.pins.get(self._kind)
+        # What `set` said earlier in this step follows all of the step's results, and would be the last word.
+        if isinstance(before, Message) and before.id > next(e.id for e in log.backwards() if isinstance(e, Reply)):
+            ctx.run.add(text(shown, injection="meta", pin=self._kind))
+        return ToolResult((shown,), pin=self._kind)
 
     def _checked(self, data: Json) -> M:
         return self._model.model_validate_json(to_json(data), extra="forbid", by_alias=False, by_name=True)
@@ -138,6 +146,8 @@ class Notes(Middleware):
         """Save one short fact for later sessions. Where notes disagree, the later one holds."""
         if not note.strip():
             raise ToolError("The note is empty.")
+        if not self._path.is_absolute():  # A repository can make it a link into .git.
+            Places.of(ctx.run).writable(ctx, str(self._path))
         notes, line = self._read(ctx.run), f"- {' '.join(note.split())}\n"
         if not f"\n{notes}".endswith(f"\n{line}"):  # Else this is a repeat after a crash.
             path, data = self._file(ctx.run), (line if notes[-1:] in ("", "\n") else f"\n{line}").encode()

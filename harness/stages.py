@@ -14,7 +14,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from pydantic_core import to_json
 
 from durable import UsageError
-from harness.gates import Gate, command
+from harness.gates import Gate
 from harness.policies.limits import Limits
 from resolvers import Diagnostic
 
@@ -93,11 +93,12 @@ def _gate(file: "_File", item: Any, at: Place, known: Mapping[str, Callable[...,
     if isinstance(item, dict) and len(item) != 1:
         raise file.fault("bad-value", at, "give each gate its own - line, and indent its settings under its name")
     name, given = next(iter(item.items())) if isinstance(item, dict) else (item, None)
-    if (name := str(name)) == "command":
+    if not (function := known.get(name := str(name))):
+        enable = 'this file may run programs only if the host passes gates={"command": harness.gates.command}'
+        raise file.fault("unknown-gate", at, enable if name == "command" else _instead(name, known))
+    if name == "command":
         spec = file.validate(_Command, given if isinstance(given, dict) else {"run": given}, (*at, name))
-        return command(spec.run, timeout=spec.timeout), f"This command succeeds: {to_json(spec.run).decode()}"
-    if not (function := known.get(name)):
-        raise file.fault("unknown-gate", at, _instead(name, [*known, "command"]))
+        return function(spec.run, timeout=spec.timeout), f"This command succeeds: {to_json(spec.run).decode()}"
     hints = get_type_hints(function, include_extras=True)
     parameters: dict[str, Any] = {
         p.name: (hints.get(p.name, Any), ... if p.default is p.empty else p.default)

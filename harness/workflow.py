@@ -43,6 +43,7 @@ class Workflow(Gates):
     def __init__(self, path: str | os.PathLike[str], *, gates: Mapping[str, Callable[..., Any]] | None = None) -> None:
         super().__init__()
         self.title, self.brief, self.stages = read(path, gates or {})
+        self.obeys = os.path.abspath(os.path.expanduser(path))  # So the workspace tools guard it.
 
     def projection(self, stage: str) -> str:
         """What the agent is told of a stage."""

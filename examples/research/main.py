@@ -67,7 +67,7 @@ def research(folder: Path, host: str) -> None:
     h = Harness.new(
         model=model,
         instructions=[code.instructions(Instructions(content=SCHEMAS))],
-        tools=[*files, fetch_tool(allow=[host], cache=folder / "cache")],
+        tools=[*files, fetch_tool(approval=False, allow=[host], cache=folder / "cache")],
         middleware=[flow, Narrator()],
         store=f"sqlite:///{folder}/sessions.db",
     )

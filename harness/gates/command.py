@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from durable import RunContext, ToolError, UsageError
 from harness.gates.middleware import Gate
 from harness.gates.report import Failure
-from harness.tools.shell import Shell
+from harness.tools.shell import Sandboxing, Shell
 
 # Progress is measured by the count, so each failing test or finding has to be a failure of its own.
 _FINDINGS = (
@@ -23,7 +23,7 @@ def command(
     *,
     timeout: float = 300,
     pattern: str | None = None,
-    sandbox: bool = False,
+    sandbox: Sandboxing = False,
     env: Iterable[str] | Mapping[str, str] = (),
 ) -> Gate:
     """Passes when the command exits with 0. It runs in the workdir, with the bounds of the `shell` tool.

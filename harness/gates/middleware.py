@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from pydantic_core import to_jsonable_python
 
-from durable import Custom, Message, Middleware, RunContext, RunStarted, ToolContext, ToolError, UsageError, tool
+from durable import Custom, Message, Middleware, RunContext, ToolContext, ToolError, UsageError, tool
 from harness.gates.report import Failure, Report
 from harness.policies.scope import binds, names
 
@@ -95,9 +95,9 @@ async def _report(run: RunContext) -> Report:
 
 def _last_count(run: RunContext) -> int:
     """At the previous attempt to stop. New words from the user are a new task, with a count of its own."""
-    for entry in run.log.backwards():
+    for entry in reversed(run.entries):
         if isinstance(entry, Custom) and entry.kind == "gates":
             return len(entry.data["failures"]) + len(entry.data["hidden"])
-        if isinstance(entry, RunStarted) or (isinstance(entry, Message) and not entry.injection):
+        if isinstance(entry, Message) and not entry.injection:
             break
     return 0

@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
+from itertools import takewhile
 from typing import Literal
 
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from durable import Log, UsageError
+from durable import Custom, Log, Reply, UsageError
 
 _HINT_FROM = 3
 _SHOWN = 100
@@ -91,8 +92,11 @@ class Report:
 
     @staticmethod
     def last(log: Log) -> "Report | None":
-        """The report on the session's latest attempt to stop."""
-        return TypeAdapter(Report).validate_python(data) if (data := log.state("gates")) else None
+        """The report on the model's latest reply, if the gates have judged that one."""
+        for entry in takewhile(lambda entry: not isinstance(entry, Reply), log.backwards()):
+            if isinstance(entry, Custom) and entry.kind == "gates":
+                return TypeAdapter(Report).validate_python(entry.data)
+        return None
 
     @property
     def count(self) -> int:

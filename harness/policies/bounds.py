@@ -89,11 +89,7 @@ class _Rule:
         try:
             (first, last), (least, most) = _span(value), _span(bound)
             return bool(last <= most if self.kind == "at_most" else first >= least)
-        except (
-            TypeError,
-            ValueError,
-            ArithmeticError,
-        ):  # The value stays out of the message: it may be past the bound.
+        except (TypeError, ValueError, ArithmeticError):  # The value may be past the bound, so it is not quoted.
             raise ToolError(
                 f"Refused: {what} cannot be compared with the host's setting {self.setting!r}. "
                 "Both must be numbers, or both ISO dates or times such as 2025-01-31."

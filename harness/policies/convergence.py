@@ -67,7 +67,7 @@ class StopRepeats(Middleware):
     async def wrap_model(self, run: RunContext, request: Request, next: NextModel) -> Reply:
         if request.purpose == "step":
             repeats: _Repeats = run.locals.setdefault(self, _Repeats())
-            name, count = repeats.worst(run.log, self._ignore)
+            name, count = repeats.worst(run.entries, self._ignore)
             fact = f"the same {name} call gave the same result {count} times"
             if count > self._times:
                 return await last_answer(run, request, next, fact)
@@ -84,9 +84,9 @@ class _Repeats:
     step: set[tuple[str, int]] = field(default_factory=set)
     counts: Counter[tuple[str, int]] = field(default_factory=Counter)
 
-    def worst(self, log: Log, ignore: Collection[str]) -> tuple[str, int]:
+    def worst(self, entries: list[Entry], ignore: Collection[str]) -> tuple[str, int]:
         """The tool most repeated since anything new was learned. Twins within one reply count once."""
-        for entry in map(log.__getitem__, range(self.read + 1, log.head + 1)) if self.read else log.current_run():
+        for entry in entries[self.read :]:
             if isinstance(entry, Reply):
                 self._close_step()
                 self.asked = {call.call_id: call for call in entry.calls}
@@ -96,7 +96,7 @@ class _Repeats:
             elif isinstance(entry, Message) and not entry.injection:
                 self._close_step()
                 self.counts.clear()
-        self.read = log.head
+        self.read = len(entries)
         self._close_step()
         return next(((name, count) for (name, _), count in self.counts.most_common(1)), ("", 0))
 

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, get_args
 
@@ -63,7 +64,9 @@ class Permissions(Middleware):
         return self._known(run.root.log.state(_MODE) or self._first) if self._modes else ""
 
     async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
-        self._check_arguments(run)
+        for rule in chain(self._always, *self._modes.values()):
+            for target in filter(None, map(run.agent.tools.get, rule.tools)):
+                rule.check(target)
         if self._modes:
             chosen = run.settings.get(_MODE) if run is run.root and not run.resumed and not run.begun else None
             self._enter(run, self.mode(run) if chosen is None else self._known(chosen))
@@ -71,6 +74,8 @@ class Permissions(Middleware):
 
     async def wrap_tool(self, run: RunContext, call: Call, next: NextTool) -> ToolResult:
         mode = self.mode(run)
+        for item in self._rules(run):  # A skill's function is not among the agent's tools.
+            item.check(call.tool)
         try:
             rule = self._deciding(run, call)
         except Exception as error:
@@ -84,7 +89,7 @@ class Permissions(Middleware):
             where = f" in {mode} mode" if mode else ""
             raise ToolError(f"Not carried out: this call of {call.name} is not permitted{where}. {reason}".strip())
         if effect == "ask":
-            run.ask(call, reason or f"{call.name} needs approval")
+            run.ask(call, (reason or f"{call.name} needs approval") + _detours(call, _workdir(run)))
         return await next(replace(call, approved=True) if rule else call)
 
     def hides(self, run: RunContext, search: Call, file: Path) -> bool:
@@ -116,16 +121,6 @@ class Permissions(Middleware):
         if parts and all(any(rule.matches(call, workdir, command=part) for rule in allows) for part in parts):
             return allows[0]
         return None
-
-    def _check_arguments(self, run: RunContext) -> None:
-        """A misspelt argument would make a deny rule match nothing."""
-        for rule in (*self._always, *(rule for own in self._modes.values() for rule in own)):
-            for target in filter(None, map(run.agent.tools.get, rule.tools)):
-                known = target.parameters.get("properties", {})
-                if unknown := sorted(rule.arguments.keys() - known):
-                    raise UsageError(
-                        f"{rule.effect}({target.name!r}) names {unknown}, but its arguments are {[*known]}"
-                    )
 
     def _known(self, mode: object) -> str:
         if not isinstance(mode, str) or mode not in self._modes:
@@ -167,6 +162,14 @@ class Permissions(Middleware):
 
 def _workdir(run: RunContext) -> Path:
     return Path(os.path.realpath(run.workdir))
+
+
+def _detours(call: Call, workdir: Path) -> str:
+    """One yes covers all that a call asks, a write to .git included, so the person must know where its links lead."""
+    given = (call.values.get(name) for name in call.tool.paths)
+    paths = (workdir / path for path in given if isinstance(path, str | Path) and "\0" not in str(path))
+    reals = (real for path in paths if (real := os.path.realpath(path)) != os.path.abspath(path))
+    return "".join(f", and a link leads it to {os.path.relpath(real, workdir)!r}" for real in reals)
 
 
 def _checked(rules: Iterable[Rule]) -> tuple[Rule, ...]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol, TypeAlias
 
 from durable import Call, UsageError
+from durable.tools import AnyTool
 from harness.policies import commands, globs
 
 Effect: TypeAlias = Literal["allow", "ask", "deny"]
@@ -27,6 +28,12 @@ class Rule:
 
     def names(self, tool: str) -> bool:
         return any(fnmatchcase(tool, pattern) for pattern in self.tools)
+
+    def check(self, target: AnyTool) -> None:
+        """A misspelt argument would make a deny rule match nothing."""
+        known = target.parameters.get("properties", {})
+        if target.name in self.tools and (unknown := sorted(self.arguments.keys() - known)):
+            raise UsageError(f"{self.effect}({target.name!r}) names {unknown}, but its arguments are {[*known]}")
 
     def matches(self, call: Call, workdir: Path, **instead: object) -> bool:
         """Whether the rule is about this call, judged with the arguments in `instead` in place of its own."""
@@ -67,6 +74,8 @@ def _maker(effect: Effect) -> _Maker:
         """A rule for tools by name or glob. A keyword is an argument's glob, value or predicate, or a list."""
         if not tools or not all(isinstance(name, str) and name and not {*"( ,"} & {*name} for name in tools):
             raise UsageError(f'{effect}() takes tool names or globs, as in {effect}("shell", command="git *"): {tools}')
+        if "skill_call" in tools:
+            raise UsageError(f"{effect}() judges a skill's function under its own name: give that, not skill_call")
         if when is not None and not callable(when):
             raise UsageError(f"{effect}(when=) takes a function of the call, not {when!r}")
         return Rule(effect, tools, arguments, when, reason)

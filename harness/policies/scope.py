@@ -10,7 +10,9 @@ def binds(run: RunContext, roles: Collection[str]) -> bool:
     if not roles:
         return run.agent.caller is None
     snapshot = getattr(run.agent, "snapshot", None)
-    role = snapshot.env.role if snapshot else None
+    role, agents = (snapshot.env.role, snapshot.agents.values()) if snapshot else (None, ())
+    if unknown := {*roles} - {"*", *(name for agent in agents for name in (agent.name, agent.key))}:
+        raise UsageError(f"roles= names {sorted(unknown)}, but the agents are {[agent.key for agent in agents]}")
     return "*" in roles or (role is not None and (role.name in roles or role.key in roles))
 
 

@@ -1,30 +1,28 @@
 """Built-in tools. An agent has none of them unless the host lists it."""
 
 from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
 from durable import ToolContext, tool
 from durable.tools import AnyTool
+
+if TYPE_CHECKING:
+    from harness.tools.shell import Sandboxing
 
 __all__ = ["ask_user", "workspace"]
 
 
 def workspace(
-    *, sandbox: bool = False, timeout: float = 600, env: Iterable[str] | Mapping[str, str] = ()
+    *, sandbox: "Sandboxing" = False, timeout: float = 600, env: Iterable[str] | Mapping[str, str] = ()
 ) -> list[AnyTool]:
     """The tools `read`, `write`, `edit`, `list`, `grep` and `shell`, for each agent's own workdir.
 
-    The options are the shell's: bubblewrap, the most seconds for a command, and more variables to pass on or to set.
+    For the shell: bubblewrap (True, or more places to read), the most seconds, and more variables to pass on or set.
     """
     from harness.tools import files, search, shell
 
-    return [
-        files.read,
-        files.write,
-        files.edit,
-        search.list_files,
-        search.grep,
-        shell.Shell(sandbox, timeout, env).tool(),
-    ]
+    bash = shell.Shell(sandbox, timeout, env).tool()
+    return [files.read, files.write, files.edit, search.list_files, search.grep, bash]
 
 
 @tool(idempotent=True, read_only=True)

@@ -13,7 +13,7 @@ from typing import Annotated
 from pydantic import Field
 
 from durable import File, ToolContext, ToolError, tool
-from harness.tools.bounds import Bounds
+from harness.tools.places import Places
 
 PAGE_CHARS = 30_000
 MAX_BYTES = 64_000_000
@@ -36,7 +36,7 @@ def read(
         limit: The most lines to show.
     """
     with explained(path):
-        data = load(Bounds.of(ctx.run).readable(path))
+        data = load(Places.of(ctx.run).readable(path))
     if image := _IMAGE.match(data):
         if len(data) > _MAX_IMAGE_BYTES:
             raise ToolError(
@@ -67,7 +67,7 @@ def write(ctx: ToolContext, path: str, content: str) -> str:
     if path.endswith("/"):
         raise ToolError(f"{path} names a folder. Write a file in it, and the folder is made too.")
     with explained(path):
-        file = Bounds.of(ctx.run).writable(ctx, path)
+        file = Places.of(ctx.run).writable(ctx, path)
         with _changing:
             existed = os.path.lexists(file)
             before = _decode(load(file), path) if existed else ""
@@ -86,7 +86,7 @@ def edit(ctx: ToolContext, path: str, old: Annotated[str, Field(min_length=1)], 
     """
     pattern = re.compile(_LINE_END.join(map(re.escape, unix(old).split("\n"))))
     with explained(path):
-        file = Bounds.of(ctx.run).writable(ctx, path)
+        file = Places.of(ctx.run).writable(ctx, path)
         with _changing:
             before = _decode(load(file), path)
             if not (found := pattern.search(before)):

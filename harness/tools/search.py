@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from durable import ToolContext, ToolError, tool
 from harness.policies import globs
 from harness.policies.permissions import Permissions
-from harness.tools.bounds import Bounds
 from harness.tools.files import PAGE_CHARS, explained, load, unix
+from harness.tools.places import Places
 from resolvers.ignores import Ignores
 from resolvers.trees import repository
 
@@ -78,10 +78,10 @@ class _Walk:
     """Depth first, in order of name. It follows no link, and never enters `.git`."""
 
     def __init__(self, ctx: ToolContext, path: str, glob: str) -> None:
-        self._bounds, self._halt, self._deadline = Bounds.of(ctx.run), ctx.run.halt, time.monotonic() + _SECONDS
-        self._prefix = os.path.join(self._bounds.workdir, "")
+        self._places, self._halt, self._deadline = Places.of(ctx.run), ctx.run.halt, time.monotonic() + _SECONDS
+        self._prefix = os.path.join(self._places.workdir, "")
         with explained(path):
-            self.top = self._bounds.readable(path)
+            self.top = self._places.readable(path)
             self.top.stat()
         try:
             self._globs = globs.parse(glob.removeprefix(self._prefix)) if glob else []
@@ -99,7 +99,7 @@ class _Walk:
     def entries(self, deep: bool) -> Iterator[os.DirEntry[str]]:
         if not self.top.is_dir():
             raise ToolError(f"{self.show(str(self.top))} is not a folder.")
-        repo = repository(self._bounds.workdir)
+        repo = repository(self._places.workdir)
         ignores = _with(Ignores(), str(repo), ".git/info/exclude")
         for folder in reversed(self.top.parents):
             ignores = _with(ignores, str(folder)) if folder.is_relative_to(repo) else ignores
@@ -127,7 +127,7 @@ class _Walk:
             if entry.is_dir(follow_symlinks=False):
                 if not ignores.cover(entry.path):
                     yield entry, ignores
-            elif wanted(entry.name) and not for_files.cover(entry.path) and not self._bounds.is_store(entry.path):
+            elif wanted(entry.name) and not for_files.cover(entry.path) and not self._places.is_store(entry.path):
                 yield entry, ignores
 
     def _wanted(self, folder: str) -> Callable[[str], bool]:
@@ -135,7 +135,7 @@ class _Walk:
         if not self._globs:
             return lambda _: True
         path = Path(folder)
-        starts = {path.relative_to(top).parts for top in (self.top, self._bounds.workdir) if path.is_relative_to(top)}
+        starts = {path.relative_to(top).parts for top in (self.top, self._places.workdir) if path.is_relative_to(top)}
         return lambda name: any(globs.covers(glob, (*start, name)) for glob in self._globs for start in starts)
 
 

@@ -7,34 +7,36 @@ import signal
 import subprocess
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, TypeAlias
 
 from pydantic import Field
 
 from durable import RunContext, ToolContext, ToolError, UsageError, tool
 from durable.tools import AnyTool
-from harness.tools.bounds import Bounds
 from harness.tools.files import PAGE_CHARS
+from harness.tools.places import Places
+from harness.tools.sandbox import Guarded, Sandbox
 
+Sandboxing: TypeAlias = bool | Iterable[str | os.PathLike[str]]
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR", "VIRTUAL_ENV")
 _SET = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0"}
-# /run and /tmp are replaced since a read-only mount still lets a program connect to the sockets in it.
-_ISOLATION = "--unshare-all --die-with-parent --cap-drop ALL --ro-bind / / --dev /dev --proc /proc"
-_SCRATCH = "--tmpfs /run --tmpfs /tmp --setenv TMPDIR /tmp"
+# Only the host holds the other end of stdin, so however the host dies, the watcher wakes and kills the group.
+_WATCHED = 'exec 3<&0 </dev/null; ( (read _ <&3; kill -9 0) >/dev/null 2>&1 & ); exec "$@" 3<&-'
 _KEPT = PAGE_CHARS // 2
 
 
 class Shell:
     """Runs commands in a run's workdir: with a time limit, bounded output and none of the host's secrets."""
 
-    def __init__(self, sandbox: bool, most_seconds: float, env: Iterable[str] | Mapping[str, str]) -> None:
+    def __init__(self, sandbox: Sandboxing, most_seconds: float, env: Iterable[str] | Mapping[str, str]) -> None:
         if not isinstance(most_seconds, int | float) or not most_seconds > 0:
             raise UsageError(f"timeout= takes a number of seconds above 0, not {most_seconds!r}")
         if isinstance(env, str):
             raise UsageError("env= takes a list of variable names, or a dict of names and values")
         self._given = dict(env) if isinstance(env, Mapping) else {}
         self._inherited = (*_INHERITED, *env)
-        self._most_seconds, self._bwrap = most_seconds, _bubblewrap() if sandbox else []
+        self._most_seconds = most_seconds
+        self._sandbox = None if sandbox is False else Sandbox(() if sandbox is True else sandbox)
 
     def tool(self) -> AnyTool:
         """The tool `shell`."""
@@ -42,7 +44,7 @@ class Shell:
             "Run a shell command in the workdir and get its output. It has no input, `cd` and variables do not carry "
             "over to the next, and background jobs end with it."
         )
-        if self._bwrap:
+        if self._sandbox:
             description += (
                 " There is no network, and only the workdir can be changed, apart from .git and agents' files."
             )
@@ -62,16 +64,23 @@ class Shell:
 
     async def run(self, run: RunContext, command: str, seconds: float) -> tuple[int, str]:
         """The exit code and the output. Raises `ToolError` if the command cannot start, or does not end in time."""
+        argv, seconds = [shutil.which("bash") or "/bin/sh", "-c", "--", command], min(seconds, self._most_seconds)
+        if not self._sandbox:
+            return await self._spawn(run, argv, seconds)
+        guarded = await asyncio.to_thread(Guarded, places := Places.of(run))
+        try:
+            code, output = await self._spawn(run, self._sandbox.prefix(places, guarded.before.values()) + argv, seconds)
+        finally:
+            renamed = ", ".join(await asyncio.to_thread(guarded.set_aside_new))
+        note = f"\n[A command may not create files that git or agents obey. Renamed to: {renamed:.2000}.]"
+        return code, (output + note).lstrip("\n") if renamed else output
+
+    async def _spawn(self, run: RunContext, argv: list[str], seconds: float) -> tuple[int, str]:
         env = _SET | {name: os.environ[name] for name in self._inherited if name in os.environ} | self._given
-        prefix = [*self._bwrap, *await asyncio.to_thread(_mounts, Bounds.of(run))] if self._bwrap else []
-        argv, seconds = (
-            [*prefix, shutil.which("bash") or "/bin/sh", "-c", "--", command],
-            min(seconds, self._most_seconds),
-        )
         try:
             process, output = await asyncio.get_running_loop().subprocess_exec(
-                _Output, *argv, cwd=run.workdir, env=env,
-                stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT, start_new_session=True,
+                _Output, "/bin/sh", "-c", _WATCHED, "sh", *argv, cwd=run.workdir, env=env,
+                stdin=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True,
             )  # fmt: skip
         except (OSError, ValueError) as error:
             raise ToolError(f"The command could not be started: {error}.") from None
@@ -104,7 +113,8 @@ class _Output(asyncio.SubprocessProtocol):
         del self._kept[_KEPT:-_KEPT]
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
-        self.closed.set_result(None)
+        if fd == 1:
+            self.closed.set_result(None)
 
     def process_exited(self) -> None:
         self.exited.set_result(None)
@@ -112,28 +122,3 @@ class _Output(asyncio.SubprocessProtocol):
     def __str__(self) -> str:
         gap = f"\n[{self._dropped:,} bytes left out.]\n".encode() if self._dropped else b""
         return (self._kept[:_KEPT] + gap + self._kept[_KEPT:]).decode(errors="replace").rstrip("\n")
-
-
-def _bubblewrap() -> list[str]:
-    if not (bwrap := shutil.which("bwrap")):
-        raise UsageError("sandbox=True needs bubblewrap, and there is no bwrap on PATH: install it (Linux only)")
-    argv = [bwrap, *_ISOLATION.split(), *_SCRATCH.split()]
-    try:
-        subprocess.run([*argv, "/bin/sh", "-c", ":"], capture_output=True, env={}, timeout=30, check=True)
-    except (OSError, subprocess.SubprocessError) as error:
-        cause = (getattr(error, "stderr", None) or b"").decode(errors="replace").strip() or error
-        raise UsageError(f"sandbox=True: {bwrap} cannot run here ({cause}): allow user namespaces") from None
-    return argv
-
-
-def _mounts(bounds: Bounds) -> list[str]:
-    workdir = str(bounds.workdir)
-    guarded = {path for path in bounds.sources() if path.is_relative_to(workdir)} | bounds.skills
-    mounts = ["--bind", workdir, workdir]
-    for path in sorted(guarded):
-        if path.exists() and guarded.isdisjoint(path.parents):
-            mounts += ["--ro-bind", str(path), str(path)]
-    for path in bounds.store:
-        if path.exists():
-            mounts += ["--ro-bind", os.devnull, str(path)]
-    return [*mounts, "--chdir", workdir, "--"]

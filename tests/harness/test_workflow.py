@@ -2,7 +2,7 @@ import pytest
 
 from durable import ToolContext, UsageError
 from harness import Harness, tool
-from harness.gates import Failure
+from harness.gates import Failure, command
 from harness.testing import ScriptedModel, call
 from harness.workflow import Workflow, WorkflowError
 from tests.support.crash import die, exit_code, note, notes
@@ -38,7 +38,7 @@ def publish(ctx: ToolContext) -> None:
 def load(tmp_path):
     def load(text=FLOW):
         (path := tmp_path / "flow.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return Workflow(path, gates={"length": length})
+        return Workflow(path, gates={"length": length, "command": command})
 
     return load
 

@@ -110,7 +110,7 @@ async def test_the_model_reads_main_or_whole_text_and_the_host_reads_the_same_ca
     model = ScriptedModel(
         [call("fetch", url=url), [call("fetch", url=url, full=True), call("fetch", url=private)], "."]
     )
-    async with Harness.new(model=model, tools=[fetch_tool(allow=[site.host])], store="memory://") as h:
+    async with Harness.new(model=model, tools=[fetch_tool(approval=False, allow=[site.host])], store="memory://") as h:
         await h.agent("s", tmp_path).run("Read it.")
     main, *rest = (m for m in model.requests[-1].messages if m.role == "tool")
     whole, refused = sorted(rest, key=lambda result: result.is_error)

@@ -1,7 +1,11 @@
 import asyncio
+import os
 import shutil
 import socket
 import subprocess
+import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -9,7 +13,9 @@ from durable import UsageError
 from harness.policies.permissions import Permissions, allow
 from harness.testing import call
 from harness.tools import workspace
+from resolvers import fs
 from tests.support.calling import answer, fate, scripted
+from tests.support.files import write
 
 BACKGROUND = "sleep 300 & echo $! > draft; mv draft pid; "
 
@@ -68,6 +74,19 @@ async def test_a_cancel_kills_the_group(tmp_path):
     assert (await task).status == "cancelled" and await gone(tmp_path)
 
 
+async def test_a_command_ends_when_its_host_is_killed(tmp_path):
+    code = f"""
+import asyncio
+from tests.support.calling import answer
+from harness.testing import call
+asyncio.run(answer({str(tmp_path)!r}, call("shell", command={BACKGROUND + "wait"!r})))"""
+    with subprocess.Popen([sys.executable, "-c", code]) as host:
+        while not (tmp_path / "pid").exists() and host.poll() is None:
+            await asyncio.sleep(0.02)
+        host.kill()
+    assert await gone(tmp_path)
+
+
 def test_a_sandbox_that_is_missing_or_broken_is_an_error(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(UsageError, match="no bwrap on PATH"):
@@ -85,6 +104,34 @@ class TestSandbox:
         command = "touch inside ../outside .git/config; mv .git moved; test -w /var || echo read-only"
         assert (await output(tmp_path / "work", command, sandbox=True)).endswith("\nread-only")
         assert sorted(path.name for path in tmp_path.rglob("*")) == [".git", "inside", "work"]
+
+    async def test_it_reads_only_programs_and_what_the_host_names(self, tmp_path, monkeypatch):
+        with tempfile.TemporaryDirectory(dir="/var/tmp") as disk:  # /tmp would be hidden in any case.
+            write(Path(disk), {"me/.ssh/key": "a", "me/.cargo/token": "b", "other/file": "c", "me/data/file": "d"})
+            write(Path(disk), {"me/.cargo/bin/tool": "e"})
+            monkeypatch.setenv("HOME", f"{disk}/me")
+            monkeypatch.setenv("PATH", f"{disk}/me/.cargo/bin:{disk}/me:{os.environ['PATH']}")
+            command = "cd; cat .ssh/key .cargo/token ../other/file data/file .cargo/bin/tool 2>/dev/null; :"
+            assert await output(tmp_path, command) == "abcde"
+            assert await output(tmp_path, command, sandbox=True) == "e"
+            assert await output(tmp_path, command, sandbox=["~/data"]) == "de"
+
+    async def test_the_python_on_path_runs_with_its_packages(self, tmp_path, monkeypatch):
+        monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+        assert await output(tmp_path, "python -c 'import yaml; print(1)'", sandbox=True) == "1"
+
+    async def test_it_leaves_no_new_file_that_git_or_an_agent_obeys(self, tmp_path):
+        write(tmp_path, {"AGENTS.md": "See @more.md", "old/AGENTS.md": "kept", "old/.git/config": "kept"})
+        command = (
+            "echo x | tee old/AGENTS.md old/.git/config; mv old moved; mkdir -p .git old elsewhere/skills; "
+            "ln -s elsewhere conf; touch CLAUDE.md old/AGENTS.md more.md plain"
+        )
+        sources = {"skills": [fs.skills("conf/skills")], "instructions": [fs.instructions("AGENTS.md")]}
+        result = await answer(tmp_path, call("shell", command=command), tools=workspace(sandbox=True), **sources)
+        for name in (".git", "conf", "CLAUDE.md", "old/AGENTS.md", "more.md"):
+            assert not (tmp_path / name).exists() and f"{name}.blocked-" in result.text
+        assert (tmp_path / "moved/AGENTS.md").read_text() == (tmp_path / "moved/.git/config").read_text() == "kept"
+        assert (tmp_path / "plain").exists()
 
     async def test_it_has_no_network(self, tmp_path):
         with socket.create_server(("127.0.0.1", 0)) as server:

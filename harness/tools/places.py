@@ -10,24 +10,26 @@ from durable import RunContext, ToolContext, ToolError
 from harness.snapshot import Artifacts
 from resolvers import Catalog
 
-GUARDED_NAMES = (".git", ".agents", ".claude", "AGENTS.md", "CLAUDE.md")
+_GUARDED = (".git", ".agents", ".claude", "AGENTS.md", "CLAUDE.md")
+GUARDED_NAMES = frozenset(map(str.casefold, _GUARDED))
 _NONE = Artifacts(Catalog(()), Catalog(()), (), (), ())
 
 
-class Bounds:
+class Places:
     """One run's workdir, and the places that need care. Every path is real; what forbids ignores letter case."""
 
     def __init__(self, run: RunContext) -> None:
         self._artifacts: Artifacts = getattr(run.agent, "snapshot", _NONE)
+        self._obeyed = [_real(source) for item in run.middleware if (source := getattr(item, "obeys", None))]
         self.workdir = _real(run.workdir)
         database = getattr(run.agent.store, "path", None)
         self.store = [Path(f"{_real(database)}{end}") for end in ("", "-wal", "-shm", "-journal")] if database else []
         self._store = {str(path).casefold() for path in self.store}
 
     @classmethod
-    def of(cls, run: RunContext) -> "Bounds":
-        bounds: Bounds = run.locals.get(cls) or run.locals.setdefault(cls, cls(run))
-        return bounds
+    def of(cls, run: RunContext) -> "Places":
+        places: Places = run.locals.get(cls) or run.locals.setdefault(cls, cls(run))
+        return places
 
     @cached_property
     def skills(self) -> set[Path]:
@@ -37,11 +39,18 @@ class Bounds:
     def sources(self) -> Iterator[Path]:
         """What git or the next build will obey, whether or not it exists yet."""
         artifacts = self._artifacts
-        yield from (_real(self.workdir / name) for name in GUARDED_NAMES)
+        yield from (_real(self.workdir / name) for name in _GUARDED)
+        yield from self._obeyed
         yield from (root for root in artifacts.roots if not self.workdir.is_relative_to(root))
         for item in (*artifacts.skills.values(), *artifacts.agents.values(), *artifacts.instructions):
             if os.path.isabs(item.source):
                 yield _real(item.source)
+        # An import that is missing or empty today is not among the instructions.
+        for rules in artifacts.instructions:
+            for mention in re.findall(r"(?<![^\s(*])@([^\s#`\0]+)", rules.content):
+                path = Path(rules.source).parent / mention.rstrip(".,;:!?)*\"'")
+                if path.is_absolute() and not os.path.isdir(path):
+                    yield _real(path)
 
     def is_store(self, path: str | Path) -> bool:
         return str(path).casefold() in self._store
@@ -68,23 +77,9 @@ class Bounds:
         names = {name.casefold() for name in (*written.parts, *real.relative_to(self.workdir).parts)}
         # A source that holds the whole workdir would otherwise make every write ask.
         in_source = real.suffix.casefold() == ".md" and _within(real, self._artifacts.roots)
-        if (
-            in_source
-            or names & {*map(str.casefold, GUARDED_NAMES)}
-            or _within(real, self.sources())
-            or self._imported(real)
-        ):
+        if in_source or names & GUARDED_NAMES or _within(real, self.sources()):
             ctx.ask(f"{real.relative_to(self.workdir)} controls what git or later agents do")
         return real
-
-    def _imported(self, real: Path) -> bool:
-        """An import that is missing or empty today is not among the instructions."""
-        return any(
-            _real(Path(item.source).parent / mention.rstrip(".,;:!?)*\"'")) == real
-            for item in self._artifacts.instructions
-            if os.path.isabs(item.source)
-            for mention in re.findall(r"(?<![^\s(*])@([^\s#`\0]+)", item.content)
-        )
 
 
 def _real(path: str | Path | None) -> Path:
