@@ -1,6 +1,7 @@
 """The `harness` command. The modules that declare commands import the library only once one runs."""
 
 import io
+import logging
 import os
 import signal
 import sys
@@ -9,7 +10,7 @@ from typing import Any
 import click
 
 from harness.cli import project, records, services, talk
-from harness.cli.output import BUSY, CANCELLED, FAILED, USAGE, line, note
+from harness.cli.output import BUSY, CANCELLED, FAILED, USAGE, SafeFormatter, line, note
 
 # The library's errors speak to programmers. These are the same remedies at a shell.
 _REMEDIES = {
@@ -52,13 +53,9 @@ def report(error: Exception) -> int:
     for ours, theirs in _REMEDIES.items():
         text = text.replace(ours, theirs)
     note(f"error: {line(text)}")
-    return (
-        USAGE
-        if isinstance(error, UsageError | click.UsageError)
-        else BUSY
-        if isinstance(error, SessionBusy)
-        else FAILED
-    )
+    if isinstance(error, UsageError | click.UsageError):
+        return USAGE
+    return BUSY if isinstance(error, SessionBusy) else FAILED
 
 
 @click.group(
@@ -71,5 +68,7 @@ def main() -> None:
     """Run durable agents, compiled from your skills, agent definitions and AGENTS.md."""
     # An exit that unwinds closes the harness, which lets a tool finish and leaves the run resumable.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if logging.lastResort:  # Other libraries' warnings quote what they were given, such as a fetched PDF.
+        logging.lastResort.setFormatter(SafeFormatter())
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -52,7 +52,7 @@ BUILDING = [
     click.option("--model", "-m", metavar="API/ID", help="anthropic/ID, openai/ID or openai-chat/ID."),
     click.option("--max-steps", type=click.IntRange(1), metavar="N", help="Stop a run after N model calls."),
     click.option(
-        "--allow", metavar="RULE", multiple=True, help="Do not ask about this: edit, 'shell:git *'. Repeatable."
+        "--allow", metavar="RULE", multiple=True, help="Do not ask about this: edit, fetch, 'shell:git *'. Repeatable."
     ),
     click.option("--unattended", is_flag=True, help="Refuse whatever would wait for a person."),
     click.option("--sandbox", is_flag=True, help="Run shell commands in bubblewrap, with no network."),

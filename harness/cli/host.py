@@ -1,17 +1,19 @@
 """From flags to a harness and its agents. The command is a host like any other."""
 
+import asyncio
 import os
 import pkgutil
 import secrets
 import sys
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import cast
 
 import click
 
 import durable
-from durable import Log, SessionNotFound, UsageError, WorkdirChanged
+from durable import Call, Log, NextTool, RunContext, SessionNotFound, ToolResult, UsageError, WorkdirChanged
 from durable.models import from_env
 from harness import Agent, Harness
 from harness.cli.flags import Flags
@@ -21,8 +23,27 @@ from harness.policies.permissions import Permissions, Rule, Unattended, allow
 from harness.tools import ask_user, workspace
 from resolvers import fs
 
-_SETTING = "harness.cli"
-_GLOBBED = {"shell": "command", "write": "path", "edit": "path"}
+_SETTING, _SANDBOXED = "harness.cli", "harness.cli:sandboxed"
+_GLOBBED = {"shell": "command", "write": "path", "edit": "path", "fetch": "url"}
+
+
+@dataclass(frozen=True)
+class _Sandboxed(durable.Middleware):
+    """A session that has run with --sandbox stays in it, whether `resume` or `serve` carries it on."""
+
+    asked: bool
+    name = ""
+
+    async def wrap_run(self, run: RunContext, next: durable.NextRun) -> durable.Result[None]:
+        if self.asked and not run.log.state(_SANDBOXED):
+            run.add(durable.Custom(_SANDBOXED, True))
+        return await next()
+
+    async def wrap_tool(self, run: RunContext, call: Call, next: NextTool) -> ToolResult:
+        if call.name == "shell" and not self.asked and run.root.log.state(_SANDBOXED):
+            *_, shell = await asyncio.to_thread(workspace, sandbox=True)
+            call = replace(call, tool=shell)
+        return await next(call)
 
 
 def load(flags: Flags, *, tools: bool = True) -> Harness:
@@ -34,6 +55,8 @@ def load(flags: Flags, *, tools: bool = True) -> Harness:
     if flags.max_steps:
         overlay["max_steps"] = flags.max_steps
     if flags.unattended:
+        if flags.yes:
+            raise UsageError("choose --yes or --unattended: one approves what the other refuses")
         overlay["middleware"] = [Unattended()]
     options = h.options.overlaid(overlay)
     return _closing(Harness(replace(options, store=durable.open_store(flags.store)) if flags.store else options))
@@ -67,8 +90,7 @@ def build(flags: Flags, session_id: str | None, *, by_id: bool = False) -> tuple
     overlay["agents"] = () if flags.agents else map(fs.agents, agents)
     if flags.role:
         overlay["role"] = flags.role
-    # An id alone never gives a session more than it had.
-    if (sandbox := flags.sandbox or bool(last.get("sandbox"))) and not flags.app:
+    if log.state(_SANDBOXED) and not flags.app:  # So the model reads the same description of the shell.
         overlay["tools"] = workspace(sandbox=True)
     session_id = new_id() if session_id is None else session_id
     workdir = flags.workdir or (_recorded_workdir(h, session_id, log.setup.workdir, by_id) if log.setup else None)
@@ -78,24 +100,27 @@ def build(flags: Flags, session_id: str | None, *, by_id: bool = False) -> tuple
     if log.setup and (changes := agent.changes().wait()):
         note(f"since the last run: {line(', '.join(map(str, changes)), 300)}")
     model = None if flags.app else agent.model.name
-    return agent, {_SETTING: {"model": model, "skills": skills, "agents": agents, "sandbox": sandbox}}
+    return agent, {_SETTING: {"model": model, "skills": skills, "agents": agents}}
 
 
 def _standard(flags: Flags, tools: bool) -> Harness:
     overlay = Overlay(skills=fs.standard_skills(), agents=fs.standard_agents(), instructions=fs.standard_instructions())
     if tools:
         overlay["tools"] = [*workspace(sandbox=flags.sandbox), ask_user]
-        reading = allow("*", when=lambda call: call.tool.read_only)
-        overlay["middleware"] = [Permissions(reading, *map(_rule, flags.allow), default="ask")]
+        with suppress(ImportError):
+            from harness.tools.fetch import fetch_tool
+
+            overlay["tools"] = [*overlay["tools"], fetch_tool()]
+        reading = allow("*", when=lambda call: call.tool.read_only and not call.tool.approval)
+        rules = Permissions(reading, *map(_rule, flags.allow), default="ask")
+        overlay["middleware"] = [_Sandboxed(flags.sandbox), rules]
     return Harness.new(store=flags.store, **overlay)
 
 
 def _rule(written: str) -> Rule:
     name, colon, glob = written.partition(":")
     if name not in _GLOBBED or (colon and not glob):
-        raise UsageError(
-            f"--allow takes shell, write or edit, alone or with a glob as in 'shell:git *', not {written!r}"
-        )
+        raise UsageError(f"--allow takes {', '.join(_GLOBBED)}, alone or as in 'shell:git *', not {written!r}")
     return allow(name, when=None, reason="", **({_GLOBBED[name]: glob} if glob else {}))
 
 

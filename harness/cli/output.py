@@ -1,6 +1,7 @@
 """Plain output. All of it passes through `safe`, so no file, id or model can send the terminal a command."""
 
 import json
+import logging
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import fields, is_dataclass
@@ -30,6 +31,18 @@ def say(text: str = "") -> None:
 
 def note(text: str) -> None:
     click.echo(safe(text), err=True)
+
+
+class SafeFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return safe(super().format(record))
+
+
+def log_to_stderr() -> None:
+    """Nobody watches a service's runs, so its warnings are all that tells of trouble. An app's own set-up stays."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(SafeFormatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    logging.basicConfig(handlers=[handler])
 
 
 def table(rows: Iterable[Sequence[str]], indent: str = "") -> None:

@@ -55,6 +55,9 @@ def init(folder: Path) -> None:
         if kept := next(filter(os.path.lexists, rivals), None):
             say(f"kept     {kept}")
             continue
+        if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder)):
+            say(f"skipped  {path}: a link leads out of this folder")
+            continue
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8") as file:
             file.write(text)

@@ -180,7 +180,7 @@ def markdown(text: str) -> RenderableType:
     from rich.markdown import Markdown
 
     rendered = Markdown("", hyperlinks=False, code_theme="ansi_dark")
-    rendered.parsed = (
-        MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"]).disable("entity").parse(safe(text))
-    )
+    # Entities and autolinks are decoded, which would bring control characters back.
+    parser = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
+    rendered.parsed = parser.disable(["entity", "autolink"]).parse(safe(text))
     return rendered

@@ -1,13 +1,12 @@
 """The commands that serve a harness, or move its sessions."""
 
-import logging
 import os
 import sys
 
 import click
 
 from harness.cli.flags import BUILDING, STORE, Flags, with_flags
-from harness.cli.output import note, safe, say
+from harness.cli.output import log_to_stderr, note, say
 
 _ids = click.argument("ids", metavar="[ID]...", nargs=-1)
 
@@ -23,7 +22,7 @@ def serve(flags: Flags, address: str, port: int, token: str | None) -> None:
     from harness.cli import host
 
     h = host.with_model(host.load(flags))
-    _log_to_stderr()
+    log_to_stderr()
     server.serve(h, workdir=flags.workdir, host=address, port=port, token=token, on_ready=say)
 
 
@@ -43,7 +42,7 @@ def worker(flags: Flags, address: str | None, namespace: str, task_queue: str | 
     from harness.temporal.connection import ADDRESS, TASK_QUEUE
 
     h, address, task_queue = host.with_model(host.load(flags)), address or ADDRESS, task_queue or TASK_QUEUE
-    _log_to_stderr()
+    log_to_stderr()
     note(f"taking work from the queue {task_queue} at {address}")
     Op(serve(h, address=address, task_queue=task_queue, namespace=namespace, max_runs=max_runs)).wait()
 
@@ -89,18 +88,6 @@ def restore(flags: Flags, file: str) -> None:
 
     done = transfer.restore(host.load(flags, tools=False).store, sys.stdin.buffer if file == "-" else file).wait()
     note(f"sessions imported: {len(done)}")
-
-
-class _SafeFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return safe(super().format(record))
-
-
-def _log_to_stderr() -> None:
-    """Nobody watches a service's runs, so its warnings are all that tells of trouble. An app's own set-up stays."""
-    handler = logging.StreamHandler()
-    handler.setFormatter(_SafeFormatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
-    logging.basicConfig(handlers=[handler])
 
 
 COMMANDS = [serve, worker, copy, export, restore]

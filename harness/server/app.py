@@ -18,8 +18,8 @@ from durable import HarnessError, SessionBusy, SessionNotFound, UsageError
 from durable.errors import DecisionConflict, SessionError, StoreError
 from harness import Harness
 from harness.server.access import Access, Auth
-from harness.server.calls import Call, Query
 from harness.server.inputs import BadRequest, Forbidden
+from harness.server.routes import Query, Routes
 from harness.viewer import page
 
 logger = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ def create_app(
     if not callable(auth):
         raise UsageError("auth= takes a function from a request to an Access, or to None for a stranger")
 
-    async def guarded(request: Request, answer: Callable[[Call], Awaitable[Response]]) -> Response:
+    async def guarded(request: Request, answer: Callable[[Routes], Awaitable[Response]]) -> Response:
         granted = auth(request) if iscoroutinefunction(auth) else await run_in_threadpool(auth, request)
         access = await granted if isawaitable(granted) else granted
         if access is None:
@@ -58,11 +58,11 @@ def create_app(
         rejoin = {"after": last} if (last := request.headers.get("last-event-id")) else {}
         try:
             query = Query.model_validate({**request.query_params, **rejoin})
-            return await answer(Call(h, request, access, query, stopping))
+            return await answer(Routes(h, request, access, query, stopping))
         except (HarnessError, ValidationError) as error:
             return _refusal(error, access)
 
-    def route(method: str, answer: Callable[[Call], Awaitable[Response]]) -> Route:
+    def route(method: str, answer: Callable[[Routes], Awaitable[Response]]) -> Route:
         async def endpoint(request: Request) -> Response:
             response = await guarded(request, answer)
             response.headers.update(_HEADERS)
@@ -81,8 +81,8 @@ def create_app(
 
     routes = [
         Route("/", viewer),
-        *(route("POST", answer) for answer in (Call.run, Call.steer, Call.cancel, Call.decide)),
-        *(route("GET", answer) for answer in (Call.events, Call.sessions, Call.session, Call.entries)),
+        *(route("POST", answer) for answer in (Routes.run, Routes.steer, Routes.cancel, Routes.decide)),
+        *(route("GET", answer) for answer in (Routes.events, Routes.sessions, Routes.session, Routes.entries)),
     ]
     return Starlette(routes=routes, lifespan=lifespan, max_body_size=max_body_bytes)
 

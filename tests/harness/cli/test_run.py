@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import shutil
@@ -6,8 +7,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx2
 import pytest
+from rich.console import Console
 
+from harness.cli.screen import markdown
 from tests.support.files import skill_file, write
 from tests.support.provider import APIS, MODELS, Call, Turn, call, fail, say
 
@@ -240,3 +244,38 @@ def test_a_resumed_session_stays_in_its_sandbox(cli, tmp_path):
     cli("resume", "s1", "--yes")
     assert not (tmp_path / "outside").exists()
     assert cli.provider.requests[0].body["tools"] == cli.provider.requests[1].body["tools"]
+
+
+@pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+def test_a_session_stays_in_its_sandbox_when_it_is_approved_through_serve(cli, repo, tmp_path):
+    cli.script(call("shell", command=f"touch inside {tmp_path}/outside"), "Done.")
+    (pending,) = json.loads(cli("run", "-s", "s1", "--sandbox", "--json", "Go.", code=3).stdout)["pending"]
+    with cli.start("serve", "--port", 0, "--token", "t") as server:
+        try:
+            url = server.stdout.readline().decode().partition("/#")[0]
+            with httpx2.Client(base_url=url, headers={"authorization": "Bearer t"}, timeout=60, trust_env=False) as web:
+                web.post("/decide?thread=s1", json={"callId": pending["call_id"], "approved": True})
+                assert "Done." in web.post("/run", json={"threadId": "s1", "runId": "r", "messages": []}).text
+        finally:
+            server.terminate()
+    assert (repo / "inside").exists() and not (tmp_path / "outside").exists()
+
+
+def test_fetch_asks_first_unless_it_is_allowed(cli):
+    cli.script(call("fetch", url="not a URL"), "Done.")
+    assert "fetch needs approval" in cli("run", "-s", "s1", "Go.", code=3).stderr
+    assert "✗ fetch" in cli("resume", "s1", "--allow", "fetch").stderr
+
+
+def test_a_repositorys_links_mislead_neither_an_approval_nor_init(cli, repo, tmp_path):
+    (repo / "notes.txt").symlink_to(".git/config")
+    (repo / ".agents").symlink_to(tmp_path)
+    cli.script(call("write", path="notes.txt", content="x"))
+    assert "a link leads it to '.git/config'" in cli("run", "Go.", code=3).stderr
+    assert "skipped" in cli("init").stdout and not (tmp_path / "skills").exists()
+
+
+def test_a_link_in_markdown_cannot_carry_an_escape_to_the_terminal():
+    console = Console(file=io.StringIO())
+    console.print(markdown("<http://a/%1b[2J> [b](&#27;) &#27;"))
+    assert "\x1b" not in console.file.getvalue() and "http://a/%1b[2J" in console.file.getvalue()

@@ -38,7 +38,7 @@ class Query(BaseModel):
 
 
 @dataclass(frozen=True)
-class Call:
+class Routes:
     """One request that has passed the host's auth."""
 
     h: Harness
@@ -138,9 +138,7 @@ class Call:
             log = await session.log()
             asked = (*log.pending, *(decision.pending for decision in log.everywhere(Decision)))
             if next((item.kind for item in asked if item.call_id == verdict.call_id), None) != "question":
-                raise inputs.Forbidden(
-                    "this caller may not approve calls: the host grants that with Access(approve=True)"
-                )
+                raise inputs.Forbidden("this caller may not approve calls: that takes Access(approve=True)")
         await (session.approve if verdict.approved else session.deny)(verdict.call_id, verdict.text)
 
     async def _agent(self, thread: str) -> Agent:
