@@ -46,10 +46,12 @@ def local_dir(skill: Skill) -> Path:
     """A real folder to run the skill's scripts from: its own, or a private copy of a remote one."""
     import tempfile
 
+    from platformdirs import user_cache_path
+
     tree, folder = _open(skill)
     if isinstance(tree, LocalTree):
         return Path(folder)
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pigo-harness", "skills")
+    cache = user_cache_path("pigo-harness") / "skills"
     cache.mkdir(mode=0o700, parents=True, exist_ok=True)
     paths = dict(sorted(_walk(skill, tree, folder)))
     digest, size = hashlib.sha256(), 0

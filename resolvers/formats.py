@@ -30,12 +30,12 @@ class _Document:
     """A parsed file. Each known field is taken out, and those left over are the artifact's `extra`."""
 
     def __init__(self, text: str, source: str) -> None:
-        fields, self.body, invalid = header.parse(text)
+        fields, self.body, self._invalid = header.parse(text)
         self.source = source
         self.warnings: list[Diagnostic] = []
-        if invalid:
+        if self._invalid:
             fix = "not valid YAML, so read field by field: quote the value or indent its lines, for stricter tools"
-            self.warnings.append(Diagnostic("invalid-yaml", source, invalid, fix, "warning", spec=True))
+            self.warnings.append(Diagnostic("invalid-yaml", source, self._invalid, fix, "warning", spec=True))
         self.lines: dict[str, int] = {}
         self.fields: dict[str, header.Field] = {}
         self.conflicts: list[header.Field] = []
@@ -53,7 +53,11 @@ class _Document:
 
     def take(self, key: str, kind: type = object) -> Any:
         """A field's value. One of another type than `kind` stays in `extra`."""
-        return self.fields.pop(key).value if key in self.fields and isinstance(self.fields[key].value, kind) else None
+        return self.fields.pop(key).value if key in self.fields and isinstance(self.peek(key), kind) else None
+
+    def peek(self, key: str) -> object:
+        """A field's value, which stays in `extra`."""
+        return self.fields[key].value if key in self.fields else None
 
     def text(self, key: str) -> str:
         return (self.take(key, str) or "").strip()
@@ -76,6 +80,7 @@ class _Document:
         description = self.text("description") or self.text("when") or self.text("whentouse")
         if not description:
             fix = f'add "description: <when to use this {kind}>"'
+            fix += ", or correct it: the frontmatter is not valid YAML" if self._invalid else ""
             raise BadFile("missing-description", fix, self.lines.get("description", 1))
         if not name or len(name) > MAX_NAME:
             raise BadFile("bad-name", f"give it a name of 1 to {MAX_NAME} characters", self.lines.get("name", 1))
@@ -98,7 +103,7 @@ def read_skill(
     for key in doc.keys(header.GRANTING)[:1]:
         try:
             tools, off = grants.allowed(doc.take(key))
-            tools = () if off and "*" in (tools or "*") else tools  # A skill has no way to forbid.
+            tools = () if off and tools in (None, ("*",)) else tools  # A skill has no way to forbid.
         except grants.Unclear:
             tools = ()
             doc.warn("bad-value", key, "write a plain list of tools: it is read as none")
@@ -134,8 +139,9 @@ def read_agent(text: str, source: str, stem: str, scope: str) -> list[AgentDef |
     """An agent definition, as Claude Code, Copilot or OpenCode writes it, and its warnings."""
     doc = _Document(text, source)
     name, description = doc.identity(re.sub(r"(?i)\.(agent|chatmode)$", "", stem), "agent")
-    if any(header.as_bool(doc.fields[key].value) for key in ("disable", "disabled") if key in doc.fields):
-        return []
+    for key in "disable", "disabled":
+        if header.as_bool(doc.peek(key)):
+            return [Diagnostic("disabled", source, doc.lines[key], "remove this line to use the agent", "warning")]
     tools, denied = _tools(doc)
     models = doc.take("model", list) or [doc.text("model")]  # Copilot lists models in order of preference.
     agent = AgentDef(
@@ -153,8 +159,7 @@ def read_agent(text: str, source: str, stem: str, scope: str) -> list[AgentDef |
     return [agent, *doc.warnings]
 
 
-def _tools(doc: _Document) -> tuple[grants.Names | None, grants.Names]:
-    """What an agent is granted and forbidden. Every field that narrows it counts."""
+def _refuse_lost_limits(doc: _Document) -> None:
     for field in doc.conflicts:
         raise BadFile("unclear-tools", f'keep one "{field.key}": it is set twice, to different values', field.line)
     # What is left of the frontmatter when a "---" in the description, or a second block, has ended it early.
@@ -164,10 +169,15 @@ def _tools(doc: _Document) -> tuple[grants.Names | None, grants.Names]:
         if _LIMITING.fullmatch(key.lower()) and key.lower().replace("-", "") not in doc.lines:
             fix = f'"{key}:" comes after the "---" that ends the frontmatter: remove or indent that "---"'
             raise BadFile("unclear-tools", fix, max(doc.lines.values()))
+
+
+def _tools(doc: _Document) -> tuple[grants.Names | None, grants.Names]:
+    """What an agent is granted and forbidden. Every field that narrows it counts."""
+    _refuse_lost_limits(doc)
     tools, denied = None, [name for key in doc.keys(header.FORBIDDING) for name in doc.read(key, grants.forbidden)]
     lists = [doc.read(key, grants.allowed) for key in reversed(doc.keys(header.GRANTING))]
     for key in "permission", "permissions":
-        if key in doc.fields and re.search(r"(?i)\b(?:deny|ask|false)\b", str(doc.fields[key].value)):
+        if re.search(r"(?i)\b(?:deny|ask|false)\b", str(doc.peek(key))):
             only, off, asks = doc.read(key, grants.permitted)
             lists.append((only, off))
             if asks:
@@ -180,8 +190,7 @@ def _tools(doc: _Document) -> tuple[grants.Names | None, grants.Names]:
         elif tools and granted is not None and "*" not in granted:
             both = {name.lower() for name in granted}
             tools = tuple(name for name in tools if name.lower() in both)
-    settings = {key: field.value for key, field in doc.fields.items()}
-    if header.as_bool(settings.get("readonly")) or settings.get("permissionmode") == "plan":
+    if header.as_bool(doc.peek("readonly")) or doc.peek("permissionmode") == "plan":
         denied += grants.READ_ONLY
     for key, field in doc.fields.items() if tools is None else ():
         if "tool" in key:

@@ -220,7 +220,7 @@ def _lenient(lines: list[str], first: int) -> list[Field]:
 
 
 def _field(key: str, line: int, lines: list[str]) -> Field:
-    while lines[1:] and (not lines[-1].strip() or lines[-1].startswith("#")):
+    while len(lines) > 1 and (not lines[-1].strip() or lines[-1].startswith("#")):
         lines.pop()
     spaced = (re.sub(r"^[\t\xa0]+", lambda tabs: "  " * len(tabs[0]), rest) for rest in lines[1:])
     with suppress(_NotYaml):

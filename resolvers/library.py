@@ -100,12 +100,12 @@ class Library:
         main = "SKILL.md" if "SKILL.md" in entries else min((n for n in entries if n.lower() == "skill.md"), default="")
         if main:
             if self.skills:
-                yield from self._skill(folder, name, scope, entries, _join(folder, main))
+                yield from self._skill(folder, name, scope, entries, posixpath.join(folder, main))
             return
         if depth and not name.startswith("."):
-            scope = _join(scope, name)
+            scope = posixpath.join(scope, name)
         for child, kind in sorted(entries.items()):
-            path = _join(folder, child)
+            path = posixpath.join(folder, child)
             if self._entries > MAX_ENTRIES or depth >= MAX_DEPTH:
                 yield self._stopped(path, f"{MAX_ENTRIES:,} files or {MAX_DEPTH} levels")
                 return
@@ -129,7 +129,7 @@ class Library:
     def _skill(
         self, folder: str, name: str, scope: str, entries: dict[str, Kind], main: str
     ) -> Iterator[_File | Diagnostic]:
-        impl, path = None, _join(folder, "impl.py")
+        impl, path = None, posixpath.join(folder, "impl.py")
         try:
             if "impl.py" in entries and self.trusted:
                 impl = self._follow(path, entries["impl.py"])[0]
@@ -163,8 +163,9 @@ class Library:
             items = read_skill(texts[0], source, file.stem, file.scope, folder, texts[1] if file.impl else None)
         except BadFile as fault:
             # Collections keep notes beside their artifacts; only a file that was meant as one is a fault.
-            note = file.stem.lower().partition(".")[0] in _DOCUMENTS and fault.code != "too-large"
-            if file.folder is None and (note or (self.skills and fault.code == "no-frontmatter")):
+            stem, bare = file.stem.partition(".")[0], fault.code == "no-frontmatter"
+            note = stem.lower() in _DOCUMENTS and (bare or stem.isupper() or stem in ("readme", "index"))
+            if file.folder is None and fault.code != "too-large" and (note or (self.skills and bare)):
                 return []
             return [fault.at(source)]
         if folder and not self.place.local:
@@ -173,7 +174,3 @@ class Library:
 
     def _stopped(self, path: str, limit: str) -> Diagnostic:
         return Diagnostic("source-too-large", self.tree.show(path), 1, f"not read from here on: stay under {limit}")
-
-
-def _join(folder: str, name: str) -> str:
-    return f"{folder.rstrip('/')}/{name}" if folder else name

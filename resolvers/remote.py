@@ -3,6 +3,8 @@
 import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import reduce
+from operator import truediv
 from typing import TYPE_CHECKING, Any
 
 from resolvers.diagnostics import BadFile, SourceError
@@ -153,7 +155,4 @@ class PackageTree:
         return False
 
     def _node(self, path: str) -> "Traversable":
-        node = self._top
-        for part in path.split("/")[1:]:
-            node = node / part
-        return node
+        return reduce(truediv, path.split("/")[1:], self._top)

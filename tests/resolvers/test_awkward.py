@@ -109,7 +109,14 @@ def test_a_key_that_looks_like_a_limit_and_is_none_is_reported(repo):
 
 
 def test_a_disabled_agent_is_not_offered(repo):
-    assert list(agents(repo, "description: d\ndisable: true")) == []
+    catalog = agents(repo, "description: d\ndisable: true")
+    assert (list(catalog), codes(catalog.diagnostics)) == ([], ["disabled"])
+
+
+def test_a_broken_agent_is_not_taken_for_a_note_of_the_same_name(repo):
+    write(repo / "a/changelog.md", "---\nname: changelog\n---\nWrite the changelog.")
+    write(repo / "a/README.md", "---\ntitle: Agents\n---\n")
+    assert codes(layer([fs.agents("a")], repo).diagnostics) == ["missing-description"]
 
 
 def test_a_skill_with_unclear_tools_loads_with_none(repo):
