@@ -162,6 +162,9 @@ def read_agent(text: str, source: str, stem: str, scope: str) -> list[AgentDef |
 def _refuse_lost_limits(doc: _Document) -> None:
     for field in doc.conflicts:
         raise BadFile("unclear-tools", f'keep one "{field.key}": it is set twice, to different values', field.line)
+    for field in doc.fields.values() if doc.peek("permission") is None and "permission" in doc.fields else ():
+        if field.value == "deny":
+            raise BadFile("unclear-tools", f'indent "{field.key}" under "permission:"', field.line)
     # What is left of the frontmatter when a "---" in the description, or a second block, has ended it early.
     before, rule, _ = doc.body.removeprefix("---").partition("\n---")
     stray = rule and "```" not in before and re.findall(r"(?m)^([a-z][\w-]*):", before.rpartition("\n\n")[2])
@@ -190,7 +193,7 @@ def _tools(doc: _Document) -> tuple[grants.Names | None, grants.Names]:
         elif tools and granted is not None and "*" not in granted:
             both = {name.lower() for name in granted}
             tools = tuple(name for name in tools if name.lower() in both)
-    if header.as_bool(doc.peek("readonly")) or doc.peek("permissionmode") == "plan":
+    if header.as_bool(doc.peek("readonly") or False) is not False or doc.peek("permissionmode") == "plan":
         denied += grants.READ_ONLY
     for key, field in doc.fields.items() if tools is None else ():
         if "tool" in key:

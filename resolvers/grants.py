@@ -10,7 +10,9 @@ READ_ONLY = ("write", "edit", "bash")
 QUOTES = "\"'`\u2018\u2019\u201c\u201d\u201e"
 
 _ALL = re.compile(r"(?is)(?:\*|all(?: tools)?)(?:[\s,(]+(?:except|but)(?: for)?\b:?(.+))?")
-_NEGATION = re.compile(r"(?i)^[!-]\w|(?:^|\s)\(?(?:except|excluding|but|no|not|never|without)(?:[\s:]|$)")
+_NEGATION = re.compile(
+    r"(?i)^[!-]\w|[<>]|(?:^|\s)//|(?:^|\s)\(?(?:except|excluding|but|no|not|never|without)(?:[\s:]|$)"
+)
 _SWITCH = re.compile(r"""(?m)(?:^|[{,])[ \t]*["']?([^\s"':{,]+)["']?:[ \t]*["']?(\w*)""")
 _ACTIONS = {"edit": ("edit", "write"), "subagent": ("task",)}  # What OpenCode's permissions cover.
 

@@ -20,7 +20,8 @@ FORBIDDING = r"(?:disallow(?:ed)?|deny|denied|disabled|excluded?|blocked|forbidd
 _PREAMBLE = re.compile(r"(?:[\s\ufeff]+|<!--.*?-->)*+", re.DOTALL)
 _KEY = re.compile(r"""(["']?)([A-Za-z_][\w.-]*)\1[ \t]*:(?:\s+|$)""")
 _TIGHT_KEY = re.compile(r"(?i)()(name|description|model):")
-_TOOLS_KEY = re.compile(rf"(?i)\s*()({GRANTING}|{FORBIDDING})\s*[:=\uff1a]\s*")
+_OTHER_LIMITS = r"read-?only|permissionMode|disable[-_ ]model[-_ ]invocation|applies[-_]to"
+_LIMIT_KEY = re.compile(rf"(?i)[\s*-]*()({GRANTING}|{FORBIDDING}|{_OTHER_LIMITS})[\s*]*[:=\uff1a]\s*")
 _PLAIN = re.compile(r"[A-Za-z][^:#\t]*")
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9_]{0,17})(?:\.[0-9]{1,17})?(?:[eE][-+]?[0-9]{1,2})?")
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -199,10 +200,10 @@ def _lenient(lines: list[str], first: int) -> list[Field]:
             word = match[2]
             if inside or word.lower() in _SPEAKERS or (word.istitle() and not _TIGHT_KEY.match(line)):
                 match = None
-        if not match and not inside and (tools := _TOOLS_KEY.match(line)):
-            # Lost in its neighbour, a mistyped or indented list of tools would leave the agent all of them.
-            block = bool(chunks) and chunks[-1][2][0][:1] in ("", "|", ">", "#", "&")
-            match = None if line[0].isspace() and (block or tools[2].lower() in keys) else tools
+        if not match and not inside and (limit := _LIMIT_KEY.match(line)):
+            # Lost in its neighbour, a mistyped or indented limit would limit nothing.
+            nested = bool(chunks) and _holds(chunks[-1][2], line, prose)
+            match = limit if line[0].isalpha() or not (nested or limit[2].lower() in keys) else None
         if match:
             chunks.append((match[2], first + n, [line[match.end() :]]))
         elif chunks:
@@ -217,6 +218,14 @@ def _lenient(lines: list[str], first: int) -> list[Field]:
         if found := re.search(body, text := "\n".join(own)):
             raise BadFile(*_UNCLOSED, number + 1 + text.count("\n", 0, found.start()))
     return [_field(*chunk) for chunk in chunks]
+
+
+def _holds(own: list[str], line: str, prose: bool) -> bool:
+    """Whether a field with these lines so far is a block, of which `line` is rightly a part."""
+    if prose:
+        margin = len(own[1]) - len(own[1].lstrip()) if len(own) > 1 else 1
+        return own[0][:1] in ("|", ">") and not line[:margin].strip()
+    return own[0][:1] in ("", "|", ">", "#", "&")
 
 
 def _field(key: str, line: int, lines: list[str]) -> Field:

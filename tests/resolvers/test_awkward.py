@@ -38,6 +38,9 @@ def agents(repo, head, body="Body."):
         ("tools: ['search/codebase', 'web/fetch']", "grep fetch"),
         ("  tools: Read", "read"),
         ("\ttools: Read", "read"),
+        ("- tools: Read", "read"),
+        ("**tools**: Read", "read"),
+        ("readonly: \u201ctrue\u201d", "read grep fetch"),
         ("Allowed tools: Read", "read"),
         ("tools: '*'\nallowed-tools: Read", "read"),
         ("tools: Read\ntools: Read", "read"),
@@ -72,6 +75,9 @@ def test_an_agent_can_use_just_the_tools_that_its_author_meant(repo, description
         ("tools: {Read, Grep}", "unclear-tools", 3),
         ("tools: ['*', '!Bash']", "unclear-tools", 3),
         ("tools: Read, but not Edit, Write", "unclear-tools", 3),
+        ("tools: Read // Write, Bash", "unclear-tools", 3),
+        ("tools: Read\n<example>\nBash, Write\n</example>", "unclear-tools", 3),
+        ("permission:\nedit: deny", "unclear-tools", 4),
         ("tools: no Bash", "unclear-tools", 3),
         ("tools: Read\ntools: '*'", "unclear-tools", 4),
         ("disallowedTools: Bash(rm, Write", "unclear-tools", 3),
@@ -108,6 +114,12 @@ def test_a_key_that_looks_like_a_limit_and_is_none_is_reported(repo):
     assert codes(agents(repo, "description: d\ntool: Read").diagnostics) == ["bad-value"]
 
 
+@pytest.mark.parametrize("head", [">\n    Reviews.\n  tools: Read", "\n  Reviews.\n  tools: Read"])
+def test_tools_indented_by_mistake_under_a_description_still_count(repo, head):
+    item = agents(repo, f"description: {head}")["x"]
+    assert (item.description, item.tools) == ("Reviews.", ("Read",))
+
+
 def test_a_disabled_agent_is_not_offered(repo):
     catalog = agents(repo, "description: d\ndisable: true")
     assert (list(catalog), codes(catalog.diagnostics)) == ([], ["disabled"])
@@ -123,6 +135,13 @@ def test_a_skill_with_unclear_tools_loads_with_none(repo):
     write(repo / "x/SKILL.md", "---\nname: x\ndescription: d\nallowed-tools: no Bash\n---\n")
     catalog = layer([fs.skills(".")], repo)
     assert (catalog["x"].tools, codes(catalog.diagnostics)) == ((), ["bad-value"])
+
+
+@pytest.mark.parametrize("key", ["  disable-model-invocation", "Disable-Model-Invocation"])
+def test_a_mistyped_key_still_hides_a_skill_from_the_model(repo, key):
+    write(repo / "x/SKILL.md", f"---\ndescription: Use when: asked\n{key}: true\n---\n")
+    item = layer([fs.skills(".")], repo)["x"]
+    assert (item.description, item.disable_model_invocation) == ("Use when: asked", True)
 
 
 def test_a_tilde_that_names_no_user_is_workdir_relative_and_cannot_be_trusted():
