@@ -22,7 +22,7 @@ _KEY = re.compile(r"""(["']?)([A-Za-z_][\w.-]*)\1[ \t]*:(?:\s+|$)""")
 _TIGHT_KEY = re.compile(r"(?i)()(name|description|model):")
 _OTHER_LIMITS = r"read-?only|permissionMode|disable[-_ ]model[-_ ]invocation|applies[-_]to"
 _LIMIT_KEY = re.compile(rf"(?i)[\s*-]*()({GRANTING}|{FORBIDDING}|{_OTHER_LIMITS})[\s*]*[:=\uff1a]\s*")
-_PLAIN = re.compile(r"[A-Za-z][^:#\t]*")
+_PLAIN = re.compile(r"---\n((?:(?:name|description): [A-Za-z][^:#\t\n]*\n)++)---\n+")
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9_]{0,17})(?:\.[0-9]{1,17})?(?:[eE][-+]?[0-9]{1,2})?")
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _LITERALS = {**_WORDS, "null": None, "~": None, "": None}
@@ -42,6 +42,10 @@ class _NotYaml(Exception):
 
 def parse(text: str) -> tuple[list[Field], str, int | None]:
     """A file's fields, in order and JSON-safe; its body; and the line at which it stops being YAML, if it does."""
+    if (plain := _PLAIN.match(text, 0, MAX_HEADER)) and text[plain.end() : plain.end() + 1].strip():
+        # Most frontmatter is only `key: some words` lines, which need no YAML parser, nor the time to import one.
+        pairs = enumerate((line.split(": ") for line in plain[1].split("\n")[:-1]), 2)
+        return [Field(key, value.strip(), line) for line, (key, value) in pairs], text[plain.end() :].rstrip(), None
     start = 0 if text.startswith("---") else _PREAMBLE.match(text).end()  # type: ignore[union-attr]
     if not _handler().detect(text[start:]):
         raise BadFile("no-frontmatter", 'start the file with a "---" line, "description: <when to use it>" and "---"')
@@ -55,7 +59,7 @@ def parse(text: str) -> tuple[list[Field], str, int | None]:
     lines = head.split("\n")
     body = body.lstrip("\n").rstrip()
     try:
-        return _plain(lines, first) or _yaml(lines, first), body, None
+        return _yaml(lines, first), body, None
     except _NotYaml as error:
         return _lenient(lines, first), body, error.args[0]
 
@@ -70,18 +74,6 @@ def _handler() -> Any:
     from frontmatter.default_handlers import YAMLHandler
 
     return YAMLHandler()
-
-
-def _plain(lines: list[str], first: int) -> list[Field] | None:
-    """Most frontmatter is only `key: some words` lines, which need no YAML parser."""
-    fields = []
-    for number, line in enumerate(lines, first):
-        if line:
-            key, _, value = line.partition(": ")
-            if key not in TEXT_KEYS or not _PLAIN.fullmatch(value):
-                return None
-            fields.append(Field(key, value.strip(), number))
-    return fields
 
 
 def _yaml(lines: list[str], first: int) -> list[Field]:
@@ -128,6 +120,7 @@ def _yaml(lines: list[str], first: int) -> list[Field]:
             value = build(node, depth, prose or key == "version")  # Version 1.10 is not 1.1.
             if (
                 prose
+                and not getattr(top, "flow_style", None)
                 and not getattr(node, "style", None)
                 and not node.anchor
                 and ":" not in (getattr(node, "tag", None) or "")
@@ -182,7 +175,7 @@ def _as_written(key: str, value: object, lines: Iterator[str]) -> object:
         return value
     # A comment is set off by spaces; in a sentence, it takes two to tell it from "the # sign".
     comment = r"(?:^|\s)#\s.*" if key.lower() in ("name", "id") else r"(?:^|\s\s)#\s.*"
-    return " ".join(" ".join(re.sub(comment, "", line) for line in own).split())
+    return " ".join(filter(None, (re.sub(comment, "", line).strip(" \t") for line in own)))
 
 
 def _lenient(lines: list[str], first: int) -> list[Field]:

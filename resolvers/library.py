@@ -1,7 +1,6 @@
 """Finding and reading the skills or agents under one folder."""
 
 import posixpath
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -15,7 +14,6 @@ from resolvers.places import Place
 from resolvers.trees import MAX_ENTRIES, MAX_FILE, MAX_TOTAL, SKIPPED, Kind, Tree
 
 MAX_DEPTH = 32
-_BAD_NAME = re.compile(r"[\0-\x1f\ud800-\udfff]")
 _DOCUMENTS = frozenset({"readme", "license", "changelog", "contributing", "agents", "claude", "index"})
 
 
@@ -150,7 +148,8 @@ class Library:
             try:
                 if isinstance(blob, BadFile):
                     raise blob
-                if _BAD_NAME.search(f"{path}{file.scope}{file.stem}"):
+                name = f"{path}{file.scope}{file.stem}"
+                if not name.isprintable() and any(char < " " or "\ud800" <= char <= "\udfff" for char in name):
                     raise BadFile("bad-file-name", "rename it: the path is not UTF-8, or holds a control character")
                 texts.append(decode(blob))
             except BadFile as fault:

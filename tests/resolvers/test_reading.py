@@ -39,6 +39,7 @@ def skill(repo):
         ("[WIP] Does things", "[WIP] Does things"),
         ("{{ name }} helper", "{{ name }} helper"),
         ("#1 helper", "#1 helper"),
+        ("C# only.  Really.", "C# only.  Really."),
         ("Use the # sign", "Use the # sign"),
         ("Does things  # a comment", "Does things"),
         ('"Quoted" # a comment', "Quoted"),
@@ -170,6 +171,11 @@ def test_a_bad_file_gets_its_line_and_costs_no_other(skill, repo, case):
     write(repo / "y/SKILL.md", CLEAN.replace("name: x", "name: y"))
     catalog = skill(content)
     assert (list(catalog), [(d.code, d.line) for d in catalog.diagnostics]) == (["y"], [(code, line)])
+
+
+def test_a_flow_mapping_keeps_its_fields_apart(agent):
+    item = agent("{name: x,\n description: C# help, tools: Read}")["x"]
+    assert (item.description, item.tools) == ("C# help", ("Read",))
 
 
 def test_a_repeated_key_is_reported(agent):
