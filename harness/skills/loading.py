@@ -1,6 +1,7 @@
 """What the model is given when a skill is loaded."""
 
 import asyncio
+import json
 import mimetypes
 import shlex
 from collections.abc import Callable, Mapping
@@ -50,9 +51,12 @@ def heading(skill: Skill, arguments: str | None = None) -> str:
 def appendix(skill: Skill, functions: Mapping[str, AnyTool]) -> str:
     """Its functions and its files. Trouble with the files does not cost the body."""
     text = ""
-    if functions:
-        text += '\nIts functions are not tools. Call one through skill_call: {"function": NAME, "arguments": {...}}'
-        text += "".join(f"\n- {name}: {f.description} {_arguments(f)}" for name, f in functions.items())
+    for (
+        name,
+        function,
+    ) in functions.items():  # Spelt out whole, or a small model calls the function as if it were a tool.
+        call = f'{{"name": "skill_call", "arguments": {{"function": "{name}", "arguments": ARGS}}}}'
+        text += f"\n{function.description} Call: {call} where ARGS fits {json.dumps(function.parameters, ensure_ascii=False)}"
     try:
         if files := [name for name in bundle.files(skill) if name != "impl.py" or skill.code is None]:
             text += f"\nRead its files with the skill tool's `file`:\n{_listing(files)}"
@@ -80,11 +84,6 @@ def read(skill: Skill, path: str) -> str | File:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise ToolError(f"{path} is not UTF-8 text, an image or a PDF, so it cannot be shown.") from None
-
-
-def _arguments(function: AnyTool) -> str:
-    schema = {key: value for key, value in function.parameters.items() if key not in ("type", "additionalProperties")}
-    return f"Schema of its arguments: {to_json(schema).decode()}"
 
 
 def _listing(files: list[str]) -> str:
