@@ -20,8 +20,8 @@ from statistics import mean
 from typing import Literal
 
 import durable
-from harness import AgentDef, Harness, Instructions, Skill
-from harness.policies.convergence import MinToolCalls, StopRepeats
+from harness import AgentDef, Harness, Instructions, Limits, Skill
+from harness.policies.convergence import MinToolCalls
 from prompt import no_seed
 from resolvers import code, fs
 
@@ -75,13 +75,13 @@ def arms(model):
     skilled = {
         "instructions": [brief],
         "skills": [code.skills(*skills)],
-        "middleware": [MinToolCalls(), StopRepeats(2)],
+        "middleware": [MinToolCalls(), Limits(tool_calls=1)],
     }
     analyst = AgentDef(name="analyst", description="", prompt="", skills=tuple(skill.name for skill in skills))
     return {
         "flat": Harness.new(**common, instructions=[brief, rules], tools=[ledger.filings, calculate]),
         "harness": Harness.new(**common, **skilled, agents=[code.agents(analyst)], role="analyst"),
-        "on-demand": Harness.new(**common, **skilled),
+        "on-demand": Harness.new(**common, **skilled | {"middleware": [MinToolCalls(), Limits(tool_calls=2)]}),
     }
 
 

@@ -73,6 +73,8 @@ class Agent(Handle):
         self, input: Input, *, output: Any = None, key: str | None = None, settings: Mapping[str, Json] | None = None
     ) -> Run[Any]:
         """Send input and work until the model has answered. A `key` seen before carries that run on instead."""
+        if not isinstance(key, str | None):
+            raise UsageError(f"key is a string, not {key!r}")
         started = RunStarted(key, dict(settings or {}))
         return self._run(
             codec.read_back(started, codec.encode(started)), as_messages(input), output, allow_changes=False

@@ -7,7 +7,7 @@ from pydantic_core import to_json
 from durable import view
 from durable.context import RunContext
 from durable.entries import Compacted, Entry, File, Message, Reply, RunStarted, Spent, Turn, text
-from durable.errors import CompactionFailed, ContextOverflow
+from durable.errors import CompactionFailed, ContextOverflow, Refused
 from durable.log import Log
 from durable.middleware import NextModel
 from durable.models.base import Request
@@ -111,7 +111,13 @@ async def _summarise(run: RunContext, call: NextModel, history: str, chunk: int)
             if (chunk := len(piece) // 2) < _SMALLEST_CHUNK:
                 raise CompactionFailed("the model's window is too small even to write a summary") from error
             continue
+        except Refused as error:
+            raise CompactionFailed(f"the model declined to summarise the history: {error}") from error
         run.add(Spent(reply.model, reply.usage))
+        if reply.stop == "length":
+            raise CompactionFailed(
+                "the summary was cut off, and the history is unchanged: raise the model's max_tokens"
+            )
         if not (notes := reply.text.strip()):
             break
         done += len(piece)

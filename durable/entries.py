@@ -6,6 +6,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self, TypeAlias
 
+from durable.errors import UsageError
+
 Json: TypeAlias = Any
 Injection: TypeAlias = Literal["meta", "ephemeral"] | None
 Status: TypeAlias = Literal["completed", "paused", "limit", "cancelled"]
@@ -282,9 +284,9 @@ class Compacted(Entry):
 def message(*content: Part, injection: Injection = None, pin: str | None = None) -> Message:
     """A message of text and files. Mark it "meta" to hide it from the transcript, "ephemeral" to not store it."""
     if injection not in (None, "meta", "ephemeral"):
-        raise ValueError(f'injection is None, "meta" or "ephemeral", not {injection!r}')
+        raise UsageError(f'injection is None, "meta" or "ephemeral", not {injection!r}')
     if wrong := [part for part in content if not isinstance(part, str | File)]:
-        raise TypeError(f"a message holds str and durable.File, not {type(wrong[0]).__name__}")
+        raise UsageError(f"a message holds str and durable.File, not {type(wrong[0]).__name__}")
     return Message(content, injection, pin=pin)
 
 

@@ -60,6 +60,9 @@ class Handle:
             self.store, session_id, self.tuning.lease_seconds, caller.session_id if caller else None
         )
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.session_id!r}>"
+
     # Interrupting
 
     @verb
@@ -75,6 +78,7 @@ class Handle:
         """End the session's unfinished run as "cancelled", wherever it is running or waiting."""
         for run in list(live_runs):
             if run.agent.store is self.store and run.agent.session_id == self.session_id:
+                run.check_unblocked()
                 run.cancel()
         deadline = None
         while True:
@@ -109,6 +113,9 @@ class Handle:
         await self._decide(call_id, False, reason)
 
     async def _decide(self, call_id: str, approved: bool, text: str) -> None:
+        if not isinstance(call_id, str):
+            raise UsageError(f"a decision takes a pending call's call_id, not a {type(call_id).__name__}")
+
         def undecided(log: Log) -> Pending | None:
             if pending := next((item for item in log.pending if item.call_id == call_id), None):
                 return pending

@@ -1,6 +1,7 @@
 """One async implementation that ordinary code can wait for too."""
 
 import asyncio
+import contextvars
 import functools
 import os
 import threading
@@ -16,6 +17,8 @@ T = TypeVar("T")
 _WIND_DOWN_SECONDS = 10
 _lock = threading.Lock()
 _loop: asyncio.AbstractEventLoop | None = None
+blocked_loop = contextvars.ContextVar[asyncio.AbstractEventLoop | None]("blocked_loop", default=None)
+"""The loop that stands still until this work is done, because `.wait()` was called from inside it."""
 
 
 class Op(Coroutine[Any, Any, T]):
@@ -51,7 +54,9 @@ class Op(Coroutine[Any, Any, T]):
             tasks[0].add_done_callback(done.set_result)
 
         try:
-            loop.call_soon_threadsafe(start)
+            context = contextvars.copy_context()
+            context.run(blocked_loop.set, asyncio._get_running_loop())
+            loop.call_soon_threadsafe(start, context=context)
             done.result()
         except BaseException:
             loop.call_soon_threadsafe(lambda: [task.cancel() for task in tasks])

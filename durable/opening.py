@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from durable.calls import close_calls
-from durable.entries import Branched, Reply, RunEnded, RunStarted, Setup, Spent, Status, Usage
+from durable.entries import Branched, Reply, RunEnded, RunStarted, Setup, Spent, Status, Turn, Usage
 from durable.errors import BuildChanged, WorkdirChanged
 from durable.log import Log
 from durable.result import Result
@@ -34,8 +34,15 @@ def rewind(writer: Writer, entry_id: int) -> None:
     if setup and log.setup != setup:  # The workdir and the host's limits on tools do not go back in time.
         writer.add(replace(setup, middleware=(log.setup or setup).middleware))
     close_calls(writer, "", may_have_run=True)
-    if log.unfinished and not log.awaits_model and not log.limit:
+    if log.unfinished and not log.awaits_model and not log.limit and _was_accepted(log, entry_id):
         writer.add(_ending(log, "completed"))
+
+
+def _was_accepted(log: Log, entry_id: int) -> bool:
+    """Whether the run ended with this answer. One that was sent back has to meet the vetoes again."""
+    later = map(log.__getitem__, range(entry_id + 1, log.head + 1))
+    after = next((entry for entry in later if isinstance(entry, Turn | RunEnded | Branched)), None)
+    return isinstance(after, RunEnded) and after.status == "completed"
 
 
 def _ending(log: Log, status: Status, reason: str = "") -> RunEnded:

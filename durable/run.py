@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from durable.context import Halt, HaltReason
 from durable.errors import UsageError
 from durable.events import Event
-from durable.op import Op, background_loop
+from durable.op import Op, background_loop, blocked_loop
 from durable.result import Result
 
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ class Run(Op[Result[T]]):
 
     async def suspend(self) -> None:
         """Stop, and leave the run to be resumed. A tool in progress gets a few seconds to finish."""
+        self.check_unblocked()
         self._request("suspended")
         if self._task:
             await self._settled()
@@ -63,7 +64,7 @@ class Run(Op[Result[T]]):
         return self._joining().throw(*error)
 
     def wait(self) -> Result[T]:
-        self._check_blocking()
+        self.check_unblocked(asyncio._get_running_loop())
         return super().wait()
 
     async def __aiter__(self) -> AsyncIterator[Event]:
@@ -81,7 +82,7 @@ class Run(Op[Result[T]]):
         self._outcome.result()
 
     def __iter__(self) -> Iterator[Event]:
-        self._check_blocking()
+        self.check_unblocked(asyncio._get_running_loop())
         events: SimpleQueue[Event | None] = SimpleQueue()
         loop, reader = background_loop(), events.put
         self._subscribe(reader)
@@ -164,9 +165,14 @@ class Run(Op[Result[T]]):
             self._joins[task] = self._join()
         return self._joins[task]
 
-    def _check_blocking(self) -> None:
-        if self._task and not self._outcome.done() and self._task.get_loop() is asyncio._get_running_loop():
-            raise UsageError("this run was started on the loop that blocking here would stop: use await or async for")
+    def check_unblocked(self, loop: asyncio.AbstractEventLoop | None = None) -> None:
+        """Waiting for this run would never end if its own loop, or the one that `.wait()` holds, stands still."""
+        if self._task and not self._outcome.done() and self._task.get_loop() is (loop or blocked_loop.get()):
+            raise UsageError("a run is going on the event loop that blocking here would stop: use await or async for")
+
+    def __repr__(self) -> str:
+        state = "over" if self._outcome.done() else "going" if self._task else "not started: await it or call .wait()"
+        return f"<Run of {self.agent.session_id!r}, {state}>"
 
 
 async def _unused() -> Any:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from durable import compaction
 from durable.context import RunContext
-from durable.entries import Json, PrefixChanged, Reply, Withheld
+from durable.entries import Json, PrefixChanged, Reply, ToolResult, Withheld
 from durable.errors import ContextOverflow, FileRejected, ModelUnavailable, RequestRejected, StaleReasoning
 from durable.events import Retrying
 from durable.middleware import chain, hooks
@@ -33,8 +33,15 @@ class Steps:
         """Add the model's next reply to the log."""
         run = self._run
         await compaction.when_due(run, self.call)
+        withheld = run.log.withheld
         try:
             reply = await self.call(self._request())
+        except FileRejected as error:
+            fresh = [run.log[entry_id] for entry_id in error.entry_ids if entry_id not in withheld]
+            if not fresh or not all(isinstance(entry, ToolResult) for entry in fresh):
+                raise
+            run.emit(Retrying(str(error)))  # A tool's file is now withheld, and the model can do without it.
+            return
         except ContextOverflow as overflow:
             run.emit(Retrying(str(overflow)))
             await compaction.compact(run, self.call, overflowed=True)

@@ -6,9 +6,24 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Generic, ParamSpec, TypeAlias, TypedDict, TypeVar, Unpack, overload
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    Generic,
+    ParamSpec,
+    TypeAlias,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    cast,
+    get_args,
+    get_origin,
+    overload,
+)
 from typing import get_type_hints as hints_of
 
+import typing_extensions
 from pydantic_core import ValidationError, to_json
 
 from durable.entries import Json
@@ -20,6 +35,7 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
+D = typing_extensions.TypeVar("D", default=Any)
 AnyTool: TypeAlias = "Tool[..., Any]"
 Arguments: TypeAlias = dict[str, Json]
 
@@ -89,9 +105,9 @@ class Call:
             ) from None
 
 
-@dataclass(frozen=True, slots=True)
-class ToolContext:
-    """Give a tool a parameter of this type to learn where it runs. `call_id` makes a good idempotency key."""
+@dataclass(frozen=True)
+class ToolContext(Generic[D]):
+    """Give a tool a parameter of this type to learn where it runs. `ToolContext[Shop]` types its `deps`."""
 
     run: "RunContext"
     call: Call
@@ -109,8 +125,8 @@ class ToolContext:
         return self.run.workdir
 
     @property
-    def deps(self) -> Any:
-        return self.run.deps
+    def deps(self) -> D:
+        return cast(D, self.run.deps)
 
     def ask(self, reason: str, *, question: bool = False) -> str:
         """Pause for a person and return their answer. The tool then restarts from its top, so ask before acting."""
@@ -151,8 +167,13 @@ def tool(function: Callable[P, R] | None = None, /, **options: Unpack[_Options])
 def as_tool(candidate: Callable[..., Any]) -> AnyTool:
     """A tool as it is, or a plain function with the defaults."""
     if not callable(candidate):
-        raise UsageError(f"a tool is a function, not {candidate!r}; spread a list of tools with *")
+        raise UsageError(f"a tool is a function, not a {type(candidate).__name__}; spread a list, as in *workspace()")
     return candidate if isinstance(candidate, Tool) else tool(candidate)
+
+
+def is_context(hint: object) -> bool:
+    """Whether an annotation is `ToolContext`, with or without a type for its deps, or an optional one."""
+    return any((get_origin(option) or option) is ToolContext for option in (hint, *get_args(hint)[:1]))
 
 
 def describe(error: ValidationError) -> str:
@@ -175,7 +196,7 @@ def _signature(function: Callable[..., Any], name: str, notes: dict[str, str | N
         for parameter in inspect.signature(function).parameters.values():
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise UsageError(f"tool {name}: the model passes arguments by name, which `{parameter}` cannot take")
-            if (hint := hints.get(parameter.name, Any)) in (ToolContext, ToolContext | None):
+            if is_context(hint := hints.get(parameter.name, Any)):
                 context = parameter.name
                 continue
             # Aliases let a parameter be called `schema`, `json` or `_id`, which a model's field cannot.

@@ -43,7 +43,7 @@ def compile_snapshot(
     if unknown := set(options.allow_tools or ()) - {*own, *offered, *RESERVED, *library.function_names}:
         raise UsageError(f"allow_tools names {sorted(unknown)}, but the tools are {sorted({*own, *offered})}")
     allowed = offered.keys() if options.allow_tools is None else options.allow_tools
-    tools = [tool for name, tool in offered.items() if name in allowed and name not in RESERVED]
+    tools = [offered[name] for name in roles.not_forbidden(role, offered) if name in allowed and name not in RESERVED]
     tools += library.tools()
 
     agents = {key: agent for key, agent in artifacts.agents.items() if not role or key != role.key}

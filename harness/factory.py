@@ -94,6 +94,12 @@ class Harness:
                 await model.close()
         await self.store.close()
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close().wait()
+
     async def __aenter__(self) -> Self:
         return self
 

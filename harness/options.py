@@ -104,8 +104,16 @@ class Options:
             case "middleware":
                 toolbox((), added := _listed(name, value))
                 return (*self.middleware, *added)
-            case "skills" | "agents" | "instructions" | "pin_skills":
-                return (*getattr(self, name), *_listed(name, value))
+            case "pin_skills":
+                return (*self.pin_skills, *_listed(name, value))
+            case "skills" | "agents" | "instructions":
+                for source in (sources := _listed(name, value)):
+                    if isinstance(source, os.PathLike) or not isinstance(source, Resolver):
+                        raise UsageError(
+                            f"{name}= lists resolvers, and one is a {type(source).__name__}: write fs.{name}(path), "
+                            f"code.{name}(artifact) or *fs.standard_{name}()"
+                        )
+                return (*getattr(self, name), *sources)
             case "max_steps" | "max_subagents" if not isinstance(value, int) or value < 1:
                 raise UsageError(f"{name}= takes a whole number from 1, not {value!r}")
             case "prompt_builder" | "seed" if not callable(value):

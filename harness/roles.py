@@ -37,8 +37,14 @@ def tools_of(role: AgentDef | None, names: Collection[str]) -> list[str]:
     if role is None:
         return list(names)
     granted = names if role.tools is None else {name for written in role.tools for name in matching(written, names)}
-    forbidden = {name for written in role.disallowed_tools for name in matching(written.partition("(")[0], names)}
-    return [name for name in names if name in granted and name not in forbidden]
+    return [name for name in not_forbidden(role, names) if name in granted]
+
+
+def not_forbidden(role: AgentDef | None, names: Collection[str]) -> list[str]:
+    """For tools that a role need not list, those of middleware and of skills, but can forbid."""
+    written = role.disallowed_tools if role else ()
+    forbidden = {name for item in written for name in matching(item.partition("(")[0], names)}
+    return [name for name in names if name not in forbidden]
 
 
 def may_delegate(role: AgentDef | None) -> bool:

@@ -29,8 +29,8 @@ def double(number: int) -> int:
 
 
 @tool(read_only=True)
-async def where(ctx: ToolContext) -> Path:
-    return ctx.workdir
+async def where(ctx: ToolContext[Path]) -> Path:
+    return assert_type(ctx.deps, Path)
 
 
 class Audit(Middleware):

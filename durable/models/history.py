@@ -17,7 +17,7 @@ IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 # Providers refuse empty content, and a request that does not end with the user's turn.
 EMPTY, NO_REPLY, CONTINUE = "(empty)", "(no reply)", "Continue."
 
-_IMAGE = re.compile(rb"(?s)(?P<png>\x89PNG\r\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)")
+IMAGE_KIND = re.compile(rb"(?s)(?P<png>\x89PNG\r\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)")
 _NOT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
@@ -127,7 +127,7 @@ def parts(entry: Content) -> list[Part]:
 
 def _shown(file: File, entry: Content) -> Part:
     kind = file.media_type.partition(";")[0].strip().lower().replace("image/jpg", "image/jpeg")
-    if image := _IMAGE.match(file.data):  # Claude refuses a JPEG that is called a PNG, as many downloads are.
+    if image := IMAGE_KIND.match(file.data):  # Claude refuses a JPEG that is called a PNG, as many downloads are.
         kind = f"image/{image.lastgroup}"
     if kind in IMAGES or kind == PDF:
         return replace(file, media_type=kind)

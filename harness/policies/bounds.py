@@ -7,16 +7,21 @@ from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from functools import cache, wraps
-from typing import Any, TypeAlias, get_type_hints
+from typing import Any, Protocol, TypeVar, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json, to_jsonable_python
 
 from durable import Tool, ToolContext, ToolError, UsageError, tool
+from durable.tools import is_context
 
 __all__ = ["clamp", "filter_rows", "inject"]
 
-Decorator: TypeAlias = Callable[[Callable[..., Any]], Any]
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Decorator(Protocol):
+    def __call__(self, function: F, /) -> F: ...
 
 
 def inject(parameter: str, *, setting: str | None = None) -> Decorator:
@@ -141,7 +146,7 @@ def _decorator(
         signature, hints = inspect.signature(function), get_type_hints(function, include_extras=True)
         if before and parameter not in signature.parameters:
             raise UsageError(f"{function.__name__} has no parameter {parameter!r} to hold to the setting {setting!r}")
-        own = next((name for name in signature.parameters if hints.get(name) in (ToolContext, ToolContext | None)), "")
+        own = next((name for name in signature.parameters if is_context(hints.get(name))), "")
         adapter = cache(lambda: TypeAdapter(hints.get(parameter, Any)))
 
         def prepare(values: dict[str, Any]) -> Any:

@@ -37,8 +37,7 @@ class Library:
         found, problem = functions.of(skill)
         self.diagnostics += [problem] if problem else []
         self.function_names |= found.keys()
-        # A role that may use the skill may call its functions, unless it forbids them by name.
-        names = roles.tools_of(role.model_copy(update={"tools": None}) if role else None, found)
+        names = roles.not_forbidden(role, found)
         kept = {name: found[name] for name in names if allowed is None or name in allowed}
         if kept and skill.key in self.usable:
             self.functions[skill.key] = kept

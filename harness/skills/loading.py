@@ -51,12 +51,11 @@ def heading(skill: Skill, arguments: str | None = None) -> str:
 def appendix(skill: Skill, functions: Mapping[str, AnyTool]) -> str:
     """Its functions and its files. Trouble with the files does not cost the body."""
     text = ""
-    for (
-        name,
-        function,
-    ) in functions.items():  # Spelt out whole, or a small model calls the function as if it were a tool.
+    # Spelt out whole, or a small model calls the function as if it were a tool.
+    for name, function in functions.items():
         call = f'{{"name": "skill_call", "arguments": {{"function": "{name}", "arguments": ARGS}}}}'
-        text += f"\n{function.description} Call: {call} where ARGS fits {json.dumps(function.parameters, ensure_ascii=False)}"
+        schema = json.dumps(function.parameters, ensure_ascii=False)
+        text += f"\n{function.description} Call: {call} where ARGS fits {schema}"
     try:
         if files := [name for name in bundle.files(skill) if name != "impl.py" or skill.code is None]:
             text += f"\nRead its files with the skill tool's `file`:\n{_listing(files)}"

@@ -13,12 +13,12 @@ from typing import Annotated
 from pydantic import Field
 
 from durable import File, ToolContext, ToolError, tool
+from durable.models.history import IMAGE_KIND
 from harness.tools.places import Places
 
 PAGE_CHARS = 30_000
 MAX_BYTES = 64_000_000
 _MAX_IMAGE_BYTES = 3_750_000  # 5 MB as base64, the least that a provider takes.
-_IMAGE = re.compile(rb"(?s)(?P<png>\x89PNG\r\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)")
 _LINE_END = r"(?:\r\n|\r(?!\n)|(?<!\r)\n)"
 _BOM = "\ufeff"
 _changing = threading.Lock()  # Sub-agents work side by side, and an edit must not undo another.
@@ -37,7 +37,7 @@ def read(
     """
     with explained(path):
         data = load(Places.of(ctx.run).readable(path))
-    if image := _IMAGE.match(data):
+    if image := IMAGE_KIND.match(data):
         if len(data) > _MAX_IMAGE_BYTES:
             raise ToolError(
                 f"{path} has {len(data):,} bytes, and an image may have {_MAX_IMAGE_BYTES:,}. Shrink a copy."

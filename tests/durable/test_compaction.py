@@ -1,6 +1,6 @@
 import pytest
 
-from durable import Compacted, CompactionFailed, Custom, Reply, Retrying, Spent, ToolResult, text, tool
+from durable import Compacted, CompactionFailed, Custom, Refused, Reply, Retrying, Spent, ToolResult, text, tool
 from harness import Skill
 from harness.testing import ScriptedModel, call
 from resolvers import code
@@ -137,3 +137,15 @@ async def test_a_pinned_result_is_never_clipped(build):
     )
     await agent.run("Go.")
     assert agent.model.requests[-1].messages[-1].text == whole
+
+
+@pytest.mark.parametrize("summary", [Reply("The user asked to", stop="length"), Refused("no")])
+async def test_a_cut_off_or_refused_summary_replaces_nothing_and_blocks_no_run(build, summary):
+    model = ScriptedModel(lambda request: summary if request.purpose == "summary" else "word " * 800, window=5000)
+    agent = build(model).agent("s")
+    for _ in range(5):
+        assert (await agent.run("More.")).status == "completed"
+    assert any(request.purpose == "summary" for request in model.requests)
+    with pytest.raises(CompactionFailed):
+        await agent.compact()
+    assert not await stored(agent, Compacted)

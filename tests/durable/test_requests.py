@@ -22,6 +22,7 @@ from durable import (
     text,
 )
 from tests.durable.kit import Desk, stored, texts
+from tests.support import provider as wire
 from tests.support.provider import APIS, Call, Turn, fail, say
 
 WORK = Turn(calls=(Call("send"),), think="hm")
@@ -163,3 +164,12 @@ async def test_a_fallback_takes_the_rest_of_the_run_and_the_next_starts_afresh(b
     agent = build(provider.model(), tools=Desk().tools, middleware=[Fallback(provider.model("openai"))]).agent("s")
     assert [(await agent.run("Go.")).text for _ in range(2)] == ["Spare.", "Main."]
     assert [seen.api for seen in provider.requests] == ["anthropic", "anthropic", "openai", "openai", "anthropic"]
+
+
+async def test_a_run_goes_on_without_a_tools_file_that_the_provider_rejects(build, provider, api):
+    def archive():
+        return File(b"PK\0\0", "application/zip", "a.zip")
+
+    provider.script = [wire.call("archive"), "Fine."]
+    assert (await build(provider.model(api), tools=[archive]).agent("s").run("Go.")).text == "Fine."
+    assert "withheld" in provider.requests[-1].results[0]

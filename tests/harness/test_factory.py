@@ -1,7 +1,9 @@
+import asyncio
 import shutil
 import sqlite3
 import stat
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import FrozenInstanceError
 from datetime import date
 
@@ -115,6 +117,8 @@ async def test_allow_tools_only_narrows_and_outlasts_reopening():
         ({"allow_tools": "look"}, "takes a list"),
         ({"allow_tools": ["lok"]}, "lok"),
         ({"middleware": [Middleware]}, "instances"),
+        ({"instructions": ["Be brief."]}, "code.instructions"),
+        ({"skills": [fs.standard_skills()]}, "fs.skills"),
         ({"max_steps": 0}, "whole number"),
         ({"model": "claude"}, "anthropic/ID"),
         ({"store": "sessions.db"}, "sqlite:///"),
@@ -188,7 +192,7 @@ async def test_no_seed_means_no_notes_either(tmp_path):
 
 
 async def test_open_finds_the_workdir_and_a_session_does_not_move_by_accident(tmp_path):
-    def where(ctx: ToolContext) -> str:
+    def where(ctx: ToolContext[str]) -> str:
         return f"{ctx.workdir} {ctx.session_id} {ctx.deps}"
 
     h, model = new(["Done.", call("where"), "Done."], tools=[where], deps="db")
@@ -285,7 +289,8 @@ async def test_a_snapshot_is_stored_once_and_an_edit_stores_only_what_changed(tm
     write(repo, {"skills/s0/SKILL.md": skill_file("S.", "edited")})
     await h.agent("d", repo).run("Go.")
     await h.close()
-    assert sqlite3.connect(tmp_path / "s.db").execute("SELECT count(*) FROM blobs").fetchone() == (5 + 1 + 2,)
+    with closing(sqlite3.connect(tmp_path / "s.db")) as db:
+        assert db.execute("SELECT count(*) FROM blobs").fetchone() == (5 + 1 + 2,)
 
 
 async def test_a_session_can_be_read_decided_and_forked_with_no_model():
@@ -310,3 +315,41 @@ def test_an_unreachable_source_is_one_of_our_errors():
     with pytest.raises(durable.HarnessError) as raised:
         Harness.new(skills=[fs.skills("no-such-protocol://skills")]).snapshot()
     assert isinstance(raised.value, SourceError)
+
+
+async def test_blocking_on_a_run_of_the_calling_loop_is_an_error_not_a_hang():
+    started = asyncio.Event()
+
+    async def slow(request):
+        started.set()
+        await asyncio.sleep(60)
+
+    h, _ = new(slow)
+    task = asyncio.create_task(h.agent("s").run("Go."))
+    await started.wait()
+    for verb in (h.close, h.agent("s").cancel):
+        with pytest.raises(UsageError, match="use await"):
+            verb().wait()
+    await h.agent("s").cancel()
+    assert (await task).status == "cancelled"
+
+
+async def test_a_branch_to_an_answer_that_was_sent_back_meets_the_veto_again():
+    class Picky(Middleware):
+        async def veto_stop(self, run):
+            return None if run.text == "Good." else "Try again."
+
+    h, _ = new(["Bad.", "Good.", "Good."], middleware=[Picky()])
+    agent = h.agent("s")
+    await agent.run("Go.")
+    await agent.branch((await agent.transcript())[1].id)
+    assert (await agent.resume()).text == "Good."
+
+
+def test_a_role_can_forbid_a_middlewares_tool():
+    class Helper(Middleware):
+        tools = (look, change)
+
+    role = AgentDef(name="reader", description="D.", prompt="P.", tools=(), disallowed_tools=("change",))
+    with Harness.new(middleware=[Helper()], agents=[code.agents(role)], role="reader") as h:
+        assert list(h.snapshot().tools) == ["look", "read_result"]
