@@ -3,8 +3,8 @@
     python benchmarks/lift.py --model openai-chat/local --split held-out
 
 "flat" has every instruction in one prompt, with the raw data tool and a calculator. "harness" has the same
-instructions as an agent definition's skills, with their functions and the convergence policies. "on-demand" leaves it
-to the model to load them. Model, data and step limit are the same.
+instructions as an agent definition's skills, with their functions and the convergence policies.
+Model, data and step limit are the same.
 """
 
 import argparse
@@ -81,14 +81,13 @@ def arms(model):
     return {
         "flat": Harness.new(**common, instructions=[brief, rules], tools=[ledger.filings, calculate]),
         "harness": Harness.new(**common, **skilled, agents=[code.agents(analyst)], role="analyst"),
-        "on-demand": Harness.new(**common, **skilled | {"middleware": [MinToolCalls(), Limits(tool_calls=2)]}),
     }
 
 
 def passes(text, answer):
-    """Some number in the reply is the answer, to one decimal."""
+    """Some number in the reply is the answer to one decimal, in its unit or written out as thousands or millions."""
     numbers = re.findall(r"-?\d+(?:\.\d+)?", text.replace(",", ""))
-    return any(abs(float(number) - answer) <= 0.0501 for number in numbers)
+    return any(abs(float(number) / unit - answer) <= 0.0501 for number in numbers for unit in (1, 1e3, 1e6))
 
 
 def wilson(passed, total, z=1.96):

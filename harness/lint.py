@@ -29,7 +29,7 @@ _IMPORT = re.compile(r"^\s*(?:[-*] +)?@((?![/~])[^\s@]+\.md)\s*$")
 
 
 @dataclass(frozen=True)
-class Report:
+class Findings:
     """`findings` are in file and line order. `tokens` estimates, by part, what each request starts with."""
 
     findings: tuple[Diagnostic, ...]
@@ -42,7 +42,7 @@ class Report:
         return sum(item.severity == "error" for item in self.findings)
 
 
-def check(h: Harness, workdir: Folder = None, *, strict: bool = False, ignore: Collection[str] = ()) -> Report:
+def check(h: Harness, workdir: Folder = None, *, strict: bool = False, ignore: Collection[str] = ()) -> Findings:
     """Lint what `h` compiles in `workdir`. `strict` makes each breach of the Agent Skills specification an error."""
     snap, options = h.snapshot(workdir), h.options
     tools = {
@@ -68,7 +68,7 @@ def check(h: Harness, workdir: Folder = None, *, strict: bool = False, ignore: C
         replace(item, severity="error") if strict and item.spec else item for item in found if item.code not in ignore
     }
     findings = tuple(sorted(kept, key=lambda item: (item.source, item.line, item.code, item.fix)))
-    return Report(findings, _tokens(snap), len(snap.skills) + len(snap.agents) + len(snap.instructions))
+    return Findings(findings, _tokens(snap), len(snap.skills) + len(snap.agents) + len(snap.instructions))
 
 
 def _shadowed(snap: Snapshot) -> Iterator[Diagnostic]:

@@ -178,11 +178,13 @@ def _tools(doc: _Document) -> tuple[grants.Names | None, grants.Names]:
     """What an agent is granted and forbidden. Every field that narrows it counts."""
     _refuse_lost_limits(doc)
     tools, denied = None, [name for key in doc.keys(header.FORBIDDING) for name in doc.read(key, grants.forbidden)]
+    switched = isinstance(doc.peek("tools"), dict)
     lists = [doc.read(key, grants.allowed) for key in reversed(doc.keys(header.GRANTING))]
     for key in "permission", "permissions":
         if re.search(r"(?i)\b(?:deny|ask|false)\b", str(doc.peek(key))):
             only, off, asks = doc.read(key, grants.permitted)
             lists.append((only, off))
+            switched |= only is not None
             if asks:
                 fix = f'an agent file cannot ask first, so {", ".join(asks)} is forbidden: write "allow" or "deny"'
                 doc.warn("bad-value", key, fix)
@@ -193,6 +195,8 @@ def _tools(doc: _Document) -> tuple[grants.Names | None, grants.Names]:
         elif tools and granted is not None and "*" not in granted:
             both = {name.lower() for name in granted}
             tools = tuple(name for name in tools if name.lower() in both)
+    if tools == () and switched:
+        denied.append("task")  # Everything was switched off. Only an empty list makes a planner.
     if header.as_bool(doc.peek("readonly") or False) is not False or doc.peek("permissionmode") == "plan":
         denied += grants.READ_ONLY
     for key, field in doc.fields.items() if tools is None else ():

@@ -190,7 +190,7 @@ class _Tally:
 
 async def last_answer(run: RunContext, request: Request, next: NextModel, reason: str) -> Reply:
     """Have the model answer without tools, and end the run as "limit"."""
-    note = f"This is your last reply: {reason}. Call no tools. Give your best answer, and say what is left undone."
+    note = f"This is your last reply: {reason}. Answer the user now in plain words, from the results above."
     reply = await next(replace(tell(run, request, note), tool_choice="none"))
     run.stop(reason)
     return reply

@@ -247,3 +247,11 @@ async def test_deleting_a_session_erases_its_children():
     (child,) = await h.store.sessions(parent="s")
     await h.agent("s").delete()
     assert await h.store.read(child.id) is None
+
+
+@pytest.mark.parametrize(
+    ("head", "delegates"), [("tools: []", True), ("permission: deny", False), ('tools: {"*": false}', False)]
+)
+def test_an_agent_with_everything_switched_off_is_no_planner(tmp_path, head, delegates):
+    write(tmp_path, {"a.md": f"---\ndescription: D.\n{head}\n---\nP.", "b.md": "---\ndescription: D.\n---\nP."})
+    assert ("agent" in Harness.new(agents=[fs.agents(tmp_path)], role="a").snapshot().tools) == delegates
