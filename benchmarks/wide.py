@@ -12,12 +12,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import zip_longest
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 sys.path.insert(0, str(Path(__file__).parent / "peers"))
 
 import httpx2
+from chart import figure
 from compare import write_library
 
 from durable import Reply, ToolCall, Usage
@@ -190,22 +192,33 @@ async def churn(scale):
         yield "`harness sessions`", await ms(lambda: cli("sessions", "--store", f"sqlite:///{h.store.path}"))
 
 
+async def commands(scale):
+    if scale == 1:
+        yield "`harness --help`", await ms(lambda: cli("--help"))
+        with provider.Provider(lambda seen: "Done.") as server:
+            os.environ.update(server.env, HARNESS_STORE=f"sqlite:///{folder()}/s.db")
+            for api, model in provider.MODELS.items():
+                yield f"`harness run`, one step on `{api}/`", await ms(lambda m=model: cli("run", "--model", m, "Go."))
+
+
 def resident():
     return int(Path("/proc/self/status").read_text().split("VmRSS:")[1].split()[0]) / 1024
 
 
 def cli(*arguments):
-    subprocess.run([sys.executable, "-m", "harness", *arguments], check=True, capture_output=True, cwd=folder())
+    subprocess.run(
+        [sys.executable, "-m", "harness", *arguments], check=True, capture_output=True, input=b"", cwd=folder()
+    )
 
 
 async def main():
     await per_step(3)
     print("| Work (ms) | As stated | Ten times the size |\n|---|--:|--:|")
-    for group in (stepping, adapters, sessions, skills, workdirs, churn):
+    for group in (stepping, adapters, sessions, skills, workdirs, churn, commands):
         if group.__name__ in sys.argv or not sys.argv[1:]:
             small, large = [[row async for row in group(scale)] for scale in (1, 10)]
-            for (name, one), (_, ten) in zip(small, large, strict=True):
-                print(f"| {name} | {one:,.{2 * (one < 20)}f} | {ten:,.{2 * (ten < 20)}f} |", flush=True)
+            for (name, one), (_, ten) in zip_longest(small, large, fillvalue=("", None)):
+                print(f"| {name} | {figure(one)} | {'' if ten is None else figure(ten)} |", flush=True)
 
 
 if __name__ == "__main__":

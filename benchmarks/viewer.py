@@ -1,4 +1,4 @@
-"""The figures and the screenshot in docs/viewer.md: python -m tests.harness.viewer.measure [SCREENSHOT.png]"""
+"""The viewer in Chromium, and the README's screenshot: `python -m benchmarks.viewer [SCREENSHOT.png]`."""
 
 import asyncio
 import shutil
