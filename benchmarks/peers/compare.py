@@ -19,7 +19,7 @@ import chart
 
 HERE = Path(__file__).resolve().parent
 PEERS = ["openai_agents", "deepagents", "pydantic_ai", "strands", "agno"]
-TIMEOUT = 120
+TIMEOUT, ENOUGH = 120, 20  # Seconds: for one trial, and for a contender's repeats of one experiment.
 ENV = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
 
 
@@ -92,8 +92,10 @@ def collect(args, port, scratch):
     samples, given_up = defaultdict(lambda: defaultdict(list)), {("skills", "floor"), ("rebuild", "floor")}
     library = write_library(scratch / "library/skills")
     for experiment in args.experiments:
-        for _ in range(args.long_reps if experiment in ("long", "concurrent") else args.reps):
-            for name in (name for name in args.contenders if (experiment, name) not in given_up):
+        spent = defaultdict(float)
+        for _ in range(args.reps):
+            for name in (n for n in args.contenders if (experiment, n) not in given_up and spent[n] < ENOUGH):
+                began = time.monotonic()
                 python = os.path.abspath(args.python) if name == "harness" else sys.executable
                 with tempfile.TemporaryDirectory(dir=scratch) as folder:
                     try:
@@ -107,6 +109,7 @@ def collect(args, port, scratch):
                             (error.stderr or b"")[-300:],
                             file=sys.stderr,
                         )
+                spent[name] += time.monotonic() - began
     return {row: {name: statistics.median(values) for name, values in by.items()} for row, by in samples.items()}
 
 
@@ -126,8 +129,7 @@ def main():
         "--experiments", nargs="+", default=["short", "long", "concurrent", "cold", "skills", "rebuild"]
     )
     parser.add_argument("--contenders", nargs="+", default=["harness", "floor", *PEERS])
-    parser.add_argument("--reps", type=int, default=5)
-    parser.add_argument("--long-reps", type=int, default=3, help="for the 500-step and 200-session runs")
+    parser.add_argument("--reps", type=int, default=7)
     parser.add_argument("--chart", type=Path, help="write an SVG here")
     args = parser.parse_args()
     with subprocess.Popen([sys.executable, HERE / "mock_server.py"], stdout=subprocess.PIPE) as mock:
