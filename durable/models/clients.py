@@ -121,7 +121,7 @@ def claim(client: object) -> None:
 
 @cache
 def sdk(name: str) -> Any:
-    """Import an SDK. It defines thousands of classes, and collecting garbage meanwhile adds up to half the time."""
+    """Import an SDK. It defines thousands of classes, so one garbage collection at the end is cheaper than many."""
     collecting = gc.isenabled()
     gc.disable()
     try:
@@ -129,6 +129,7 @@ def sdk(name: str) -> Any:
     finally:
         if collecting:
             gc.enable()
+            gc.collect()
 
 
 @cache
