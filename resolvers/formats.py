@@ -178,7 +178,7 @@ def _tools(doc: _Document) -> tuple[grants.Names | None, grants.Names]:
     """What an agent is granted and forbidden. Every field that narrows it counts."""
     _refuse_lost_limits(doc)
     tools, denied = None, [name for key in doc.keys(header.FORBIDDING) for name in doc.read(key, grants.forbidden)]
-    switched = isinstance(doc.peek("tools"), dict)
+    switched = isinstance(switches := doc.peek("tools"), dict) and bool(switches)
     lists = [doc.read(key, grants.allowed) for key in reversed(doc.keys(header.GRANTING))]
     for key in "permission", "permissions":
         if re.search(r"(?i)\b(?:deny|ask|false)\b", str(doc.peek(key))):
