@@ -27,7 +27,16 @@ def no_settings(monkeypatch, tmp_path):
 
 
 def python(code, env):
-    command = [sys.executable, "-W", "always::ResourceWarning", "-c", textwrap.dedent(code)]
+    # From 3.12, Python itself warns at any fork of a process that has threads.
+    command = [
+        sys.executable,
+        "-W",
+        "always::ResourceWarning",
+        "-W",
+        "ignore:This process",
+        "-c",
+        textwrap.dedent(code),
+    ]
     done = subprocess.run(command, env=os.environ | env, cwd=Path(__file__).parents[3], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout
