@@ -9,8 +9,9 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from durable.errors import UsageError
+from durable.errors import StoreError, UsageError
 from durable.op import verb
+from durable.stores import Store
 from harness.factory import Harness
 from harness.temporal.connection import ADDRESS, TASK_QUEUE, connect
 from harness.temporal.turn import Turn
@@ -45,7 +46,7 @@ async def serve(
         # Raised out here, with no cause: an error's text can quote the conversation, and Temporal would keep it.
         raise ApplicationError("see the worker's log", type=kind)
 
-    await h.store.sessions(limit=1)  # A worker with a wrong store should stop, not take work that it cannot do.
+    await _reach(h.store)
     worker = Worker(
         await connect(address, namespace),
         task_queue=task_queue,
@@ -65,6 +66,18 @@ async def serve(
     except asyncio.CancelledError:
         await asyncio.wait([running, asyncio.create_task(worker.shutdown())], return_when=asyncio.FIRST_COMPLETED)
         raise
+
+
+async def _reach(store: Store) -> None:
+    """A worker with a wrong store should stop, not take work that it cannot do. One that is restarting gets time."""
+    for delay in (0.5, 1, 2, 4, 8):
+        try:
+            await store.sessions(limit=1)
+            return
+        except StoreError as error:
+            logger.warning("trying the store again in %g s: %s", delay, error)
+        await asyncio.sleep(delay)
+    await store.sessions(limit=1)
 
 
 async def _beat() -> None:
