@@ -4,10 +4,13 @@ Children are forked from the test process, whose imports are warm, so a kill cos
 """
 
 import asyncio
+import faulthandler
 import gc
 import multiprocessing
 import os
 import signal
+import threading
+import time
 import warnings
 from collections import Counter
 from contextlib import contextmanager
@@ -25,8 +28,10 @@ def forked(function, *arguments):
 
     def main():
         gc.freeze()  # A collection would copy every page of the parent.
+        faulthandler.register(signal.SIGUSR1, file=2)
         function(*arguments)
 
+    _let_threads_end()
     child = multiprocessing.get_context("fork").Process(target=main)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # Of the threads that the library promises to survive.
@@ -41,7 +46,18 @@ def forked(function, *arguments):
 def exit_code(function, *arguments):
     with forked(function, *arguments) as child:
         child.join(60)
+        if child.is_alive():  # Show where it hangs.
+            os.kill(child.pid, signal.SIGUSR1)
+            child.join(1)
         return child.exitcode
+
+
+def _let_threads_end():
+    """A thread that Python has joined may still be in a C library's clean-up, holding a lock that a child inherits."""
+    for _ in range(20):
+        if not os.path.isdir("/proc/self/task") or len(os.listdir("/proc/self/task")) <= threading.active_count():
+            return
+        time.sleep(0.001)
 
 
 def die():
