@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Self, TypeAlias, Unpack, cast, get_args
 
 from durable import Fallback, Handle, Log, SessionInfo, SessionNotFound, Store, UsageError
-from durable.entries import Status
 from durable.handle import check_id
 from durable.op import verb
 from durable.run import live_runs
@@ -19,7 +18,7 @@ from harness.options import Options, Overlay
 from harness.snapshot import Manifest, Snapshot
 
 Folder: TypeAlias = str | os.PathLike[str] | None
-_STATUSES = (*get_args(Status), "idle", "running", "interrupted", "failed")
+_STATUSES = tuple(status for group in get_args(SessionStatus) for status in get_args(group))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,7 +68,7 @@ class Harness:
     async def session(self, session_id: str) -> Handle:
         """An existing session, to read, decide on or reshape. This compiles nothing, and needs no model."""
         await self._read(session_id, None)
-        return Handle(session_id, self.store, self.options.tuning, self.options.middleware)
+        return self.options.handle(session_id)
 
     @verb
     async def sessions(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from difflib import get_close_matches
 from typing import Any, Self, TypedDict
 
-from durable import Middleware, Model, Store, Tuning, UsageError, open_store
+from durable import Handle, Middleware, Model, Store, Tuning, UsageError, open_store
 from durable.agent import toolbox
 from durable.models import resolve
 from durable.tools import AnyTool, as_tool
@@ -80,6 +80,10 @@ class Options:
             raise UsageError(f"the tool name {taken[0]!r} is reserved: rename yours with @tool(name=...)")
         return merged
 
+    def handle(self, session_id: str) -> Handle:
+        """The session's verbs that need no model, on this store and with these observers."""
+        return Handle(session_id, self.store, self.tuning, self.middleware)
+
     def _merge(self, name: str, value: Any) -> Any:
         match name:
             case "system_prompt":
@@ -123,7 +127,9 @@ class Options:
         return value
 
     def _model(self, model: str | Model) -> Model:
-        return self.named_models.setdefault(model, resolve(model)) if isinstance(model, str) else resolve(model)
+        if not isinstance(model, str):
+            return resolve(model)
+        return self.named_models.get(model) or self.named_models.setdefault(model, resolve(model))
 
 
 def _listed(name: str, value: Any) -> tuple[Any, ...]:

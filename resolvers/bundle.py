@@ -42,16 +42,21 @@ def read(skill: Skill, path: str) -> bytes:
     return data
 
 
+def cache_dir() -> Path:
+    """Where `local_dir` keeps its copies of remote skills."""
+    from platformdirs import user_cache_path
+
+    return user_cache_path("pigo-harness") / "skills"
+
+
 def local_dir(skill: Skill) -> Path:
     """A real folder to run the skill's scripts from: its own, or a private copy of a remote one."""
     import tempfile
 
-    from platformdirs import user_cache_path
-
     tree, folder = _open(skill)
     if isinstance(tree, LocalTree):
         return Path(folder)
-    cache = user_cache_path("pigo-harness") / "skills"
+    cache = cache_dir()
     cache.mkdir(mode=0o700, parents=True, exist_ok=True)
     paths = dict(sorted(_walk(skill, tree, folder)))
     digest, size = hashlib.sha256(), 0

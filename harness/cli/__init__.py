@@ -19,7 +19,6 @@ _REMEDIES = {
     "resume(allow_changes=True)": "pass --allow-changes",
     "start one with run()": "start one with `harness run`",
     "call resume()": "use `harness resume`",
-    "name another workdir": "name another with --workdir",
     "withhold() it": "hide it with `harness withhold ID ENTRY`",
     "you can withhold()": "`harness withhold ID ENTRY` can hide",
     "role=:": "--role:",

@@ -148,7 +148,7 @@ def _closing(h: Harness) -> Harness:
 
 def _recorded_workdir(h: Harness, session_id: str, recorded: str, by_id: bool) -> str:
     if not os.path.isdir(recorded):
-        raise WorkdirChanged(f"session {session_id!r} ran in {recorded}, which is gone: name another workdir")
+        raise WorkdirChanged(f"session {session_id!r} ran in {recorded}, which is gone: name another with --workdir")
     if not by_id and os.path.realpath(recorded) != os.path.realpath(os.path.expanduser(h.options.workdir or ".")):
         raise WorkdirChanged(
             f"session {session_id!r} last ran in {recorded}: "

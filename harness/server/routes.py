@@ -131,7 +131,7 @@ class Routes:
 
     async def _handle(self, thread: str) -> Handle:
         options = self.h.options.overlaid(self.access.options)
-        return Handle((await self._own(thread)).id, options.store, options.tuning, options.middleware)
+        return options.handle((await self._own(thread)).id)
 
     async def _decide(self, session: Handle, verdict: inputs.Verdict) -> None:
         if verdict.approved and not self.access.approve:

@@ -14,7 +14,7 @@ from temporalio.service import RPCError
 from durable import Entry, Log, Result, codec, opening
 from durable.entries import Json, RunEnded
 from durable.errors import HarnessError, SessionBusy, SessionNotFound, UsageError
-from durable.handle import Handle
+from durable.handle import check_id
 from durable.input import Input, as_messages
 from durable.op import verb
 from durable.stores import SessionStatus
@@ -53,7 +53,7 @@ class Client:
         settings: Mapping[str, Json] | None = None,
     ) -> str:
         """Queue input behind the session's earlier input, and return its key. A key that is repeated runs once."""
-        self._handle(session_id)  # Checks the id.
+        check_id(session_id)
         key = secrets.token_hex(12) if key is None else codec.clean(key)
         letter = Letter(key, as_messages(input), os.fspath(workdir) if workdir else None, dict(settings or {}))
         if any(message.injection == "ephemeral" for message in letter.messages):
@@ -105,13 +105,13 @@ class Client:
     @verb
     async def approve(self, session_id: str, call_id: str, answer: str = "") -> None:
         """Allow a pending call, or answer its question, and have a worker carry on."""
-        await _patiently(lambda: self._handle(session_id).approve(call_id, answer))
+        await _patiently(lambda: self._h.options.handle(session_id).approve(call_id, answer))
         await self.resume(session_id)
 
     @verb
     async def deny(self, session_id: str, call_id: str, reason: str = "") -> None:
         """Refuse a pending call, and have a worker carry on."""
-        await _patiently(lambda: self._handle(session_id).deny(call_id, reason))
+        await _patiently(lambda: self._h.options.handle(session_id).deny(call_id, reason))
         await self.resume(session_id)
 
     @verb
@@ -120,7 +120,7 @@ class Client:
         inbox = Inbox(self._h.store, session_id)
         for letter_id in await inbox.waiting():
             await _patiently(functools.partial(inbox.end, letter_id, RunEnded("cancelled")))
-        await self._handle(session_id).cancel()
+        await self._h.options.handle(session_id).cancel()
         await self.resume(session_id)
 
     @verb
@@ -153,10 +153,6 @@ class Client:
             )
         except RPCError as error:
             raise TemporalUnavailable(f"Temporal was not told of session {session_id!r} ({error}): {remedy}") from error
-
-    def _handle(self, session_id: str) -> Handle:
-        options = self._h.options
-        return Handle(session_id, options.store, options.tuning, options.middleware)
 
     @staticmethod
     def _failed(session_id: str, ended: RunEnded) -> RunFailed:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from durable import UsageError
 from harness.tools.places import GUARDED_NAMES, Places
+from resolvers import bundle
 
 _ISOLATION = "--unshare-all --die-with-parent --cap-drop ALL --dev /dev --proc /proc --tmpfs /tmp --setenv TMPDIR /tmp"
 _SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /etc /nix/store ~/.local/share/uv/python ~/.pyenv ~/.rustup"
@@ -77,7 +78,7 @@ class Guarded:
 
 def _programs() -> Iterator[Path]:
     yield from (Path(os.path.expanduser(path)) for path in _SYSTEM.split())
-    yield Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "pigo-harness/skills").expanduser()  # Remote skills.
+    yield bundle.cache_dir()
     for folder in map(Path, filter(os.path.isabs, (*os.get_exec_path(), f"{sys.base_prefix}/bin"))):
         yield folder
         yield from (folder.with_name(name) for name in _BESIDE_BIN if folder.name == "bin")
