@@ -3,24 +3,36 @@
 import logging
 
 from durable.agent import Agent
-from durable.context import Pause, RunContext
+from durable.budget import Budget
+from durable.calling.op import Op, background_loop, verb
+from durable.calling.run import Run, live_runs
+from durable.calling.threads import in_thread
+from durable.content.input import Input, as_messages
+from durable.content.media import visual_type
+from durable.content.secrets import REDACTED, redact
+from durable.content.size import estimate_tokens
+from durable.content.surrogates import clean
 from durable.entries import (
     Branched,
     CallPaused,
     CallStarted,
     Compacted,
+    Content,
     Custom,
     Decision,
     Entry,
     File,
+    Json,
     LimitReached,
     Message,
+    Part,
     Pending,
     PrefixChanged,
     Reply,
     RunEnded,
     RunResumed,
     RunStarted,
+    SessionStatus,
     Setup,
     Spent,
     ToolCall,
@@ -44,6 +56,7 @@ from durable.errors import (
     ModelUnavailable,
     OutputInvalid,
     Refused,
+    Remedy,
     RequestRejected,
     SessionBusy,
     SessionError,
@@ -57,34 +70,45 @@ from durable.errors import (
     WorkdirChanged,
 )
 from durable.events import Event, ReasoningDelta, Retrying, SubagentEvent, TextDelta
-from durable.fallback import Fallback
-from durable.handle import Handle
-from durable.input import Input
-from durable.log import Log
-from durable.middleware import Middleware, NextModel, NextRun, NextTool
+from durable.log.codec import as_json
+from durable.log.fold import Log
+from durable.log.totals import Spending
+from durable.middleware.context import Pause, RunContext
+from durable.middleware.fallback import Fallback
+from durable.middleware.hooks import Middleware, NextModel, NextRun, NextTool
+from durable.middleware.toolbox import toolbox
 from durable.models import AnthropicModel, Model, OpenAIChatModel, OpenAIModel, Request, ToolSpec
-from durable.op import Op
 from durable.result import Result, State
-from durable.run import Run
+from durable.session.endings import OUTCOME_UNKNOWN
+from durable.session.handle import Handle
+from durable.session.writer import Editor
 from durable.stores import MemoryStore, SessionInfo, SQLiteStore, Store, open_store
-from durable.tools import Call, Tool, ToolContext, tool
+from durable.tools.definition import AnyTool, Arguments, Call, Tool, ToolContext, describe_invalid
+from durable.tools.functions import as_tool, is_context, tool
 from durable.tuning import Tuning
 
 __all__ = [
+    "OUTCOME_UNKNOWN",
+    "REDACTED",
     "AccessDenied",
     "Agent",
     "AnthropicModel",
+    "AnyTool",
+    "Arguments",
     "Branched",
+    "Budget",
     "BuildChanged",
     "Call",
     "CallPaused",
     "CallStarted",
     "Compacted",
     "CompactionFailed",
+    "Content",
     "ContextOverflow",
     "Custom",
     "Decision",
     "DecisionConflict",
+    "Editor",
     "Entry",
     "Event",
     "Fallback",
@@ -93,6 +117,7 @@ __all__ = [
     "Handle",
     "HarnessError",
     "Input",
+    "Json",
     "LeaseLost",
     "LimitReached",
     "Log",
@@ -109,11 +134,13 @@ __all__ = [
     "OpenAIChatModel",
     "OpenAIModel",
     "OutputInvalid",
+    "Part",
     "Pause",
     "Pending",
     "PrefixChanged",
     "ReasoningDelta",
     "Refused",
+    "Remedy",
     "Reply",
     "Request",
     "RequestRejected",
@@ -130,7 +157,9 @@ __all__ = [
     "SessionExists",
     "SessionInfo",
     "SessionNotFound",
+    "SessionStatus",
     "Setup",
+    "Spending",
     "Spent",
     "StaleReasoning",
     "State",
@@ -151,10 +180,24 @@ __all__ = [
     "UsageError",
     "Withheld",
     "WorkdirChanged",
+    "as_json",
+    "as_messages",
+    "as_tool",
+    "background_loop",
+    "clean",
+    "describe_invalid",
+    "estimate_tokens",
+    "in_thread",
+    "is_context",
+    "live_runs",
     "message",
     "open_store",
+    "redact",
     "text",
     "tool",
+    "toolbox",
+    "verb",
+    "visual_type",
 ]
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())

@@ -11,6 +11,7 @@ from durable.errors import UsageError
 Json: TypeAlias = Any
 Injection: TypeAlias = Literal["meta", "ephemeral"] | None
 Status: TypeAlias = Literal["completed", "paused", "limit", "cancelled"]
+SessionStatus: TypeAlias = Status | Literal["idle", "running", "interrupted", "failed"]
 StopReason: TypeAlias = Literal["end", "length", "pause"]
 
 
@@ -121,7 +122,10 @@ class Message(Content):
 
 @dataclass(frozen=True, slots=True)
 class ToolResult(Content):
-    """The answer to one call, stored whole. With `clip`, the model is shown that many characters."""
+    """The answer to one call, stored whole. With `clip`, the model is shown that many characters.
+
+    `exception` names the type of an error that the tool did not raise on purpose, whose text this result quotes.
+    """
 
     type = "result"
     role: ClassVar[Literal["tool"]] = "tool"
@@ -129,6 +133,7 @@ class ToolResult(Content):
     name: str = ""
     is_error: bool = False
     clip: int | None = None
+    exception: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -218,7 +223,7 @@ class CallStarted(Entry):
 
 @dataclass(frozen=True, slots=True)
 class CallPaused(Entry):
-    """The call cannot finish until a person decides on `pending`."""
+    """The call cannot finish until a person decides on `pending`. With none, it was stopped just before it ran."""
 
     type = "call_paused"
     call_id: str
@@ -237,7 +242,10 @@ class Decision(Entry):
 
 @dataclass(frozen=True, slots=True)
 class Spent(Entry):
-    """Tokens that no reply of this session accounts for: a summary's, or those of the sub-agent's entry `source`."""
+    """Tokens that no reply of this session accounts for, such as a summary's or a failed attempt's.
+
+    With a `source` it is a copy of what that entry of a sub-agent's session spent, and is named "session:id".
+    """
 
     type = "spent"
     model: str
@@ -285,8 +293,9 @@ def message(*content: Part, injection: Injection = None, pin: str | None = None)
     """A message of text and files. Mark it "meta" to hide it from the transcript, "ephemeral" to not store it."""
     if injection not in (None, "meta", "ephemeral"):
         raise UsageError(f'injection is None, "meta" or "ephemeral", not {injection!r}')
-    if wrong := [part for part in content if not isinstance(part, str | File)]:
-        raise UsageError(f"a message holds str and durable.File, not {type(wrong[0]).__name__}")
+    for part in content:
+        if not isinstance(part, str | File):
+            raise UsageError(f"a message holds str and durable.File, not {type(part).__name__}")
     return Message(content, injection, pin=pin)
 
 

@@ -1,10 +1,47 @@
 """Everything that the runtime raises descends from `HarnessError`."""
 
 from collections.abc import Sequence
+from enum import Enum
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from durable.entries import Usage
+
+
+class Remedy(Enum):
+    """What to do about an error, worded for a programmer. A front end can map each member to words of its own."""
+
+    LIST_SESSIONS = "sessions() lists those in this store"
+    LIST_PENDING = "state().pending lists those that do"
+    START_RUN = "start one with run()"
+    SAY_OR_RESUME = "say something, or call resume() to carry on without new input"
+    RESUME = "resume() carries the run on"
+    ALLOW_CHANGES = "add what is missing, or resume(allow_changes=True)"
+    WITHHOLD = "withhold() hides an entry from the model"
+    NAME_WORKDIR = "open it by id to run it there, or name a workdir to move it"
+    REPLACE_WORKDIR = "name another workdir to move the session there"
+    CHOOSE_MODEL = 'pass model="anthropic/ID", "openai/ID" or "openai-chat/ID"'
+    CHOOSE_ROLE = "role= takes the name of an agent definition"
 
 
 class HarnessError(Exception):
-    """The root of the tree."""
+    """The root of the tree. Its text is the `problem`, followed by the `remedy` if it has one."""
+
+    remedy: Remedy | None = None
+
+    def __init__(self, *args: object, remedy: Remedy | None = None) -> None:
+        super().__init__(*args)
+        self.remedy = remedy
+
+    @property
+    def problem(self) -> str:
+        """What went wrong, without the remedy."""
+        return super().__str__()
+
+    def __str__(self) -> str:
+        if self.remedy is None:
+            return self.problem
+        return f"{self.problem}: {self.remedy.value}"
 
 
 class UsageError(HarnessError, ValueError):
@@ -36,7 +73,7 @@ class LeaseLost(SessionError):
 
 
 class WorkdirChanged(SessionError):
-    """The session was recorded in another folder."""
+    """The session was recorded in another folder, or its folder is gone."""
 
 
 class BuildChanged(SessionError):
@@ -66,6 +103,9 @@ class OutputInvalid(HarnessError):
 class ModelError(HarnessError):
     """A model call failed, and repeating it as it is would not help."""
 
+    usage: "Usage | None" = None
+    """What the provider counted before the call failed. A model sets it, so that the attempt is charged."""
+
 
 class ModelUnavailable(ModelError):
     """A passing fault: overload, a rate limit, or a stream that broke or stalled. The loop retries these."""
@@ -94,8 +134,8 @@ class StaleReasoning(ModelError):
 class RequestRejected(ModelError):
     """The provider found the request invalid. `entry_ids` are the entries at fault, or likeliest to be."""
 
-    def __init__(self, message: str, entry_ids: Sequence[int] = ()) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, entry_ids: Sequence[int] = (), *, remedy: Remedy | None = None) -> None:
+        super().__init__(message, remedy=remedy)
         self.entry_ids = tuple(entry_ids)
 
 

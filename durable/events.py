@@ -1,5 +1,6 @@
 """What a run's readers are told: each entry once it is committed, and these provisional events."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -39,3 +40,4 @@ class SubagentEvent:
 
 
 Event: TypeAlias = Entry | TextDelta | ReasoningDelta | Retrying | SubagentEvent
+Emit: TypeAlias = Callable[[Event], None]

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from durable.entries import Message, Pending, Status, Usage
-from durable.stores import SessionStatus
+from durable.entries import Message, Pending, SessionStatus, Status, Usage
 
 T_co = TypeVar("T_co", covariant=True)
 

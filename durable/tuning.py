@@ -4,6 +4,8 @@ from dataclasses import dataclass, fields
 
 from durable.errors import UsageError
 
+_NEVER_ZERO = ("attempts", "lease_seconds", "result_chars", "compact_at")
+
 
 @dataclass(frozen=True, slots=True)
 class Tuning:
@@ -28,6 +30,8 @@ class Tuning:
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            positive = field.name in ("attempts", "lease_seconds", "result_chars", "compact_at")
-            if (value := getattr(self, field.name)) < 0 or (positive and not value):
-                raise UsageError(f"Tuning.{field.name} must be {'above 0' if positive else '0 or more'}, not {value}")
+            value = getattr(self, field.name)
+            if field.name in _NEVER_ZERO and value <= 0:
+                raise UsageError(f"Tuning.{field.name} must be above 0, not {value}")
+            if value < 0:
+                raise UsageError(f"Tuning.{field.name} must be 0 or more, not {value}")

@@ -1,69 +1,59 @@
 """A durable agent with a snapshot compiled in."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import durable
-from durable import Message, Middleware, NextRun, Result, RunContext, Setup, UsageError, WorkdirChanged
-from durable.op import verb
-from harness import tracing
-from harness.compiler import model_for
-from harness.nested import NestedInstructions
+from durable import Handle, Json, Message, Middleware, Remedy, RunContext, UsageError, verb
 from harness.options import Options
-from harness.policies.limits import Limits
-from harness.seeding import Seeding
-from harness.skills.library import Library
-from harness.skills.loading import Loading
-from harness.snapshot import Change, Manifest, Recording, Snapshot
+from harness.snapshot import Change, Manifest, Snapshot
 
 if TYPE_CHECKING:
     from harness.factory import Harness
 
 
 class Agent(durable.Agent):
-    """What `Harness.agent` and `Harness.open` return."""
+    """What `Harness.agent` and `Harness.open` return. `harness` made it, from these `options`."""
 
     def __init__(
         self,
+        session: Handle,
+        *,
         harness: "Harness",
-        session_id: str,
         options: Options,
         snapshot: Snapshot,
-        caller: RunContext | None = None,
+        middleware: Sequence[Middleware],
+        max_steps: int,
+        recipe: Mapping[str, Json],
+        may_move: bool,
+        caller: RunContext | None,
     ) -> None:
-        env = snapshot.env
-        if not (model := model_for(options, env.role)):
-            raise UsageError('an agent needs a model: pass model="anthropic/ID", "openai/ID" or "openai-chat/ID"')
-        middleware = [
-            *tracing.middleware(),
-            _Standing(),
-            Recording(snapshot),
-            Seeding(options.seed, env),
-            Loading((lambda: self._library().named()) if env.role and env.role.skills else None),
-            Limits.built_in(options.max_steps, env.role),
-            *options.middleware,
-        ]
-        if nested := [item for item in snapshot.instructions if item.nested]:
-            middleware.append(NestedInstructions(nested))
+        model = options.model_for(snapshot.env.role)
+        if model is None:
+            raise UsageError("an agent needs a model", remedy=Remedy.CHOOSE_MODEL)
         super().__init__(
-            session_id,
-            env.workdir,
+            session,
+            snapshot.env.workdir,
             model=model,
-            store=options.store,
             system=snapshot.system_prompt,
+            tools=snapshot.tools.values(),
+            allow_tools=snapshot.tools.keys(),
             middleware=middleware,
             deps=options.deps,
-            max_steps=options.max_steps,
+            max_steps=max_steps,
             tuning=options.tuning,
+            may_move=may_move,
             caller=caller,
+            snapshot=snapshot.digest,
+            build=recipe,
         )
-        self.harness, self.options, self.snapshot = harness, options, snapshot
-        self.tools = dict(snapshot.tools)
+        self.harness = harness
+        self.options = options
+        self.snapshot = snapshot
 
     def skill(self, name: str, arguments: str = "") -> list[Message]:
         """Input that loads a skill directly, as in `agent.run(agent.skill("deploy", "staging"))`."""
-        return self._library().invoke(name, arguments)
+        return self.snapshot.library.invoke(name, arguments)
 
     @verb
     async def changes(self) -> list[Change]:
@@ -72,26 +62,3 @@ class Agent(durable.Agent):
         if not digest or digest == self.snapshot.digest:
             return []
         return list(self.snapshot.manifest.changes(await Manifest.load(self.store, digest)))
-
-    def _library(self) -> Library:
-        return Library(self.snapshot.skills, self.snapshot.env.role, self.options)
-
-    def _setup(self, middleware: Sequence[Middleware]) -> Setup:
-        # `open` builds with these again, so that an id alone never gives a session more than it had.
-        allowed = self.options.allow_tools
-        build = {"role": self.options.role, "allow_tools": None if allowed is None else sorted(allowed)}
-        build = {name: value for name, value in build.items() if value is not None}
-        return replace(super()._setup(middleware), snapshot=self.snapshot.digest, build=build)
-
-
-class _Standing(Middleware):
-    """Any session can be opened and read. These cannot be run."""
-
-    name = ""
-
-    async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
-        if not run.workdir.is_dir():
-            raise WorkdirChanged(f"the workdir {run.workdir} is gone: give session {run.session_id!r} another")
-        if (parent := run.session.parent) and not run.agent.caller:
-            raise UsageError(f"this sub-agent's session runs only within {parent!r}: resume that one, or fork this one")
-        return await next()

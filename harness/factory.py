@@ -1,23 +1,27 @@
 """The factory."""
 
 import asyncio
-import os
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Self, TypeAlias, Unpack, cast, get_args
+from dataclasses import dataclass, replace
+from typing import Self, Unpack, get_args
 
-from durable import Fallback, Handle, Log, SessionInfo, SessionNotFound, Store, UsageError
-from durable.handle import check_id
-from durable.op import verb
-from durable.run import live_runs
-from durable.stores import SessionStatus, Stored
-from harness import tracing
+from durable import (
+    Fallback,
+    Handle,
+    RunContext,
+    SessionInfo,
+    SessionStatus,
+    Store,
+    UsageError,
+    in_thread,
+    live_runs,
+    open_store,
+    verb,
+)
 from harness.agent import Agent
-from harness.compiler import compile_snapshot, read_sources, recompile
-from harness.options import Options, Overlay
-from harness.snapshot import Manifest, Snapshot
+from harness.build.plan import Plan
+from harness.options import Folder, Options, Overlay
+from harness.snapshot import Snapshot
 
-Folder: TypeAlias = str | os.PathLike[str] | None
 _STATUSES = tuple(status for group in get_args(SessionStatus) for status in get_args(group))
 
 
@@ -30,7 +34,14 @@ class Harness:
     @classmethod
     def new(cls, *, store: str | Store | None = None, workdir: Folder = None, **options: Unpack[Overlay]) -> Self:
         """List sources lowest first: a later one wins a name. Nothing is read or connected yet."""
-        return cls(Options.new(store, workdir, options))
+        return cls(Options(open_store(store), workdir).overlaid(options))
+
+    def overlaid(self, *, store: str | Store | None = None, **overlay: Unpack[Overlay]) -> Self:
+        """Another harness, with these options laid over this one's, and on another store if one is named."""
+        options = self.options.overlaid(overlay)
+        if store is not None:
+            options = replace(options, store=open_store(store))
+        return replace(self, options=options)
 
     @property
     def store(self) -> Store:
@@ -38,37 +49,45 @@ class Harness:
 
     def snapshot(self, workdir: Folder = None, **overlay: Unpack[Overlay]) -> Snapshot:
         """Compile the sources as they are now, with no session, network or API key."""
-        return _compile(self.options.overlaid(overlay), self._folder(workdir))
+        return Plan.fresh(self.options, workdir, overlay).compile()
 
     def agent(self, session_id: str, workdir: Folder = None, **overlay: Unpack[Overlay]) -> Agent:
-        """An agent for a new or existing session, on the sources as they are now."""
-        options = self.options.overlaid(overlay)
-        agent = Agent(self, session_id, options, _compile(options, self._folder(workdir)))
-        agent.workdir_named = bool(workdir)
-        return agent
+        """An agent for a new or existing session, from these keywords alone: this never reads the store."""
+        plan = Plan.fresh(self.options, workdir, overlay)
+        return plan.assemble(self, self._handle(session_id), may_move=bool(workdir))
 
     @verb
-    async def open(self, session_id: str, *, recorded: bool = False, **overlay: Unpack[Overlay]) -> Agent:
-        """An existing session, in its workdir and role. With `recorded`, on the snapshot that it last ran with."""
-        stored = await self._read(session_id, 0)
-        log, workdir = Log(stored.rows), Path(stored.info.workdir)
-        options = self.options.overlaid(cast(Overlay, log.setup.build if log.setup else {})).overlaid(overlay)
-        if recorded and log.setup and log.setup.snapshot:
-            manifest = await Manifest.load(self.store, log.setup.snapshot)
-            artifacts = await manifest.artifacts(self.store)
-            snapshot = await asyncio.to_thread(recompile, options, workdir, artifacts, manifest.system_prompt)
+    async def open(
+        self,
+        session_id: str,
+        *,
+        workdir: Folder = None,
+        create: bool = False,
+        move: bool = True,
+        recorded: bool = False,
+        caller: RunContext | None = None,
+        **overlay: Unpack[Overlay],
+    ) -> Agent:
+        """An agent that carries a session on: in its workdir, and with what its own build had laid over this harness.
+
+        With `create`, a session that does not exist is started. A named `workdir` moves the session there, or without
+        `move`, is where it must already be. `recorded` uses the snapshot that it last ran with. With `caller`, this is
+        a sub-agent of that run, and has its sources, options and workdir.
+        """
+        session = self._handle(session_id)
+        if caller:
+            plan = Plan.below(caller, workdir, overlay)
         else:
-            snapshot = await asyncio.to_thread(_compile, options, workdir)
-        agent = Agent(self, session_id, options, snapshot)
-        agent.workdir_named = False
-        agent.remember(stored, log)
-        return agent
+            plan = await Plan.for_session(session, self.options, workdir, overlay, create=create, recorded=recorded)
+        return await in_thread(plan.assemble, self, session, may_move=move and bool(workdir))
 
     @verb
-    async def session(self, session_id: str) -> Handle:
-        """An existing session, to read, decide on or reshape. This compiles nothing, and needs no model."""
-        await self._read(session_id, None)
-        return self.options.handle(session_id)
+    async def session(self, session_id: str, *, missing_ok: bool = False) -> Handle:
+        """A session to read, decide on or reshape. This compiles nothing, and needs no model."""
+        session = self._handle(session_id)
+        if not missing_ok:
+            await session.info()
+        return session
 
     @verb
     async def sessions(
@@ -84,10 +103,10 @@ class Harness:
     @verb
     async def close(self) -> None:
         """Set runs in progress aside, to be resumed later, and let go of connections."""
-        ours = [run for run in list(live_runs) if isinstance(run.agent, Agent) and run.agent.harness is self]
+        ours = [run for run in live_runs() if isinstance(run.agent, Agent) and run.agent.harness is self]
         await asyncio.gather(*(run.suspend() for run in ours))
         options = self.options
-        fallbacks = (model for item in options.middleware if isinstance(item, Fallback) for model in item.models)
+        fallbacks = [model for item in options.middleware if isinstance(item, Fallback) for model in item.models]
         for model in (options.model, *options.models.values(), *options.named_models.values(), *fallbacks):
             if model:
                 await model.close()
@@ -105,18 +124,5 @@ class Harness:
     async def __aexit__(self, *error: object) -> None:
         await self.close()
 
-    async def _read(self, session_id: str, after: int | None) -> Stored:
-        if not (stored := await self.store.read(check_id(session_id), after)):
-            raise SessionNotFound(f"there is no session {session_id!r}: sessions() lists those in this store")
-        return stored
-
-    def _folder(self, workdir: Folder) -> Path:
-        folder = Path(os.path.abspath(os.path.expanduser(workdir or self.options.workdir or ".")))
-        if not folder.is_dir():
-            raise UsageError(f"the workdir {folder} is not a folder: create it, or name another")
-        return folder
-
-
-def _compile(options: Options, workdir: Path) -> Snapshot:
-    with tracing.span("harness.build"):
-        return compile_snapshot(options, workdir, read_sources(options, workdir))
+    def _handle(self, session_id: str) -> Handle:
+        return Handle(session_id, self.store, self.options.tuning, self.options.middleware)

@@ -12,16 +12,16 @@ from urllib.parse import unquote
 
 from pydantic_core import to_json
 
-from durable.agent import toolbox
-from durable.view import CHARS_PER_TOKEN
-from harness import roles
-from harness.factory import Folder, Harness
-from harness.options import RESERVED
-from harness.skills.library import Library
+from durable import estimate_tokens, toolbox
+from harness.factory import Harness
+from harness.options import RESERVED_TOOLS, Folder
+from harness.roles import matching
 from harness.snapshot import Snapshot
 from resolvers import AgentDef, Catalog, Diagnostic, Instructions, Skill, bundle
 from resolvers.grants import READ_ONLY
 from resolvers.rules import prose
+
+__all__ = ["Findings", "check"]
 
 # A relative path with an extension. Anything else, such as `[text](url)`, is as likely an example as a reference.
 _LINK = re.compile(r"\]\(<?((?![/~])[^\s():#?<>{}$*\[\]]{1,500}\.\w{1,8})[>#? )]")
@@ -47,8 +47,8 @@ def check(h: Harness, workdir: Folder = None, *, strict: bool = False, ignore: C
     snap, options = h.snapshot(workdir), h.options
     tools = {
         *toolbox(options.tools, options.middleware),
-        *RESERVED,
-        *Library(snap.skills, None, options).function_names,
+        *RESERVED_TOOLS,
+        *snap.library.function_names,
     }
     found = [*snap.diagnostics, *_shadowed(snap)]
     for agent in snap.agents.values():
@@ -83,7 +83,7 @@ def _tools(agent: AgentDef, tools: list[str]) -> Iterator[Diagnostic]:
     for field, names in ("(allowed.?)?tools", agent.tools or ()), ("disallowed.?tools", agent.disallowed_tools):
         for written in names:
             bare, scoped, _ = written.partition("(")
-            meant = ", ".join(roles.matching(bare, tools))
+            meant = ", ".join(matching(bare, tools))
             if meant and scoped:
                 effect = "forbids all of" if field.startswith("dis") else "grants nothing: write the bare name to grant"
                 code, fix = "scoped-tool", f"{written!r} {effect} {meant}, and limit its use with a Permissions rule"
@@ -155,13 +155,13 @@ def _line(item: Skill | AgentDef, field: str) -> int:
 
 def _tokens(snap: Snapshot) -> dict[str, int]:
     def listed(named: Mapping[str, Skill] | Mapping[str, AgentDef]) -> int:
-        return sum(len(f"- {key}: {item.description}\n") for key, item in named.items())
+        return estimate_tokens("".join(f"- {key}: {item.description}\n" for key, item in named.items()))
 
-    sizes = {
-        "instructions": sum(len(item.content) for item in snap.instructions if not item.nested),
+    tokens = {
+        "instructions": estimate_tokens("".join(item.content for item in snap.instructions if not item.nested)),
         "skills": listed(snap.env.skills),
         "agents": listed(snap.env.agents),
     }
-    sizes["other prompt"] = max(0, len(snap.system_prompt) - sum(sizes.values()))
-    sizes["tools"] = sum(len(to_json(tool.spec)) for tool in snap.tools.values())
-    return {part: size // CHARS_PER_TOKEN for part, size in sizes.items()}
+    tokens["other prompt"] = max(0, estimate_tokens(snap.system_prompt) - sum(tokens.values()))
+    tokens["tools"] = estimate_tokens("".join(to_json(tool.spec).decode() for tool in snap.tools.values()))
+    return tokens

@@ -4,20 +4,21 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from difflib import get_close_matches
-from typing import Any, Self, TypedDict
+from typing import Annotated, Any, Self, TypeAlias, TypedDict, get_args, get_origin
 
-from durable import Handle, Middleware, Model, Store, Tuning, UsageError, open_store
-from durable.agent import toolbox
+from durable import AnyTool, Middleware, Model, Store, Tuning, UsageError, as_tool, toolbox
 from durable.models import resolve
-from durable.tools import AnyTool, as_tool
 from prompt import Builder, Seeder, default_builder, default_seed
 from resolvers import AgentDef, Instructions, Resolver, Skill
 
-RESERVED = ("skill", "skill_search", "skill_call", "agent", "read_result")
+Folder: TypeAlias = str | os.PathLike[str] | None
+RESERVED_TOOLS = ("skill", "skill_search", "skill_call", "agent", "read_result")
+"""The names of the tools that a build adds by itself."""
+SOURCE_OPTIONS = ("skills", "agents", "instructions")
 
 
 class Overlay(TypedDict, total=False):
-    """The keywords of `Harness.new`, which `agent`, `open` and `snapshot` take too."""
+    """What a type checker accepts for each option as a keyword. `Options` has the defaults and the rules."""
 
     model: str | Model | None
     skills: Iterable[Resolver[Skill]]
@@ -39,100 +40,137 @@ class Overlay(TypedDict, total=False):
     tuning: Tuning
 
 
-@dataclass(frozen=True)
-class Options:
-    """The keywords, checked and merged."""
+# A rule checks the value that was given for an option, and lays it over the one that the options have.
+_Rule: TypeAlias = Callable[["Options", str, Any], Any]
 
-    store: Store
-    workdir: str | os.PathLike[str] | None = None
-    model: Model | None = None
-    skills: tuple[Resolver[Skill], ...] = ()
-    agents: tuple[Resolver[AgentDef], ...] = ()
-    instructions: tuple[Resolver[Instructions], ...] = ()
-    tools: tuple[AnyTool, ...] = ()
-    allow_tools: frozenset[str] | None = None
-    middleware: tuple[Middleware, ...] = ()
-    role: str | None = None
-    max_steps: int = 100
-    prompt_builder: Builder = default_builder
-    seed: Seeder = default_seed
-    deps: Any = None
-    pin_skills: tuple[str, ...] = ()
-    skill_budget: int = 10_000
-    models: Mapping[str, Model] = field(default_factory=dict)
-    max_depth: int = 2
-    max_subagents: int = 4
-    tuning: Tuning = Tuning()
-    named_models: dict[str, Model] = field(default_factory=dict, repr=False)
-    """One model object for each name, shared by all builds, so that they share connections."""
 
-    @classmethod
-    def new(cls, store: str | Store | None, workdir: str | os.PathLike[str] | None, overlay: Overlay) -> Self:
-        return cls(open_store(store), workdir).overlaid(overlay)
+def _replaces(options: "Options", name: str, value: Any) -> Any:
+    return value
 
-    def overlaid(self, overlay: Overlay) -> Self:
-        """Scalars replace, lists append, and `allow_tools` only narrows."""
-        if not overlay:
-            return self
-        merged = replace(self, **{name: self._merge(name, value) for name, value in overlay.items()})
-        own = (*merged.tools, *(tool for item in merged.middleware for tool in item.tools))
-        if taken := [tool.name for tool in own if tool.name in RESERVED]:
-            raise UsageError(f"the tool name {taken[0]!r} is reserved: rename yours with @tool(name=...)")
-        return merged
 
-    def handle(self, session_id: str) -> Handle:
-        """The session's verbs that need no model, on this store and with these observers."""
-        return Handle(session_id, self.store, self.tuning, self.middleware)
+def _appends(options: "Options", name: str, value: Any) -> tuple[Any, ...]:
+    return (*getattr(options, name), *_listed(name, value))
 
-    def _merge(self, name: str, value: Any) -> Any:
-        match name:
-            case "system_prompt":
-                raise UsageError(
-                    "the harness owns the system prompt: add text with instructions=[code.instructions(...)], "
-                    "or shape all of it with prompt_builder="
-                )
-            case _ if name not in Overlay.__annotations__:
-                near = get_close_matches(name, [item.name for item in fields(self) if item.name != name], 1)
-                raise UsageError(f"{name}= is not an option here" + (f": did you mean {near[0]}=?" if near else ""))
-            case "model":
-                return self.model if value is None else self._model(value)
-            case "models":
-                return {**self.models, **{alias: self._model(model) for alias, model in value.items()}}
-            case "allow_tools" if value is None:
-                return self.allow_tools
-            case "allow_tools":
-                names = frozenset(_listed(name, value))
-                return names if self.allow_tools is None else names & self.allow_tools
-            case "tools":
-                return (*self.tools, *map(as_tool, _listed(name, value)))
-            case "middleware":
-                toolbox((), added := _listed(name, value))
-                return (*self.middleware, *added)
-            case "pin_skills":
-                return (*self.pin_skills, *_listed(name, value))
-            case "skills" | "agents" | "instructions":
-                for source in (sources := _listed(name, value)):
-                    if isinstance(source, os.PathLike) or not isinstance(source, Resolver):
-                        raise UsageError(
-                            f"{name}= lists resolvers, and one is a {type(source).__name__}: write fs.{name}(path), "
-                            f"code.{name}(artifact) or *fs.standard_{name}()"
-                        )
-                return (*getattr(self, name), *sources)
-            case "max_steps" | "max_subagents" if not isinstance(value, int) or value < 1:
-                raise UsageError(f"{name}= takes a whole number from 1, not {value!r}")
-            case "prompt_builder" | "seed" if not callable(value):
-                raise UsageError(
-                    f"{name}= takes a function of a prompt.Env, such as prompt.template(text) or prompt.no_seed"
-                )
-        return value
 
-    def _model(self, model: str | Model) -> Model:
-        if not isinstance(model, str):
-            return resolve(model)
-        return self.named_models.get(model) or self.named_models.setdefault(model, resolve(model))
+def _count(options: "Options", name: str, value: Any) -> int:
+    if not isinstance(value, int) or value < 1:
+        raise UsageError(f"{name}= takes a whole number from 1, not {value!r}")
+    return value
+
+
+def _function_of_env(options: "Options", name: str, value: Any) -> Any:
+    if not callable(value):
+        raise UsageError(f"{name}= takes a function of a prompt.Env, such as prompt.template(text) or prompt.no_seed")
+    return value
+
+
+def _model(options: "Options", name: str, value: Any) -> Model | None:
+    return options.model if value is None else options.resolve_model(value)
+
+
+def _model_table(options: "Options", name: str, value: Any) -> dict[str, Model]:
+    return {**options.models, **{alias: options.resolve_model(model) for alias, model in value.items()}}
+
+
+def _sources(options: "Options", name: str, value: Any) -> tuple[Any, ...]:
+    sources = _appends(options, name, value)
+    for source in sources:
+        if isinstance(source, os.PathLike) or not isinstance(source, Resolver):
+            raise UsageError(
+                f"{name}= lists resolvers, and one is a {type(source).__name__}: write fs.{name}(path), "
+                f"code.{name}(artifact) or *fs.standard_{name}()"
+            )
+    return sources
+
+
+def _tools(options: "Options", name: str, value: Any) -> tuple[AnyTool, ...]:
+    return tuple(map(as_tool, _appends(options, name, value)))
+
+
+def _narrows(options: "Options", name: str, value: Any) -> frozenset[str] | None:
+    if value is None:
+        return options.allow_tools
+    names = frozenset(_listed(name, value))
+    return names if options.allow_tools is None else names & options.allow_tools
 
 
 def _listed(name: str, value: Any) -> tuple[Any, ...]:
     if isinstance(value, str | Mapping) or not isinstance(value, Iterable):
         raise UsageError(f"{name}= takes a list, not a {type(value).__name__}")
     return tuple(value)
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keywords of `Harness.new` and of a build, checked and merged. Each names its rule beside its type."""
+
+    store: Store
+    workdir: Folder = None
+    model: Annotated[Model | None, _model] = None
+    skills: Annotated[tuple[Resolver[Skill], ...], _sources] = ()
+    agents: Annotated[tuple[Resolver[AgentDef], ...], _sources] = ()
+    instructions: Annotated[tuple[Resolver[Instructions], ...], _sources] = ()
+    tools: Annotated[tuple[AnyTool, ...], _tools] = ()
+    allow_tools: Annotated[frozenset[str] | None, _narrows] = None
+    middleware: Annotated[tuple[Middleware, ...], _appends] = ()
+    role: Annotated[str | None, _replaces] = None
+    max_steps: Annotated[int, _count] = 100
+    prompt_builder: Annotated[Builder, _function_of_env] = default_builder
+    seed: Annotated[Seeder, _function_of_env] = default_seed
+    deps: Annotated[Any, _replaces] = None
+    pin_skills: Annotated[tuple[str, ...], _appends] = ()
+    skill_budget: Annotated[int, _replaces] = 10_000
+    models: Annotated[Mapping[str, Model], _model_table] = field(default_factory=dict)
+    max_depth: Annotated[int, _replaces] = 2
+    max_subagents: Annotated[int, _count] = 4
+    tuning: Annotated[Tuning, _replaces] = Tuning()
+    named_models: dict[str, Model] = field(default_factory=dict, repr=False)
+    """One model object for each name, shared by all builds, so that they share connections."""
+
+    def overlaid(self, overlay: Overlay) -> Self:
+        """Scalars replace, lists append, and `allow_tools` only narrows."""
+        if not overlay:
+            return self
+        changes = {name: _rule_for(name)(self, name, value) for name, value in overlay.items()}
+        merged = replace(self, **changes)
+        _check_tool_names(merged)
+        return merged
+
+    def resolve_model(self, model: str | Model) -> Model:
+        if not isinstance(model, str):
+            return resolve(model)
+        if model not in self.named_models:
+            self.named_models.setdefault(model, resolve(model))  # Another thread may have been first.
+        return self.named_models[model]
+
+    def model_for(self, role: AgentDef | None) -> Model | None:
+        """A definition picks its model only through the host's table."""
+        if role and role.model and role.model in self.models:
+            return self.models[role.model]
+        return self.model
+
+
+def _check_tool_names(options: Options) -> None:
+    toolbox(options.tools, options.middleware)
+    for tool in (*options.tools, *(tool for item in options.middleware for tool in item.tools)):
+        if tool.name in RESERVED_TOOLS:
+            raise UsageError(f"the tool name {tool.name!r} is reserved: rename yours with @tool(name=...)")
+
+
+_RULES: dict[str, _Rule] = {
+    item.name: get_args(item.type)[1] for item in fields(Options) if get_origin(item.type) is Annotated
+}
+
+
+def _rule_for(name: str) -> _Rule:
+    if name in _RULES:
+        return _RULES[name]
+    if name == "system_prompt":
+        raise UsageError(
+            "the harness owns the system prompt: add text with instructions=[code.instructions(...)], "
+            "or shape all of it with prompt_builder="
+        )
+    problem = f"{name}= is not an option here"
+    if near := get_close_matches(name, [item.name for item in fields(Options) if item.name != name], 1):
+        problem += f": did you mean {near[0]}=?"
+    raise UsageError(problem)

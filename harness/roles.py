@@ -1,11 +1,14 @@
 """What running as an agent definition changes. A definition can narrow what the host allows, never widen it."""
 
+import math
 import re
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
+from typing import Any, TypeGuard
 
 from resolvers import AgentDef, Skill
 
+_STEP_KEYS = ("max_steps", "maxSteps", "maxTurns", "steps")
 # Other products' names for our tools, in lower case.
 _OURS = {
     "read": ("notebookread", "view", "readfile", "read/readfile"),
@@ -59,3 +62,29 @@ def may_use(role: AgentDef | None, skill: Skill) -> bool:
     if skill.applies_to:
         return not {role.name, role.key, "*"}.isdisjoint(skill.applies_to)
     return role.skills is None or not {skill.name, skill.key}.isdisjoint(role.skills)
+
+
+def max_steps_of(role: AgentDef | None, allowed_by_host: int) -> int:
+    """The most steps that the agent itself may take in a run."""
+    if role is None:
+        return allowed_by_host
+    declared = [_declared_limits(role).get("steps"), *(role.extra.get(key) for key in _STEP_KEYS)]
+    return max(1, min([allowed_by_host, *(int(amount) for amount in declared if _is_amount(amount))]))
+
+
+def budget_of(role: AgentDef | None) -> dict[str, Any]:
+    """The role's other limits, as keywords of `Limits`. They bind its sub-agents, or delegating would evade them."""
+    declared = _declared_limits(role) if role else {}
+    amounts = {name: declared.get(name) for name in ("tool_calls", "tokens", "cost", "seconds")}
+    return {
+        name: int(amount) if name == "tool_calls" else amount for name, amount in amounts.items() if _is_amount(amount)
+    }
+
+
+def _declared_limits(role: AgentDef) -> dict[str, Any]:
+    limits = role.extra.get("limits")
+    return limits if isinstance(limits, dict) else {}
+
+
+def _is_amount(value: object) -> TypeGuard[float]:
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < math.inf

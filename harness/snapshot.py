@@ -2,17 +2,19 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic_core import from_json, to_json
 
-from durable import Middleware, NextRun, Result, RunContext, Store, StoreError
-from durable.tools import AnyTool
+from durable import AnyTool, Store, StoreError
 from prompt import Env
 from resolvers import AgentDef, Catalog, Diagnostic, Instructions, Skill
+
+if TYPE_CHECKING:
+    from harness.builtin.skills.library import Library
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,10 @@ class Snapshot(Artifacts):
     system_prompt: str
     tools: Mapping[str, AnyTool]
     env: Env
+    library: "Library" = field(repr=False, compare=False)
+    """The skills that this agent may use."""
+    depth: int
+    """How many agents are above this one."""
 
     @cached_property
     def manifest(self) -> "Manifest":
@@ -48,6 +54,13 @@ class Snapshot(Artifacts):
     def digest(self) -> str:
         """Equal for equal inputs, in every process."""
         return _hash(to_json(self.manifest))
+
+    async def save(self, store: Store) -> None:
+        """Keep the manifest and each artifact in the store, unless they are there already."""
+        if not await store.load_blobs([self.digest]):
+            artifacts = (*self.skills.values(), *self.agents.values(), *self.instructions)
+            blobs = {artifact.digest: to_json(artifact) for artifact in artifacts}
+            await store.save_blobs({**blobs, self.digest: to_json(self.manifest)})
 
 
 @dataclass(frozen=True)
@@ -98,28 +111,14 @@ class Manifest:
         yield from _differences("tool", since.tools, self.tools)
 
 
-class Recording(Middleware):
-    """Stores the snapshot before any entry that refers to it."""
-
-    name = ""
-
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot, self._stored = snapshot, False
-
-    async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
-        snapshot, store = self._snapshot, run.agent.store
-        if not self._stored and not await store.load_blobs([snapshot.digest]):
-            artifacts = (*snapshot.skills.values(), *snapshot.agents.values(), *snapshot.instructions)
-            blobs = {artifact.digest: to_json(artifact) for artifact in artifacts}
-            await store.save_blobs(blobs | {snapshot.digest: to_json(snapshot.manifest)})
-        self._stored = True
-        return await next()
-
-
 def _differences(kind: Literal["skill", "agent", "tool"], old: dict[str, str], new: dict[str, str]) -> Iterator[Change]:
     for name in old | new:
-        if old.get(name) != new.get(name):
-            yield Change(kind, name, "added" if name not in old else "changed" if name in new else "removed")
+        if name not in old:
+            yield Change(kind, name, "added")
+        elif name not in new:
+            yield Change(kind, name, "removed")
+        elif old[name] != new[name]:
+            yield Change(kind, name, "changed")
 
 
 async def _blobs(store: Store, digests: Sequence[str]) -> list[bytes]:

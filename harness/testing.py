@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from durable import ContextOverflow, ModelError, Reply, Request, TextDelta, ToolCall, Usage, view
+from durable import ContextOverflow, ModelError, Reply, Request, TextDelta, ToolCall, Usage, estimate_tokens
 from durable.models import OnDelta
 
 __all__ = ["ScriptedModel", "call"]
@@ -39,8 +39,9 @@ class ScriptedModel:
         return self._window
 
     async def complete(self, request: Request, on_delta: OnDelta) -> Reply:
-        self.requests.append(request := replace(request, messages=tuple(request.messages)))
-        size = len(request.system) // view.CHARS_PER_TOKEN + sum(map(view.tokens, request.messages))
+        request = replace(request, messages=tuple(request.messages))
+        self.requests.append(request)
+        size = estimate_tokens(request.system, *request.messages)
         if self._window and size > self._window:
             raise ContextOverflow(f"{size} tokens do not fit the scripted model's window of {self._window}")
         if not self._script:
@@ -50,7 +51,7 @@ class ScriptedModel:
         reply = _reply(await answer if inspect.isawaitable(answer) else answer)
         for word in re.findall(r"\s*\S+|\s+", reply.text):
             on_delta(TextDelta(word))
-        usage = reply.usage if reply.usage.total_tokens else Usage(size, view.tokens(reply))
+        usage = reply.usage if reply.usage.total_tokens else Usage(size, estimate_tokens(reply))
         return replace(reply, usage=usage, model=reply.model or self.name)
 
     async def close(self) -> None:

@@ -2,6 +2,6 @@
 
 from prompt.builder import Builder, default_builder, template
 from prompt.env import Env
-from prompt.seed import Seeder, default_seed, no_seed
+from prompt.seed import Seeder, default_seed, no_seed, surroundings
 
-__all__ = ["Builder", "Env", "Seeder", "default_builder", "default_seed", "no_seed", "template"]
+__all__ = ["Builder", "Env", "Seeder", "default_builder", "default_seed", "no_seed", "surroundings", "template"]

@@ -8,12 +8,11 @@ from durable import Entry, Message, text
 from prompt.env import Env
 
 Seeder: TypeAlias = Callable[[Env], Iterable[Entry]]
-ENVIRONMENT = "environment"
 
 
 def default_seed(env: Env) -> list[Message]:
     """The workdir and the day, hidden from the transcript."""
-    return [text(f"<environment>{surroundings(env)}</environment>", injection="meta", pin=ENVIRONMENT)]
+    return [text(f"<environment>{surroundings(env)}</environment>", injection="meta", pin="harness.environment")]
 
 
 def no_seed(env: Env) -> list[Message]:

@@ -3,13 +3,14 @@
 from resolvers import bundle, code, fs
 from resolvers.artifacts import AgentDef, Instructions, Skill
 from resolvers.diagnostics import Diagnostic, SourceError, UnknownName
-from resolvers.layering import Catalog, Resolver, gather, layer
+from resolvers.layering import Catalog, LocalResolver, Resolver, gather, layer
 
 __all__ = [
     "AgentDef",
     "Catalog",
     "Diagnostic",
     "Instructions",
+    "LocalResolver",
     "Resolver",
     "Skill",
     "SourceError",

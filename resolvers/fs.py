@@ -5,13 +5,15 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic
+from typing import Any, Generic
 
 from resolvers.artifacts import AgentDef, Instructions, Skill
 from resolvers.diagnostics import Diagnostic
 from resolvers.layering import A
 from resolvers.places import Base, Location, Place
 from resolvers.trees import LocalTree, repository
+
+_KIND_NAMES: dict[Any, str] = {Skill: "skills", AgentDef: "agents", Instructions: "instructions"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,8 +45,7 @@ class FileResolver(Generic[A]):
         return path and Path(os.path.realpath(path))
 
     def __repr__(self) -> str:
-        name = "skills" if self.kind is Skill else "agents" if self.kind is AgentDef else "instructions"
-        return f"fs.{name}({self.place!r}{', trusted=True' * self.trusted})"
+        return f"fs.{_KIND_NAMES[self.kind]}({self.place!r}{', trusted=True' * self.trusted})"
 
 
 def skills(
@@ -83,6 +84,21 @@ def standard_agents() -> list[FileResolver[AgentDef]]:
 def standard_instructions() -> list[FileResolver[Instructions]]:
     """The user's `~/.claude/CLAUDE.md` and `~/.agents/AGENTS.md`, then the project's AGENTS.md files."""
     return [instructions(path) for path in ("~/.claude/CLAUDE.md", "~/.agents/AGENTS.md", "AGENTS.md")]
+
+
+def describe(resolver: object) -> dict[str, Any] | None:
+    """A file resolver as JSON data for `restore`. None for any other, and for one with credentials or in a package."""
+    if not isinstance(resolver, FileResolver) or not resolver.place.is_plain_data:
+        return None
+    place = resolver.place
+    return {"kind": _KIND_NAMES[resolver.kind], "path": place.text, "base": place.base, "trusted": resolver.trusted}
+
+
+def restore(data: Mapping[str, Any]) -> FileResolver[Any]:
+    """The resolver that `describe` gave this data for."""
+    kinds = {name: kind for kind, name in _KIND_NAMES.items()}
+    place = Place(data["path"], base=data.get("base", "given"))
+    return FileResolver(kinds[data["kind"]], place, data.get("trusted", False))
 
 
 def _standard(name: str) -> list[Place]:

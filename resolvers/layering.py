@@ -25,6 +25,14 @@ class Resolver(Protocol[A_co]):
         """The artifacts as they are now, and a diagnostic for each bad file. Raises `SourceError` if unreachable."""
 
 
+@runtime_checkable
+class LocalResolver(Protocol):
+    """A source that may be on the local disk, where tools ask a person before they change it."""
+
+    def local_root(self, workdir: Path) -> Path | None:
+        """The real path of the source's folder or file, whether or not it exists yet. None if it is not local."""
+
+
 class Catalog(Mapping[str, T]):
     """Skills or agents by key. A later item replaces an earlier one whole, and takes its position."""
 

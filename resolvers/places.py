@@ -21,7 +21,7 @@ class Place:
     """A path, URL or package folder. It holds the credentials, and never shows them."""
 
     def __init__(self, where: Location, options: Mapping[str, object] | None = None, *, base: Base = "given"):
-        self._options, self._base = dict(options or {}), base
+        self._options, self.base = dict(options or {}), base
         self._package: Traversable | None = None
         if (zipfile := sys.modules.get("zipfile")) and isinstance(where, zipfile.Path) and where.root.filename:
             # zipfile.Path scans the whole archive to list each folder.
@@ -40,11 +40,16 @@ class Place:
     def __repr__(self) -> str:
         return repr(self.text if self.local else redact(self.text))
 
+    @property
+    def is_plain_data(self) -> bool:
+        """Whether `text` and `base` say all of it, and hold no credentials."""
+        return not self._options and self._package is None and (self.local or redact(self.text) == self.text)
+
     def path(self, workdir: Path) -> Path | None:
         """The local path, with links left as they are."""
         if not self.local:
             return None
-        base = repository(workdir) if self._base == "root" else os.path.realpath(workdir)
+        base = repository(workdir) if self.base == "root" else os.path.realpath(workdir)
         return Path(os.path.abspath(os.path.join(base, os.path.expanduser(self.text))))
 
     def open(self, workdir: Path) -> tuple[Tree, str, Hashable]:
@@ -57,7 +62,7 @@ class Place:
 
     def _fence(self, path: Path, workdir: Path) -> str | None:
         repo = str(repository(workdir))
-        if self._base != "given" and Path(repo) == home():
+        if self.base != "given" and Path(repo) == home():
             return None  # These are the user's own places, reached a second time.
         if self.relative:
             return repo if inside(str(path), repo) else None

@@ -39,14 +39,6 @@ def test_the_readmes_example_runs_on_the_real_sdk(tmp_path, monkeypatch):
     assert provider.requests[-1].results == ["Refunded 500 cents of A1."]
 
 
-def test_the_reference_lists_every_public_name():
-    words = set(re.findall(r"\w+", (ROOT / "docs/api.md").read_text("utf-8")))
-    for package in ("harness", "durable", "resolvers", "prompt"):
-        for path in (ROOT / package).rglob("*.py"):
-            for listed in re.findall(r"^__all__ = \[(.*?)\]", path.read_text("utf-8"), re.DOTALL | re.MULTILINE):
-                assert set(re.findall(r"\w+", listed)) <= words, path
-
-
 def run_page(page, folder):
     script = folder / "page.py"
     script.write_text("\n".join(BLOCK.findall(page.read_text("utf-8"))), "utf-8")

@@ -11,6 +11,7 @@ from hashlib import sha256
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
+from durable.content.secrets import REDACTED, redact
 from durable.entries import Json, Reply
 from durable.errors import AccessDenied, ModelError, ModelUnavailable, UsageError
 from durable.models import clients, prices
@@ -221,10 +222,8 @@ class Adapter(ABC):
             (client.api_key, client.auth_token) if hasattr(client, "auth_token") else (getattr(client, "api_key", ""),)
         )
         named = (value for name, value in self._headers.items() if re.search("auth|key|token|secret", name, re.I))
-        for secret in (*secrets, *named):
-            if isinstance(secret, str) and len(secret := secret.removeprefix("Bearer ").strip()) >= 8:
-                text = text.replace(secret, "[key]")
-        return re.sub(r"\bsk-[\w*-]{8,}", "[key]", text)
+        values = [value.removeprefix("Bearer ").strip() for value in (*secrets, *named) if isinstance(value, str)]
+        return re.sub(r"\bsk-[\w*-]{8,}", REDACTED, redact(text, values))
 
 
 _MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError)

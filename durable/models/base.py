@@ -8,6 +8,10 @@ from durable.entries import Json, Reply, Turn
 from durable.events import ReasoningDelta, TextDelta
 
 OnDelta: TypeAlias = Callable[[TextDelta | ReasoningDelta], None]
+_CUT_OFF = (
+    "This call was cut off at the output limit and did not run. "
+    "Make it again with shorter arguments, or split the work over several calls."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,3 +62,11 @@ class Model(Protocol):
 
     async def close(self) -> None:
         """Let go of connections. A later call opens new ones."""
+
+
+def refuse_cut_off_call(reply: Reply) -> Reply:
+    """If the reply reached the output limit, its last call may look whole and not be, so that one gets an error."""
+    if reply.stop != "length" or not reply.calls:
+        return reply
+    *whole, last = reply.calls
+    return replace(reply, calls=(*whole, replace(last, arguments={}, error=_CUT_OFF)))

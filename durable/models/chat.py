@@ -3,13 +3,14 @@
 import re
 from dataclasses import dataclass, field
 
+from durable.content.media import PDF
 from durable.entries import File, Json, Part, Reply, ToolCall, ToolResult, Turn
 from durable.events import ReasoningDelta, TextDelta
 from durable.models.adapter import Adapter
 from durable.models.base import OnDelta, Request
 from durable.models.decoder import Decoder, openai_usage
 from durable.models.faults import Fault
-from durable.models.history import NO_REPLY, PDF, History, data_url, parts, plain, schema
+from durable.models.history import NO_REPLY, History, data_url, parts, plain, schema
 from durable.models.wire import dump
 
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}

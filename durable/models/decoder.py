@@ -2,17 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from durable.entries import Json, Native, Reply, StopReason, ToolCall, Usage
 from durable.errors import ContextOverflow, ModelUnavailable, Refused
 from durable.events import ReasoningDelta, TextDelta
-from durable.models.base import OnDelta
+from durable.models.base import OnDelta, refuse_cut_off_call
 from durable.models.wire import dump, load
 
-_CUT_OFF = (
-    "This call was cut off at the output limit and did not run. "
-    "Make it again with shorter arguments, or split the work over several calls."
-)
 _MALFORMED = "This call did not run, because its arguments were not a JSON object ({}). Make it again with valid JSON."
 
 
@@ -70,28 +67,29 @@ class Decoder(ABC):
         native: Json,
     ) -> Reply:
         """Put a reply together. Each call is an id, a name and arguments as they came."""
-        cut = len(calls) - 1 if stop == "length" else -1
-        return Reply(
+        reply = Reply(
             text=text,
-            calls=tuple(_call(*call, cut=at == cut) for at, call in enumerate(calls)),
+            calls=tuple(_call(*call) for call in calls),
             reasoning=reasoning,
             stop=stop,
             usage=usage,
             model=self.model,
             native=Native(self.origin, _storable(native)) if native else None,
         )
+        return refuse_cut_off_call(reply)
 
 
-def _call(id: Json, name: Json, arguments: Json, *, cut: bool) -> ToolCall:
-    error = _CUT_OFF if cut else None
-    if not cut:
-        try:
-            arguments = _storable(load(arguments.strip() or "{}") if isinstance(arguments, str) else arguments)
-            if not isinstance(arguments, dict):
-                error = _MALFORMED.format(f"got {dump(arguments).decode()[:80]}")
-        except ValueError as problem:
-            error = _MALFORMED.format(problem)
-    return ToolCall(str(name or ""), {} if error else arguments, provider_id=str(id or ""), error=error)
+def _call(id: Json, name: Json, arguments: Json) -> ToolCall:
+    call = ToolCall(str(name or ""), {}, provider_id=str(id or ""))
+    try:
+        if isinstance(arguments, str):
+            arguments = load(arguments.strip() or "{}")
+        arguments = _storable(arguments)
+    except ValueError as problem:
+        return replace(call, error=_MALFORMED.format(problem))
+    if not isinstance(arguments, dict):
+        return replace(call, error=_MALFORMED.format(f"got {dump(arguments).decode()[:80]}"))
+    return replace(call, arguments=arguments)
 
 
 def _storable(value: Json) -> Json:

@@ -7,17 +7,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count, groupby
 
+from durable.content.media import visual_type
 from durable.entries import Content, File, Json, Message, Part, Reply, ToolCall, ToolResult, Turn
 from durable.errors import FileRejected
 from durable.models.base import ToolSpec
 from durable.models.wire import dump
 
-PDF = "application/pdf"
-IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 # Providers refuse empty content, and a request that does not end with the user's turn.
 EMPTY, NO_REPLY, CONTINUE = "(empty)", "(no reply)", "Continue."
 
-IMAGE_KIND = re.compile(rb"(?s)(?P<png>\x89PNG\r\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)")
 _NOT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
@@ -126,13 +124,10 @@ def parts(entry: Content) -> list[Part]:
 
 
 def _shown(file: File, entry: Content) -> Part:
-    kind = file.media_type.partition(";")[0].strip().lower().replace("image/jpg", "image/jpeg")
-    if image := IMAGE_KIND.match(file.data):  # Claude refuses a JPEG that is called a PNG, as many downloads are.
-        kind = f"image/{image.lastgroup}"
-    if kind in IMAGES or kind == PDF:
+    if kind := visual_type(file.data, file.media_type):
         return replace(file, media_type=kind)
     text = file.data.decode("utf-8-sig", "replace")
-    if "\0" in text or ("\ufffd" in text and not kind.startswith("text/")):
+    if "\0" in text or ("\ufffd" in text and not file.media_type.strip().lower().startswith("text/")):
         raise FileRejected(
             f"the model cannot read {file.name or 'a file'} ({file.media_type}): "
             "send UTF-8 text, a PDF, or a JPEG, PNG, GIF or WebP image",

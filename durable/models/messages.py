@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 
+from durable.content.media import PDF
 from durable.entries import Json, Part, Reply, ToolCall, ToolResult, Usage
 from durable.events import ReasoningDelta, TextDelta
 from durable.models.adapter import Adapter
 from durable.models.base import OnDelta, Request
 from durable.models.decoder import Decoder, string, tokens, without
 from durable.models.faults import Fault
-from durable.models.history import NO_REPLY, PDF, History, base64, parts, plain, schema
+from durable.models.history import NO_REPLY, History, base64, parts, plain, schema
 from durable.models.wire import dump, load
 
 _THINKING = ("thinking", "redacted_thinking")

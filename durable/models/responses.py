@@ -3,13 +3,14 @@
 from hashlib import sha256
 from itertools import islice
 
+from durable.content.media import PDF
 from durable.entries import Json, Part, Reply, ToolCall, ToolResult
 from durable.events import ReasoningDelta, TextDelta
 from durable.models.adapter import Adapter
 from durable.models.base import OnDelta, Request
 from durable.models.decoder import Decoder, openai_usage, without
 from durable.models.faults import Fault
-from durable.models.history import NO_REPLY, PDF, History, data_url, parts, plain, schema
+from durable.models.history import NO_REPLY, History, data_url, parts, plain, schema
 from durable.models.wire import dump
 
 _MESSAGE, _CALL = {"type": "message"}, {"type": "function_call"}

@@ -1,13 +1,11 @@
 """Bytes on the wire: JSON and server-sent events."""
 
 import json
-import re
 
 from pydantic_core import from_json, to_json
 
+from durable.content.surrogates import clean
 from durable.entries import Json
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def dump(value: Json) -> bytes:
@@ -15,7 +13,7 @@ def dump(value: Json) -> bytes:
     try:
         return to_json(value, inf_nan_mode="null")
     except ValueError:
-        return _SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False, separators=(",", ":"))).encode()
+        return to_json(clean(value), inf_nan_mode="null")
 
 
 def load(data: str | bytes) -> Json:

@@ -2,8 +2,9 @@
 
 import os
 
+from durable.entries import SessionStatus
 from durable.errors import UsageError
-from durable.stores.base import Commit, Lease, Mail, SessionInfo, SessionStatus, Store, Stored
+from durable.stores.base import Commit, Lease, Mail, SessionInfo, Store, Stored
 from durable.stores.sqlite import MemoryStore, SQLiteStore
 
 __all__ = [

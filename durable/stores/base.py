@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol, TypeAlias, runtime_checkable
+from typing import Protocol, runtime_checkable
 
-from durable.entries import Status
-
-SessionStatus: TypeAlias = Status | Literal["idle", "running", "interrupted", "failed"]
+from durable.entries import SessionStatus
 
 
 @dataclass(frozen=True, slots=True)

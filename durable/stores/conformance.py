@@ -9,8 +9,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any, TypeAlias
 
+from durable.calling.op import verb
 from durable.errors import LeaseLost, SessionBusy, SessionNotFound
-from durable.op import verb
 from durable.stores.base import Commit, Lease, Store, Stored
 
 Check: TypeAlias = Callable[[Store], Awaitable[None]]

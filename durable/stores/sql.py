@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 from urllib.parse import quote, unquote
 
-from durable.errors import LeaseLost, SessionBusy, SessionNotFound, StoreError
+from durable.entries import SessionStatus
+from durable.errors import LeaseLost, Remedy, SessionBusy, SessionNotFound, StoreError
 from durable.stores import owner
-from durable.stores.base import Commit, Lease, Mail, SessionInfo, SessionStatus, Stored
+from durable.stores.base import Commit, Lease, Mail, SessionInfo, Stored
 
 T = TypeVar("T")
 FORMAT = 1
@@ -218,7 +219,7 @@ def _post(db: Connection, session_id: str, body: bytes, token: str) -> None:
     # Changes nothing, but locks the row: an earlier attempt at this post has then either landed or failed.
     row = _one(db, "UPDATE sessions SET posted = posted WHERE id = ? RETURNING n, posted + 1", _escape(session_id))
     if not row:
-        raise SessionNotFound(f"there is no session {session_id!r}: start it with run()")
+        raise SessionNotFound(f"there is no session {session_id!r}", remedy=Remedy.START_RUN)
     n, number = row
     if not _one(db, "SELECT 1 FROM mail WHERE session = ? AND token = ?", n, token):
         db.execute("INSERT INTO mail VALUES(?, ?, ?, ?)", (n, number, body, token))

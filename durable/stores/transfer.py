@@ -15,11 +15,13 @@ from typing import IO, TypeAlias
 
 from pydantic import TypeAdapter
 
+from durable.calling.op import verb
 from durable.entries import Setup
-from durable.errors import SessionExists, SessionNotFound, UsageError
-from durable.log import Log
-from durable.op import verb
+from durable.errors import Remedy, SessionExists, SessionNotFound, UsageError
+from durable.log.fold import Log
 from durable.stores import Commit, Lease, SessionInfo, Store, owner
+
+__all__ = ["copy", "export", "restore"]
 
 File: TypeAlias = str | os.PathLike[str] | IO[bytes]
 _NAME, _VERSION = "pigo-harness sessions", 1
@@ -87,7 +89,7 @@ async def _read(store: Store, ids: Iterable[str] | None) -> AsyncIterator[_Recor
     named = [] if ids is None else [ids] if isinstance(ids, str) else list(ids)
     for session_id in named:
         if not await store.read(session_id, None):
-            raise SessionNotFound(f"there is no session {session_id!r}: sessions() lists those in this store")
+            raise SessionNotFound(f"there is no session {session_id!r}", remedy=Remedy.LIST_SESSIONS)
     waiting = [info.id for info in await store.sessions()] if ids is None else named[::-1]
     seen, saved = set[str](), set[str]()
     while waiting:

@@ -10,19 +10,9 @@ from typing import Any
 import click
 
 from harness.cli import project, records, services, talk
-from harness.cli.output import BUSY, CANCELLED, FAILED, USAGE, SafeFormatter, line, note
+from harness.cli.output import CANCELLED, SafeFormatter
 
-# The library's errors speak to programmers. These are the same remedies at a shell.
-_REMEDIES = {
-    "sessions() lists": "`harness sessions` lists",
-    "wait for a decision": "wait for a decision, which `harness show` lists",
-    "resume(allow_changes=True)": "pass --allow-changes",
-    "start one with run()": "start one with `harness run`",
-    "call resume()": "use `harness resume`",
-    "withhold() it": "hide it with `harness withhold ID ENTRY`",
-    "you can withhold()": "`harness withhold ID ENTRY` can hide",
-    "role=:": "--role:",
-}
+__all__ = ["main"]
 
 
 class _Commands(click.Group):
@@ -39,22 +29,9 @@ class _Commands(click.Group):
         except Exception as error:
             if os.environ.get("HARNESS_DEBUG"):
                 raise
+            from harness.cli.errors import report
+
             ctx.exit(report(error))
-
-
-def report(error: Exception) -> int:
-    """Print an error as one line, and give its exit code."""
-    from durable import HarnessError, SessionBusy, UsageError
-
-    text = error.format_message() if isinstance(error, click.ClickException) else str(error)
-    if not isinstance(error, click.ClickException | HarnessError | OSError | ImportError):
-        text = f"{type(error).__name__}: {text} (HARNESS_DEBUG=1 shows the traceback)"
-    for ours, theirs in _REMEDIES.items():
-        text = text.replace(ours, theirs)
-    note(f"error: {line(text)}")
-    if isinstance(error, UsageError | click.UsageError):
-        return USAGE
-    return BUSY if isinstance(error, SessionBusy) else FAILED
 
 
 @click.group(

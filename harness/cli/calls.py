@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rich.text import Text
 
-from durable.entries import Json, Pending
+from durable import Json, Pending
 from harness.cli.output import line
 
 _STYLES = {"+": "green", "-": "red", "@": "cyan"}

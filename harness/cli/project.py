@@ -72,7 +72,7 @@ def inspect(flags: Flags, only_prompt: bool, as_json: bool) -> None:
     """Show the compiled prompt, and where each artifact came from."""
     from harness.cli import host
 
-    snap = host.load(flags).snapshot(flags.workdir)
+    snap = host.load(flags).snapshot(flags.workdir, **host.overlay_of(flags))
     if as_json:
         data = {"workdir": snap.env.workdir, "digest": snap.digest, "system_prompt": snap.system_prompt}
         named = {"skills": [*_described(snap.skills)], "agents": [*_described(snap.agents)]}
@@ -106,7 +106,8 @@ def check(flags: Flags, strict: bool, fail_on_warnings: bool, ignore: tuple[str,
     from harness import lint
     from harness.cli import host
 
-    report = lint.check(host.load(flags), flags.workdir, strict=strict, ignore=ignore)
+    h = host.load(flags).overlaid(**host.overlay_of(flags))
+    report = lint.check(h, flags.workdir, strict=strict, ignore=ignore)
     warnings = len(report.findings) - report.errors
     if as_json:
         say_json({"errors": report.errors, "warnings": warnings, "findings": report.findings, "tokens": report.tokens})

@@ -12,7 +12,8 @@ from prompt_toolkit.key_binding import KeyBindings
 
 from durable import Reply, UsageError
 from harness import Agent
-from harness.cli import report, turns
+from harness.cli import turns
+from harness.cli.errors import report
 from harness.cli.flags import Flags
 from harness.cli.output import line, note, table
 from harness.cli.screen import Screen
@@ -26,7 +27,7 @@ _COMMANDS = {
 }
 
 
-def converse(agent: Agent, settings: Mapping[str, object], flags: Flags) -> None:
+def converse(agent: Agent, flags: Flags) -> None:
     """Read and answer until the user leaves. An error or Ctrl-C ends the turn alone."""
     skills = {f"/{line(key)}": line(skill.description, 70) for key, skill in agent.snapshot.skills.items()}
     editor, screen = _editor(skills | _COMMANDS), Screen(agent.workdir, "markdown")
@@ -48,7 +49,7 @@ def converse(agent: Agent, settings: Mapping[str, object], flags: Flags) -> None
                 case "/skills":
                     table(skills.items() or [["There are none. `harness init` writes one to start from."]])
                 case _:
-                    _turn(agent, text, settings, flags)
+                    _turn(agent, text, flags)
         except EOFError:
             break
         except KeyboardInterrupt:
@@ -59,7 +60,7 @@ def converse(agent: Agent, settings: Mapping[str, object], flags: Flags) -> None
         note(f"To carry on: harness chat --session {shlex.quote(agent.session_id)}")
 
 
-def _turn(agent: Agent, text: str, settings: Mapping[str, object], flags: Flags) -> None:
+def _turn(agent: Agent, text: str, flags: Flags) -> None:
     screen = Screen(agent.workdir, "markdown")
     if text == "/compact":
         with screen:
@@ -71,7 +72,7 @@ def _turn(agent: Agent, text: str, settings: Mapping[str, object], flags: Flags)
     elif name in _COMMANDS:
         raise UsageError(f"{name} takes no arguments")
     else:
-        run = agent.run(turns.skill(agent, text) or text, settings=settings)
+        run = agent.run(turns.skill(agent, text) or text)
     try:
         turns.finish(agent, run, screen, flags)
     except KeyboardInterrupt:

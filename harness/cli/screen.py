@@ -18,14 +18,13 @@ from durable import (
     Reply,
     Result,
     Retrying,
+    Spending,
     Spent,
     SubagentEvent,
     TextDelta,
     ToolCall,
     ToolResult,
-    Usage,
 )
-from durable.models.prices import cost
 from harness.cli import calls
 from harness.cli.output import line, safe
 
@@ -45,7 +44,7 @@ class Screen:
         self._calls: dict[str, ToolCall] = {}
         self._running: dict[str, str] = {}
         self._presented: set[str] = set()
-        self._spent: list[tuple[str, Usage]] = []
+        self._spent = Spending()
         self._spinner = Spinner("dots", style="cyan")
         self._live: Live | None = None
 
@@ -76,7 +75,7 @@ class Screen:
                 if not agent:
                     self._replied(event)
             case Spent() if not agent:
-                self._spent.append((event.model, event.usage))
+                self._spent.add(event)
             case CallStarted():
                 self._running[event.call_id] = agent + self._title(event)
             case ToolResult():
@@ -98,15 +97,14 @@ class Screen:
             self.remark(f"stopped: {result.reason or result.status}", "yellow")
         if (usage := result.usage).total_tokens:
             cached = f"{usage.cache_read_tokens / (usage.input_tokens or 1):.0%} cached"
-            whole = sum((spent for _, spent in self._spent), Usage()) == usage
+            whole = self._spent.usage == usage
             price = "" if (dollars := self.cost) is None else f" · ${dollars:.4f}{'' if whole else ' since resuming'}"
             self.remark(f"{usage.input_tokens:,} tokens in ({cached}) · {usage.output_tokens:,} out{price}")
 
     @property
     def cost(self) -> float | None:
         """The list price of the model calls that were shown, if there were any and all have one."""
-        prices = [cost(*spent) for spent in self._spent]
-        return sum(filter(None, prices), 0.0) if prices and None not in prices else None
+        return self._spent.cost if self._spent.charges else None
 
     def _write(self, text: str) -> None:
         self._streamed = True
@@ -120,7 +118,7 @@ class Screen:
                 self._keep(head, tail)
 
     def _replied(self, reply: Reply) -> None:
-        self._spent.append((reply.model, reply.usage))
+        self._spent.add(reply)
         if not self._streamed:
             self._write(reply.text)
         self._keep(self._text)

@@ -21,9 +21,11 @@ def serve(flags: Flags, address: str, port: int, token: str | None) -> None:
     from harness import server
     from harness.cli import host
 
-    h = host.with_model(host.load(flags))
+    h = host.load(flags)
+    host.require_model(h, flags)
     log_to_stderr()
-    server.serve(h, workdir=flags.workdir, host=address, port=port, token=token, on_ready=say)
+    options = host.overlay_of(flags)
+    server.serve(h, workdir=flags.workdir, options=options, host=address, port=port, token=token, on_ready=say)
 
 
 @click.command()
@@ -38,10 +40,12 @@ def worker(flags: Flags, address: str | None, namespace: str, task_queue: str | 
         raise click.UsageError("a worker runs your own harness: pass --app module:attribute")
     from durable import Op
     from harness.cli import host
-    from harness.temporal import serve
-    from harness.temporal.connection import ADDRESS, TASK_QUEUE
+    from harness.temporal import ADDRESS, TASK_QUEUE, serve
 
-    h, address, task_queue = host.with_model(host.load(flags)), address or ADDRESS, task_queue or TASK_QUEUE
+    h = host.load(flags)
+    host.require_model(h, flags)
+    address = address or ADDRESS
+    task_queue = task_queue or TASK_QUEUE
     log_to_stderr()
     note(f"taking work from the queue {task_queue} at {address}")
     Op(serve(h, address=address, task_queue=task_queue, namespace=namespace, max_runs=max_runs)).wait()

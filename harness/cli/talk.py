@@ -32,13 +32,13 @@ def run(flags: Flags, words: tuple[str, ...], session: str | None, stream: bool,
     from durable import Input
     from harness.cli import host, turns
 
-    agent, settings = host.build(flags, session)
+    agent = host.open_agent(flags, session, create=True)
     # Only typed words can name a skill: piped text is data.
     skill = turns.skill(agent, typed)
     input: Input = prompt if not skill else [*skill, piped] if piped.strip() else skill
     if session and (status := agent.state().wait().status) in ("paused", "interrupted", "failed"):
         note(f"this prompt closes the session's {status} run, and any call that it had left")
-    sys.exit(turns.once(agent, lambda: agent.run(input, settings=settings), flags, stream, as_json))
+    sys.exit(turns.once(agent, lambda: agent.run(input), flags, stream, as_json))
 
 
 @click.command()
@@ -50,7 +50,7 @@ def chat(flags: Flags, session: str | None) -> None:
         raise click.UsageError("chat needs a terminal: in a script or a pipe, use `harness run`")
     from harness.cli import host, repl
 
-    repl.converse(*host.build(flags, session), flags)
+    repl.converse(host.open_agent(flags, session, create=True), flags)
 
 
 @click.command()
@@ -63,7 +63,7 @@ def resume(flags: Flags, session_id: str, allow_changes: bool, stream: bool, as_
     """Carry on a paused, failed or interrupted run."""
     from harness.cli import host, turns
 
-    agent, _ = host.build(flags, session_id, by_id=True)
+    agent = host.open_agent(flags, session_id, create=False)
     sys.exit(turns.once(agent, lambda: agent.resume(allow_changes=allow_changes), flags, stream, as_json))
 
 

@@ -1,14 +1,26 @@
 """Holding a run until its gates pass, for as long as it is getting closer."""
 
-import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from pydantic_core import to_jsonable_python
 
-from durable import Custom, Message, Middleware, RunContext, ToolContext, ToolError, UsageError, tool
+from durable import (
+    Custom,
+    Message,
+    Middleware,
+    NextRun,
+    Result,
+    RunContext,
+    ToolContext,
+    ToolError,
+    UsageError,
+    in_thread,
+    tool,
+)
 from harness.gates.report import Failure, Report
+from harness.gates.stored import ACKNOWLEDGED, REPORT, acknowledged, is_report
 from harness.policies.scope import binds, names
 
 Gate: TypeAlias = Callable[[RunContext], Iterable[Failure] | Awaitable[Iterable[Failure] | None] | None]
@@ -35,7 +47,7 @@ async def acknowledge(ctx: ToolContext, code: str, subject: str, reason: str) ->
         raise ToolError(f"Only a warning can be acknowledged. They are: {', '.join(warnings[:20]) or 'none'}.")
     if not (reason := " ".join(reason.split())):
         raise ToolError("Give a reason.")
-    ctx.run.add(Custom("acknowledged", {**(ctx.run.log.state("acknowledged") or {}), id: reason}))
+    ctx.run.add(Custom(ACKNOWLEDGED, {**acknowledged(ctx.run.log), id: reason}))
     return "Acknowledged."
 
 
@@ -56,12 +68,18 @@ class Gates(Middleware):
         """Those that this run must pass."""
         return self._gates if binds(run, self._roles) else ()
 
+    async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
+        _Panel.of(run).join(self)
+        return await next()
+
     async def veto_stop(self, run: RunContext) -> str | None:
-        # Several instances make one report with one count, which the first of them gives.
-        if self is not next(item for item in run.middleware if isinstance(item, Gates)) or not _gates(run):
+        panel = _Panel.of(run)
+        panel.join(self)
+        if panel.judged_step == run.steps or not _gates(run):
             return None
+        panel.judged_step = run.steps
         before, report = _last_count(run), await _report(run)
-        run.add(Custom("gates", to_jsonable_python(report)))
+        run.add(Custom(REPORT, to_jsonable_python(report)))
         if not report.count:
             return None
         if before and report.count >= before:
@@ -72,31 +90,49 @@ class Gates(Middleware):
         return f"Your work is not accepted yet. {rule}\n{report.render()}"
 
 
+class _Panel:
+    """All the `Gates` of one run. They make one report with one count, which the first to be asked gives."""
+
+    def __init__(self) -> None:
+        self.members: list[Gates] = []
+        self.judged_step: int | None = None
+
+    @staticmethod
+    def of(run: RunContext) -> "_Panel":
+        panel: _Panel = run.locals.setdefault(_Panel, _Panel())
+        return panel
+
+    def join(self, member: Gates) -> None:
+        if member not in self.members:
+            self.members.append(member)
+            self.judged_step = None
+
+
 def _gates(run: RunContext) -> list[Gate]:
-    return [gate for item in run.middleware if isinstance(item, Gates) for gate in item.gates(run)]
+    return [gate for member in _Panel.of(run).members for gate in member.gates(run)]
 
 
 async def _report(run: RunContext) -> Report:
     found: list[Failure] = []
     for gate in _gates(run):
-        outcome: Any = gate(run) if inspect.iscoroutinefunction(gate) else await asyncio.to_thread(gate, run)
+        outcome: Any = gate(run) if inspect.iscoroutinefunction(gate) else await in_thread(gate, run)
         if inspect.isawaitable(outcome):
             outcome = await outcome
         if inspect.isasyncgen(outcome):
             outcome = [item async for item in outcome]
         # False must not pass for "no failures".
-        items = await asyncio.to_thread(list, outcome) if isinstance(outcome, Iterable) else [outcome]
+        items = await in_thread(list, outcome) if isinstance(outcome, Iterable) else [outcome]
         if outcome is not None:
             if wrong := [item for item in items if not isinstance(item, Failure)]:
                 raise UsageError(f"gate {gate!r} must yield Failure objects or return a list of them, not {wrong[0]!r}")
             found += items
-    return Report.of(found, run.log.state("acknowledged"))
+    return Report.of(found, acknowledged(run.log))
 
 
 def _last_count(run: RunContext) -> int:
     """At the previous attempt to stop. New words from the user are a new task, with a count of its own."""
     for entry in reversed(run.entries):
-        if isinstance(entry, Custom) and entry.kind == "gates":
+        if is_report(entry):
             return len(entry.data["failures"]) + len(entry.data["hidden"])
         if isinstance(entry, Message) and not entry.injection:
             break

@@ -9,7 +9,8 @@ from typing import Literal
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from durable import Custom, Log, Reply, UsageError
+from durable import Log, Reply, UsageError
+from harness.gates.stored import is_report
 
 _HINT_FROM = 3
 _SHOWN = 100
@@ -94,7 +95,7 @@ class Report:
     def last(log: Log) -> "Report | None":
         """The report on the model's latest reply, if the gates have judged that one."""
         for entry in takewhile(lambda entry: not isinstance(entry, Reply), log.backwards()):
-            if isinstance(entry, Custom) and entry.kind == "gates":
+            if is_report(entry):
                 return TypeAdapter(Report).validate_python(entry.data)
         return None
 

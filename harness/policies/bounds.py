@@ -12,8 +12,7 @@ from typing import Any, Protocol, TypeVar, get_type_hints
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json, to_jsonable_python
 
-from durable import Tool, ToolContext, ToolError, UsageError, tool
-from durable.tools import is_context
+from durable import Tool, ToolContext, ToolError, UsageError, is_context, tool
 
 __all__ = ["clamp", "filter_rows", "inject"]
 

@@ -2,14 +2,14 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from durable import (
     Call,
     Custom,
     Entry,
-    Log,
+    Handle,
     Message,
     Middleware,
     NextModel,
@@ -22,8 +22,7 @@ from durable import (
     ToolResult,
     UsageError,
 )
-from harness.options import RESERVED
-from harness.policies.limits import last_answer, tell
+from harness import RESERVED_TOOLS
 from harness.policies.scope import binds, names
 
 __all__ = ["MinToolCalls", "StopRepeats", "Timeouts"]
@@ -33,13 +32,14 @@ class Timeouts(Middleware):
     """Seconds that a call may take: by tool name, else `default`, which does not apply to sub-agents."""
 
     def __init__(self, default: float | None = None, *, tools: Mapping[str, float | None] | None = None) -> None:
-        self._default, self._tools = default, {"agent": None, **(tools or {})}
+        self._default = default
+        self._tools = dict(tools or {})
         for seconds in (default, *self._tools.values()):
             if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
                 raise UsageError(f"Timeouts takes positive seconds or None, not {seconds!r}; name tools in tools=")
 
     async def wrap_tool(self, run: RunContext, call: Call, next: NextTool) -> ToolResult:
-        seconds = self._tools.get(call.name, self._default)
+        seconds = self._tools.get(call.name, None if call.tool.delegates else self._default)
         try:
             async with asyncio.timeout(seconds) as clock:
                 return await next(call)
@@ -70,9 +70,9 @@ class StopRepeats(Middleware):
             name, count = repeats.worst(run.entries, self._ignore)
             fact = f"the same {name} call gave the same result {count} times"
             if count > self._times:
-                return await last_answer(run, request, next, fact)
-            if count == self._times:
-                request = tell(run, request, f"No progress: {fact}. Try another way, or answer. A repeat ends the run.")
+                request = run.last_answer(request, fact)
+            elif count == self._times:
+                request = run.tell(request, f"No progress: {fact}. Try another way, or answer. A repeat ends the run.")
         return await next(request)
 
 
@@ -84,7 +84,7 @@ class _Repeats:
     step: set[tuple[str, int]] = field(default_factory=set)
     counts: Counter[tuple[str, int]] = field(default_factory=Counter)
 
-    def worst(self, entries: list[Entry], ignore: Collection[str]) -> tuple[str, int]:
+    def worst(self, entries: Sequence[Entry], ignore: Collection[str]) -> tuple[str, int]:
         """The tool most repeated since anything new was learned. Twins within one reply count once."""
         for entry in entries[self.read :]:
             if isinstance(entry, Reply):
@@ -123,10 +123,10 @@ class MinToolCalls(Middleware):
         self._tools, self._roles = names("tools", tools), names("roles", roles)
 
     async def veto_stop(self, run: RunContext) -> str | None:
-        if not binds(run, self._roles) or (made := await self._made(run, run.session_id, run.entries)) >= self._count:
+        if not binds(run, self._roles) or (made := await self._made(run, run.agent, run.entries)) >= self._count:
             return None
         need = f"{self._count} successful {' or '.join(self._tools) or 'tool'} call{'s' * (self._count > 1)}"
-        refusal = ("min_tool_calls", need)
+        refusal = ("harness.min_tool_calls", need)
         if sum(isinstance(e, Custom) and (e.kind, e.data) == refusal for e in run.entries) >= self._retries:
             run.stop(f"the answer was refused: it needs {need}, and had {made}")
             return None
@@ -134,13 +134,17 @@ class MinToolCalls(Middleware):
         usable = ", ".join(name for name in run.agent.tools if name != "read_result")
         return f"Your answer is not accepted: it must rest on at least {need}, and has {made}. Your tools: {usable}."
 
-    async def _made(self, run: RunContext, session_id: str, entries: Iterable[Entry]) -> int:
-        from harness.delegation import child_id
-
+    async def _made(self, run: RunContext, session: Handle, entries: Iterable[Entry]) -> int:
         results = [entry for entry in entries if isinstance(entry, ToolResult) and not entry.is_error]
-        bookkeeping = {*RESERVED, *(tool.name for item in run.middleware for tool in item.tools)}
-        made = sum(r.name in self._tools if self._tools else r.name not in bookkeeping for r in results)
-        for child in (child_id(session_id, result.call_id) for result in results if result.name == "agent"):
-            if made < self._count and (stored := await run.agent.store.read(child)):
-                made += await self._made(run, child, Log(stored.rows).current_run())
+        made = sum(self._counts(run, result.name) for result in results)
+        for result in results:
+            if result.name == "agent" and made < self._count:
+                child = session.subagent(result.call_id)
+                made += await self._made(run, child, (await child.log()).current_run())
         return made
+
+    def _counts(self, run: RunContext, name: str) -> bool:
+        if self._tools:
+            return name in self._tools
+        bookkeeping = [tool.name for item in run.agent.middleware for tool in item.tools]
+        return name not in (*RESERVED_TOOLS, *bookkeeping)

@@ -11,6 +11,7 @@ from typing import Annotated, get_args
 from pydantic import Field
 
 from durable import (
+    AnyTool,
     Call,
     Custom,
     Middleware,
@@ -25,10 +26,10 @@ from durable import (
     text,
     tool,
 )
-from durable.tools import AnyTool
 from harness.policies.commands import plain_parts
 from harness.policies.rules import Effect, Rule, allow, ask, deny
 from harness.policies.unattended import Unattended
+from harness.workdir import Places
 
 __all__ = ["READ_ONLY", "Permissions", "Rule", "Unattended", "allow", "ask", "deny"]
 
@@ -36,6 +37,7 @@ logger = logging.getLogger(__name__)
 READ_ONLY = deny("*", when=lambda call: not call.tool.read_only, reason="Only tools that change nothing may be used.")
 """A rule that refuses every tool not declared `read_only`."""
 _MODE = "mode"
+_MODE_NOTE = "harness.mode"
 _HARMLESS = ("read_result", "skill", "skill_search", "switch_mode", "ask_user")
 
 
@@ -68,12 +70,13 @@ class Permissions(Middleware):
             for target in filter(None, map(run.agent.tools.get, rule.tools)):
                 rule.check(target)
         if self._modes:
-            chosen = run.settings.get(_MODE) if run is run.root and not run.resumed and not run.begun else None
+            chosen = run.settings.get(_MODE) if run is run.root and not run.entries else None
             self._enter(run, self.mode(run) if chosen is None else self._known(chosen))
         return await next()
 
     async def wrap_tool(self, run: RunContext, call: Call, next: NextTool) -> ToolResult:
         mode = self.mode(run)
+        Places.of(run).hide(self._hides)
         for item in self._rules(run):  # A skill's function is not among the agent's tools.
             item.check(call.tool)
         try:
@@ -92,7 +95,7 @@ class Permissions(Middleware):
             run.ask(call, (reason or f"{call.name} needs approval") + _detours(call, _workdir(run)))
         return await next(replace(call, approved=True) if rule else call)
 
-    def hides(self, run: RunContext, search: Call, file: Path) -> bool:
+    def _hides(self, run: RunContext, search: Call, file: Path) -> bool:
         """Whether a search must leave out this file, as a rule on its path would stop `read`, or the search itself."""
         workdir = _workdir(run)
         return any(
@@ -135,8 +138,8 @@ class Permissions(Middleware):
         notes = [f"You are in {mode} mode.", *(rule.reason for rule in self._modes[mode] if rule.reason)]
         if run is run.root and "switch_mode" in run.agent.tools:
             notes.append("To work in another mode, call switch_mode with your plan.")
-        if not (told := run.log.pins.get(_MODE)) or told.text != " ".join(notes):
-            run.add(text(" ".join(notes), injection="meta", pin=_MODE))
+        if not (told := run.log.pins.get(_MODE_NOTE)) or told.text != " ".join(notes):
+            run.add(text(" ".join(notes), injection="meta", pin=_MODE_NOTE))
 
     def _switch(self) -> AnyTool:
         @tool(idempotent=True, read_only=True)

@@ -9,9 +9,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeAlias
 
-from durable import Call, UsageError
-from durable.tools import AnyTool
-from harness.policies import commands, globs
+from durable import AnyTool, Call, UsageError
+from harness.policies import commands
+from harness.workdir import globs
 
 Effect: TypeAlias = Literal["allow", "ask", "deny"]
 

@@ -3,14 +3,18 @@
 from collections.abc import Collection
 
 from durable import RunContext, UsageError
+from harness import Agent
+
+__all__ = ["binds", "names"]
 
 
 def binds(run: RunContext, roles: Collection[str]) -> bool:
     """With no roles, the agent that a person started; else agents in those roles, where "*" is every agent."""
     if not roles:
-        return run.agent.caller is None
-    snapshot = getattr(run.agent, "snapshot", None)
-    role, agents = (snapshot.env.role, snapshot.agents.values()) if snapshot else (None, ())
+        return run.caller is None
+    role, agents = None, []
+    if isinstance(run.agent, Agent):
+        role, agents = run.agent.snapshot.env.role, list(run.agent.snapshot.agents.values())
     if unknown := {*roles} - {"*", *(name for agent in agents for name in (agent.name, agent.key))}:
         raise UsageError(f"roles= names {sorted(unknown)}, but the agents are {[agent.key for agent in agents]}")
     return "*" in roles or (role is not None and (role.name in roles or role.key in roles))

@@ -6,7 +6,7 @@ from durable import Call, Middleware, NextRun, NextTool, Pause, Pending, Result,
 class Unattended(Middleware):
     """Refuses whatever would wait for a person, so that a run never ends "paused". It works in any position."""
 
-    name = ""
+    required = False
 
     async def wrap_tool(self, run: RunContext, call: Call, next: NextTool) -> ToolResult:
         try:

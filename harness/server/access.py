@@ -8,10 +8,8 @@ from urllib.parse import quote
 
 from starlette.requests import Request
 
-from durable import UsageError
-from durable.entries import Json
-from harness.factory import Folder
-from harness.options import Overlay
+from durable import Json, UsageError
+from harness import Folder, Overlay
 
 
 class Everything(Enum):

@@ -6,9 +6,20 @@ from uuid import uuid4
 from ag_ui import core as ag
 from pydantic_core import to_json
 
-from durable import Log, Message, Pending, Reply, SubagentEvent, TextDelta, ToolResult
-from durable.entries import CallStarted, Content, RunEnded
-from durable.events import Event, ReasoningDelta
+from durable import (
+    CallStarted,
+    Content,
+    Event,
+    Message,
+    Pending,
+    ReasoningDelta,
+    Reply,
+    RunEnded,
+    SubagentEvent,
+    TextDelta,
+    ToolResult,
+    Turn,
+)
 
 # Streamed messages never take such an id: a client keeps the ids that it knows in place and appends the others,
 # so a snapshot that shared only some of them would come out in the wrong order.
@@ -91,13 +102,13 @@ class Translator:
             self._thinking = None
 
 
-def transcript(log: Log, inspect: bool) -> list[ag.Message]:
-    """The active path as a chat shows it."""
+def transcript(turns: Sequence[Turn], inspect: bool) -> list[ag.Message]:
+    """A transcript as a chat shows it."""
     messages: list[ag.Message] = []
-    for entry in reversed(list(log.backwards())):
+    for entry in turns:
         name = f"{LOGGED}{entry.id}"
         match entry:
-            case Message(injection=None):
+            case Message():
                 messages.append(ag.UserMessage(id=name, content=_text(entry)))
             case ToolResult():
                 text = _text(entry)

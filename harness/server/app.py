@@ -14,13 +14,12 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
-from durable import HarnessError, SessionBusy, SessionNotFound, UsageError
-from durable.errors import DecisionConflict, SessionError, StoreError
+from durable import DecisionConflict, HarnessError, SessionBusy, SessionError, SessionNotFound, StoreError, UsageError
 from harness import Harness
 from harness.server.access import Access, Auth
 from harness.server.inputs import BadRequest, Forbidden
 from harness.server.routes import Query, Routes
-from harness.viewer import page
+from harness.viewer import render
 
 logger = logging.getLogger(__name__)
 _HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff", "referrer-policy": "no-referrer"}
@@ -72,7 +71,7 @@ def create_app(
 
     async def viewer(request: Request) -> Response:
         # It holds no data, and has to load before it can present a token.
-        return HTMLResponse(page.render(), headers=_HEADERS | {"content-security-policy": "frame-ancestors 'self'"})
+        return HTMLResponse(render(), headers=_HEADERS | {"content-security-policy": "frame-ancestors 'self'"})
 
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:

@@ -8,8 +8,7 @@ from ag_ui import core as ag
 from pydantic import BaseModel, ConfigDict, Field, StrictBool
 from pydantic.alias_generators import to_camel
 
-from durable import File, Log, Message, UsageError
-from durable.entries import Part, message
+from durable import File, Log, Message, Part, UsageError, message
 from harness.server.agui import LOGGED
 
 

@@ -10,7 +10,7 @@ import uvicorn
 from starlette.requests import Request
 
 from durable import UsageError
-from harness.factory import Folder, Harness
+from harness import Folder, Harness, Overlay
 from harness.server.access import ALL_SESSIONS, Access
 from harness.server.app import create_app
 
@@ -23,6 +23,7 @@ def serve(
     h: Harness,
     *,
     workdir: Folder = None,
+    options: Overlay | None = None,
     host: str = "127.0.0.1",
     port: int = 8321,
     token: str | None = None,
@@ -30,18 +31,20 @@ def serve(
 ) -> None:
     """Serve every session to whoever has the token, until Ctrl-C or SIGTERM. New sessions run in `workdir`.
 
+    `options` overlays each build, as in `Access`.
     `on_ready` gets the viewer's URL. The token is in its fragment, which a browser never sends. Port 0 is any free one.
     """
     if token is not None and not (token and token.isascii() and token.isprintable() and token == token.strip()):
         raise UsageError("a token is printable ASCII, with no space at its ends: leave it out to have one generated")
     token = token or secrets.token_urlsafe(32)
-    h.snapshot(workdir)  # A wrong workdir or source stops the command, not each request.
+    options = options or Overlay()
+    h.snapshot(workdir, **options)  # A wrong workdir or source stops the command, not each request.
 
     async def auth(request: Request) -> Access | None:
         # A header and no cookie: a browser adds cookies to the requests of other pages, on any port of this host.
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         known = scheme.lower() == "bearer" and secrets.compare_digest(given.encode(), token.encode())
-        return Access(ALL_SESSIONS, workdir=workdir, inspect=True, approve=True) if known else None
+        return Access(ALL_SESSIONS, workdir=workdir, options=options, inspect=True, approve=True) if known else None
 
     app = create_app(h, auth=auth, stopping=lambda: server.should_exit)
     patience = int(h.options.tuning.grace_seconds) + 5

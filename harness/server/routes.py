@@ -1,8 +1,7 @@
 """What a caller can ask for. Each public method answers the route of its name."""
 
-import asyncio
-import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -12,14 +11,11 @@ from pydantic_core import to_json
 from starlette.requests import Request
 from starlette.responses import Response
 
-from durable import Decision, Handle, Log, SessionBusy, SessionInfo, SessionNotFound, WorkdirChanged
-from durable.opening import find_run
-from durable.stores import SessionStatus, Stored
-from harness import Agent, Harness
+from durable import Decision, Handle, SessionBusy, SessionInfo, SessionNotFound, SessionStatus, UsageError, in_thread
+from harness import Agent, Harness, viewer
 from harness.server import agui, inputs
 from harness.server.access import ALL_SESSIONS, Access
 from harness.server.streams import Feed
-from harness.viewer import record
 
 M = TypeVar("M", bound=BaseModel)
 _MAX_THREAD_BYTES = 500
@@ -54,13 +50,13 @@ class Routes:
             raise inputs.BadRequest("runId is empty: give each run an id of its own")
         agent = await self._agent(thread)
         log = await agent.log()
-        messages, known = inputs.new_messages(body, log), find_run(log, body.run_id)
+        messages, known = inputs.new_messages(body, log), log.find_run(body.run_id)
         for verdict in verdicts:
             await self._decide(agent, verdict)
         fresh = bool(messages) and not known and not verdicts
         if messages and verdicts:
             await agent.steer(messages)
-        feed = self._feed(thread, body.run_id)
+        feed = self._feed(agent, thread, body.run_id)
         try:
             if fresh:
                 run = agent.run(messages, key=body.run_id, settings=self.access.settings)
@@ -78,22 +74,23 @@ class Routes:
         return stream or feed.follow(self._after(log.head))
 
     async def events(self) -> Response:
-        log = await asyncio.to_thread(Log, (await self._stored(self.query.thread, 0)).rows)
+        session, _ = await self._find(self.query.thread)
+        log = await session.log()
         run_id = (log.started and log.started.key) or f"run-{log.started.id if log.started else 0}"
-        return self._feed(self.query.thread, run_id).follow(self._after(log.head))
+        return self._feed(session, self.query.thread, run_id).follow(self._after(log.head))
 
     async def steer(self) -> Response:
         text = (await self._body(inputs.Steering)).text
-        await (await self._handle(self.query.thread)).steer(text)
+        await (await self._own(self.query.thread)).steer(text)
         return await self._status()
 
     async def cancel(self) -> Response:
-        await (await self._handle(self.query.thread)).cancel()
+        await (await self._own(self.query.thread)).cancel()
         return await self._status()
 
     async def decide(self) -> Response:
         verdict = await self._body(inputs.Verdict)
-        await self._decide(await self._handle(self.query.thread), verdict)
+        await self._decide(await self._own(self.query.thread), verdict)
         return await self._status()
 
     async def sessions(self) -> Response:
@@ -103,35 +100,41 @@ class Routes:
         return _json({"sessions": list(map(self._summary, found)), **rights})
 
     async def session(self) -> Response:
-        stored = await self._stored(self.query.thread, 0)
-        log = await asyncio.to_thread(Log, stored.rows)
-        messages = await asyncio.to_thread(agui.transcript, log, self.access.inspect)
-        return _json(self._summary(stored.info) | {"messages": messages, "interrupts": agui.interrupts(log.pending)})
+        session, info = await self._find(self.query.thread)
+        log = await session.log()
+        messages = await in_thread(lambda: agui.transcript(log.transcript(), self.access.inspect))
+        return _json(self._summary(info) | {"messages": messages, "interrupts": agui.interrupts(log.pending)})
 
     async def entries(self) -> Response:
-        root = (await self._stored(self.query.thread)).info.id
-        session_id = ancestor = self.query.agent or root
-        while ancestor != root:
-            if not (stored := await self.h.store.read(ancestor, None)) or stored.info.parent is None:
-                raise SessionNotFound(f"thread {self.query.thread!r} has no sub-agent {session_id!r}")
-            ancestor = stored.info.parent
-        return _json(await record.read(self.h.store, session_id, self.query.after or 0, inspect=self.access.inspect))
+        session, _ = await self._find(self.query.thread)
+        if self.query.agent:
+            session = await self._descendant(session, self.query.agent)
+        return _json(await viewer.read(session, self.query.after or 0, inspect=self.access.inspect))
 
-    async def _stored(self, thread: str, after: int | None = None) -> Stored:
+    async def _descendant(self, root: Handle, session_id: str) -> Handle:
+        ancestor: str | None = session_id
+        with suppress(SessionNotFound, UsageError):
+            while ancestor is not None and ancestor != root.session_id:
+                session = await self.h.session(ancestor, missing_ok=True)
+                ancestor = (await session.info()).parent
+        if ancestor != root.session_id:
+            raise SessionNotFound(f"thread {self.query.thread!r} has no sub-agent {session_id!r}")
+        return await self.h.session(session_id, missing_ok=True)
+
+    async def _find(self, thread: str) -> tuple[Handle, SessionInfo]:
         if not 0 < len(thread.encode()) <= _MAX_THREAD_BYTES:
             raise inputs.BadRequest(f"name a session, in 1 to {_MAX_THREAD_BYTES} bytes, with ?thread= or threadId")
-        if not (stored := await self.h.store.read(self.access.prefix + thread, after)):
-            raise SessionNotFound(f"there is no thread {thread!r}")
-        return stored
+        session = await self.h.overlaid(**self.access.options).session(self.access.prefix + thread, missing_ok=True)
+        try:
+            return session, await session.info()
+        except SessionNotFound:
+            raise SessionNotFound(f"there is no thread {thread!r}") from None
 
-    async def _own(self, thread: str) -> SessionInfo:
-        if (info := (await self._stored(thread)).info).parent is not None:
+    async def _own(self, thread: str) -> Handle:
+        session, info = await self._find(thread)
+        if info.parent is not None:
             raise inputs.BadRequest(f"{thread!r} is a sub-agent's session: act on the one that delegated to it")
-        return info
-
-    async def _handle(self, thread: str) -> Handle:
-        options = self.h.options.overlaid(self.access.options)
-        return options.handle((await self._own(thread)).id)
+        return session
 
     async def _decide(self, session: Handle, verdict: inputs.Verdict) -> None:
         if verdict.approved and not self.access.approve:
@@ -142,27 +145,29 @@ class Routes:
         await (session.approve if verdict.approved else session.deny)(verdict.call_id, verdict.text)
 
     async def _agent(self, thread: str) -> Agent:
+        """A tenant's session must be in the tenant's workdir. A caller who has all sessions finds each where it ran."""
         access = self.access
-        try:
-            info = await self._own(thread)
-        except SessionNotFound:
-            return await asyncio.to_thread(self.h.agent, access.prefix + thread, access.workdir, **access.options)
-        granted = access.workdir if access.tenant is not ALL_SESSIONS else None
-        if granted and os.path.realpath(os.path.expanduser(granted)) != os.path.realpath(info.workdir):
-            raise WorkdirChanged(f"thread {thread!r} ran in {info.workdir}, not in {granted}: start another")
-        return await self.h.open(info.id, **access.options)
+        workdir = access.workdir
+        with suppress(SessionNotFound):
+            await self._own(thread)
+            if access.tenant is ALL_SESSIONS:
+                workdir = None
+        agent = await self.h.open(access.prefix + thread, workdir=workdir, create=True, move=False, **access.options)
+        await agent.check()
+        return agent
 
     async def _body(self, kind: type[M]) -> M:
         return kind.model_validate_json(await self.request.body())
 
     async def _status(self) -> Response:
-        return _json(self._summary((await self._stored(self.query.thread)).info))
+        _, info = await self._find(self.query.thread)
+        return _json(self._summary(info))
 
     def _after(self, head: int) -> int:
         return head if self.query.after is None else min(self.query.after, head)
 
-    def _feed(self, thread: str, run_id: str) -> Feed:
-        return Feed(self.h.store, self.access.prefix + thread, thread, run_id, self.access.inspect, self.stopping)
+    def _feed(self, session: Handle, thread: str, run_id: str) -> Feed:
+        return Feed(session, thread, run_id, self.access.inspect, self.stopping)
 
     def _summary(self, info: SessionInfo) -> dict[str, object]:
         thread = info.id.removeprefix(self.access.prefix)

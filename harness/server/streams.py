@@ -12,10 +12,25 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from durable import Entry, Log, Message, Pending, Reply, Run, Store, codec
-from durable.entries import Branched, RunEnded, RunStarted
-from durable.errors import LeaseLost, Suspended
-from durable.events import Event, Retrying
+from durable import (
+    Branched,
+    Entry,
+    Event,
+    Handle,
+    LeaseLost,
+    Log,
+    Message,
+    Pending,
+    Reply,
+    Retrying,
+    Run,
+    RunEnded,
+    RunStarted,
+    SessionInfo,
+    SessionNotFound,
+    Suspended,
+    in_thread,
+)
 from harness.server import agui
 
 logger = logging.getLogger(__name__)
@@ -28,8 +43,7 @@ _keepers: set[asyncio.Task[None]] = set()
 class Feed:
     """One client's view of one run."""
 
-    store: Store
-    session_id: str
+    session: Handle
     thread: str
     run_id: str
     inspect: bool
@@ -86,15 +100,15 @@ class Feed:
     async def _follow(self, after: int) -> AsyncGenerator[str]:
         translator = agui.Translator(self.inspect)
         yield self._opening() + await self._snapshot(after)
-        while not self.stopping() and (stored := await self.store.read(self.session_id, after)):
-            for entry in map(codec.decode, stored.rows):
+        while not self.stopping() and (info := await self._info()):
+            log = await self.session.log() if info.head > after or info.status != "running" else Log()
+            for entry in log.after(after):
                 after = entry.id
                 if isinstance(entry, Branched):
                     yield await self._snapshot(after)
                 elif told := list(translator.translate(entry)):
                     yield _frames(told, after)
-            if stored.info.status != "running":
-                log = await self._log(after)
+            if info.status != "running" and info.head == log.head:
                 ended = log.ended if log.started else RunEnded("completed")
                 yield _frames([self._ending(ended, log.pending)], after)
                 return
@@ -111,7 +125,7 @@ class Feed:
             except Suspended:
                 pass
             except Exception:
-                logger.exception("the run of session %r failed", self.session_id)
+                logger.exception("the run of session %r failed", self.session.session_id)
 
         watching = asyncio.create_task(watch())
         while not watching.done():
@@ -126,12 +140,16 @@ class Feed:
         return agui.ending(self.thread, self.run_id, ended, pending, self.inspect)
 
     async def _snapshot(self, head: int) -> str:
-        messages = await asyncio.to_thread(agui.transcript, await self._log(head), self.inspect)
+        log = await self.session.log()
+        leaf = min(head, log.head)  # The session may have been deleted since.
+        messages = await in_thread(lambda: agui.transcript(log.transcript(leaf), self.inspect))
         return _frames([ag.MessagesSnapshotEvent(messages=messages)], head)
 
-    async def _log(self, head: int) -> Log:
-        stored = await self.store.read(self.session_id) if head else None
-        return await asyncio.to_thread(Log, stored.rows[:head] if stored else ())
+    async def _info(self) -> SessionInfo | None:
+        try:
+            return await self.session.info()
+        except SessionNotFound:
+            return None
 
 
 class EventStream(StreamingResponse):

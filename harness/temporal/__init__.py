@@ -6,7 +6,7 @@ except ImportError as error:
     raise ImportError('a worker fleet needs Temporal\'s SDK: pip install "pigo-harness[temporal]"') from error
 
 from harness.temporal.client import Client, RunFailed
-from harness.temporal.connection import TemporalUnavailable
+from harness.temporal.connection import ADDRESS, TASK_QUEUE, TemporalUnavailable
 from harness.temporal.worker import serve
 
-__all__ = ["Client", "RunFailed", "TemporalUnavailable", "serve"]
+__all__ = ["ADDRESS", "TASK_QUEUE", "Client", "RunFailed", "TemporalUnavailable", "serve"]

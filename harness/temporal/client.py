@@ -11,14 +11,24 @@ from datetime import timedelta
 import temporalio.client
 from temporalio.service import RPCError
 
-from durable import Entry, Log, Result, codec, opening
-from durable.entries import Json, RunEnded
-from durable.errors import HarnessError, SessionBusy, SessionNotFound, UsageError
-from durable.handle import check_id
-from durable.input import Input, as_messages
-from durable.op import verb
-from durable.stores import SessionStatus
-from harness.factory import Folder, Harness
+from durable import (
+    Entry,
+    Handle,
+    HarnessError,
+    Input,
+    Json,
+    Log,
+    Result,
+    RunEnded,
+    SessionBusy,
+    SessionNotFound,
+    SessionStatus,
+    UsageError,
+    as_messages,
+    clean,
+    verb,
+)
+from harness import Folder, Harness
 from harness.temporal.connection import ADDRESS, TASK_QUEUE, TemporalUnavailable, connect
 from harness.temporal.inbox import Inbox, Letter
 from harness.temporal.turn import awaits_person
@@ -53,12 +63,12 @@ class Client:
         settings: Mapping[str, Json] | None = None,
     ) -> str:
         """Queue input behind the session's earlier input, and return its key. A key that is repeated runs once."""
-        check_id(session_id)
-        key = secrets.token_hex(12) if key is None else codec.clean(key)
+        session = await self._session(session_id)
+        key = secrets.token_hex(12) if key is None else clean(key)
         letter = Letter(key, as_messages(input), os.fspath(workdir) if workdir else None, dict(settings or {}))
         if any(message.injection == "ephemeral" for message in letter.messages):
             raise UsageError("submitted input is stored until a worker takes it, so it cannot be ephemeral")
-        inbox = Inbox(self._h.store, session_id)
+        inbox = Inbox(self._h.store, session.session_id)
         await self._connect()
         await _patiently(lambda: inbox.put(letter))
         await self._wake(session_id, inbox.letter_id(key), f"submit it again with key={key!r}")
@@ -67,22 +77,23 @@ class Client:
     @verb
     async def result(self, session_id: str, key: str) -> Result[None]:
         """Wait until the run for this key ends or pauses. Raises `RunFailed` if it failed."""
-        inbox, log, key = Inbox(self._h.store, session_id), Log(), codec.clean(key)
+        inbox, log, key = Inbox(self._h.store, session_id), Log(), clean(key)
+        session = await self._session(session_id)
         delays = _delays()
         # The letter is read first: it is put away only after the log has its run.
         while True:
             waits = await inbox.waits(inbox.letter_id(key))
-            await self._catch_up(session_id, log)
-            started = opening.find_run(log, key)
+            _, log = await _catch_up(session, log)
+            started = log.find_run(key)
             if started and started == log.started and log.unfinished:
                 if log.ended and awaits_person(log):
-                    return Result("paused", log.ended.text, log.ended.usage, log.pending)
+                    return log.result(started)
                 if log.ended and log.ended.status == "failed" and not waits:
                     raise self._failed(session_id, log.ended)
             elif not waits:
                 break
             await asyncio.sleep(next(delays))
-        result, letter = opening.result_of(log, started) if started else None, await inbox.get(inbox.letter_id(key))
+        result, letter = log.result(started) if started else None, await inbox.get(inbox.letter_id(key))
         if letter and letter.ended and letter.ended.status == "failed" and (not result or result.status == "cancelled"):
             raise self._failed(session_id, letter.ended)
         if not result and not letter:
@@ -92,9 +103,10 @@ class Client:
     async def follow(self, session_id: str, after: int = 0) -> AsyncIterator[Entry]:
         """The entries past `after` as they are committed, until the session has nothing to do or waits for a person."""
         inbox, log, delays, after = Inbox(self._h.store, session_id), Log(), _delays(), max(after, 0)
+        session = await self._session(session_id)
         while True:
             waiting = await inbox.waiting(limit=1)
-            status = await self._catch_up(session_id, log)
+            status, log = await _catch_up(session, log)
             while after < log.head:
                 after, delays = after + 1, _delays()
                 yield log[after]
@@ -105,13 +117,15 @@ class Client:
     @verb
     async def approve(self, session_id: str, call_id: str, answer: str = "") -> None:
         """Allow a pending call, or answer its question, and have a worker carry on."""
-        await _patiently(lambda: self._h.options.handle(session_id).approve(call_id, answer))
+        session = await self._session(session_id)
+        await _patiently(lambda: session.approve(call_id, answer))
         await self.resume(session_id)
 
     @verb
     async def deny(self, session_id: str, call_id: str, reason: str = "") -> None:
         """Refuse a pending call, and have a worker carry on."""
-        await _patiently(lambda: self._h.options.handle(session_id).deny(call_id, reason))
+        session = await self._session(session_id)
+        await _patiently(lambda: session.deny(call_id, reason))
         await self.resume(session_id)
 
     @verb
@@ -120,7 +134,7 @@ class Client:
         inbox = Inbox(self._h.store, session_id)
         for letter_id in await inbox.waiting():
             await _patiently(functools.partial(inbox.end, letter_id, RunEnded("cancelled")))
-        await self._h.options.handle(session_id).cancel()
+        await (await self._session(session_id)).cancel()
         await self.resume(session_id)
 
     @verb
@@ -128,12 +142,8 @@ class Client:
         """Have a worker carry on the session's unfinished run, such as one that failed or began outside the fleet."""
         await self._wake(session_id, "", "repeat the call")
 
-    async def _catch_up(self, session_id: str, log: Log) -> SessionStatus:
-        if stored := await self._h.store.read(session_id, log.head):
-            log.load(stored.rows)
-        elif log.head:
-            raise SessionNotFound(f"session {session_id!r} was deleted")
-        return stored.info.status if stored else "idle"
+    async def _session(self, session_id: str) -> Handle:
+        return await self._h.session(session_id, missing_ok=True)
 
     async def _connect(self) -> temporalio.client.Client:
         self._address = await connect(self._address, self._namespace)
@@ -157,6 +167,19 @@ class Client:
     @staticmethod
     def _failed(session_id: str, ended: RunEnded) -> RunFailed:
         return RunFailed(f"the run of session {session_id!r} failed with {ended.reason}")
+
+
+async def _catch_up(session: Handle, known: Log) -> tuple[SessionStatus, Log]:
+    """The session's status, and a log that is at least as new as that."""
+    try:
+        info = await session.info()
+    except SessionNotFound:
+        if known.head:
+            raise SessionNotFound(f"session {session.session_id!r} was deleted") from None
+        return "idle", known
+    if info.head == known.head:
+        return info.status, known
+    return info.status, await session.log()
 
 
 async def _patiently(write: Callable[[], Awaitable[None]]) -> None:

@@ -2,7 +2,7 @@
 
 import temporalio.client
 
-from durable.errors import HarnessError
+from durable import HarnessError
 
 ADDRESS, TASK_QUEUE = "127.0.0.1:7233", "harness"
 

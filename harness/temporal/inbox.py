@@ -3,17 +3,13 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Self
 
-from durable import Log, Message, Store
-from durable.entries import Branched, Custom, Json, RunEnded
-from durable.session import Session
-from durable.writer import Writer
+from durable import Branched, Custom, Handle, Json, Log, Message, RunEnded, SessionNotFound, Store, Tuning
 
 _PREFIX = "input-"
-_LEASE_SECONDS = 10
+_TUNING = Tuning(lease_seconds=10)
 
 
 @dataclass(frozen=True)
@@ -44,37 +40,35 @@ class Inbox:
 
     async def put(self, letter: Letter) -> None:
         """Keep a letter, unless its key is here already. One that failed is replaced, to be tried again."""
-        async with self._hold(self.letter_id(letter.key)) as writer:
-            if writer.log.head and writer.info.status != "failed":
+        async with self._letter(self.letter_id(letter.key)).edit() as stored:
+            if stored.log.head and stored.info.status != "failed":
                 return
-            writer.add(Branched(parent=0))
-            writer.add(Custom("letter", {"key": letter.key, "workdir": letter.workdir, "settings": letter.settings}))
+            stored.add(Branched(parent=0))
+            stored.add(Custom("letter", {"key": letter.key, "workdir": letter.workdir, "settings": letter.settings}))
             for message in letter.messages:
-                writer.add(message)
-            await writer.commit(release=True)
+                stored.add(message)
 
     async def get(self, letter_id: str) -> Letter | None:
-        stored = await self.store.read(letter_id)
-        return Letter.of(Log(stored.rows)) if stored else None
+        log = await self._letter(letter_id).log()
+        return Letter.of(log) if log.head else None
 
     async def waits(self, letter_id: str) -> bool:
-        stored = await self.store.read(letter_id, None)
-        return stored is not None and stored.info.status == "idle"
+        try:
+            return (await self._letter(letter_id).info()).status == "idle"
+        except SessionNotFound:
+            return False
 
     async def waiting(self, limit: int | None = None) -> list[str]:
         letters = await self.store.sessions(parent=self.session_id, prefix=_PREFIX, status="idle", limit=limit)
         return [info.id for info in letters]
 
     async def end(self, letter_id: str, how: RunEnded) -> None:
-        async with self._hold(letter_id) as writer:
-            if writer.log.head and not writer.log.ended:
-                writer.add(how)
-                await writer.commit(release=True)
+        async with self._letter(letter_id).edit() as stored:
+            if stored.log.head and not stored.log.ended:
+                stored.add(how)
 
     async def erase(self, letter_id: str) -> None:
-        async with self._hold(letter_id) as writer:
-            await self.store.delete(writer.lease)
-            writer.released = True
+        await self._letter(letter_id).delete()
 
-    def _hold(self, letter_id: str) -> AbstractAsyncContextManager[Writer]:
-        return Session(self.store, letter_id, _LEASE_SECONDS, self.session_id).hold(lambda _: None)
+    def _letter(self, letter_id: str) -> Handle:
+        return Handle(letter_id, self.store, _TUNING, parent=self.session_id)

@@ -3,11 +3,22 @@
 import asyncio
 import logging
 
-from durable import Log, Middleware, NextRun, Result, RunContext
-from durable.entries import Decision, RunEnded
-from durable.errors import ModelUnavailable, SessionBusy, SessionError, StoreError
-from durable.run import Run
-from harness.factory import Harness
+from durable import (
+    Decision,
+    Log,
+    Middleware,
+    ModelUnavailable,
+    NextRun,
+    Result,
+    Run,
+    RunContext,
+    RunEnded,
+    SessionBusy,
+    SessionError,
+    SessionNotFound,
+    StoreError,
+)
+from harness import Harness
 from harness.temporal.inbox import Inbox, Letter
 
 logger = logging.getLogger(__name__)
@@ -34,12 +45,15 @@ class Turn:
     async def _attempt(self) -> bool:
         letter = await self._inbox.get(self._letter_id) if self._letter_id else None
         letter = None if letter and letter.ended else letter
-        stored = await self._h.store.read(self._session_id, None)
-        status = stored.info.status if stored else "idle"
+        session = await self._h.session(self._session_id, missing_ok=True)
+        try:
+            status = (await session.info()).status
+        except SessionNotFound:
+            status = "idle"
         if status == "running":
             raise SessionBusy("its last writer may still be alive")
-        if status in ("paused", "interrupted", "failed") and (stored := await self._h.store.read(self._session_id)):
-            log = Log(stored.rows)
+        if status in ("paused", "interrupted", "failed"):
+            log = await session.log()
             if awaits_person(log):
                 return letter is None
             if letter and log.started and log.started.key == letter.key:
@@ -53,12 +67,12 @@ class Turn:
                     raise
                 except Exception:
                     logger.exception("the run of session %r failed", self._session_id)
-        return await self._settle(letter, is_new=not stored) if letter else True
+        return await self._settle(letter) if letter else True
 
-    async def _settle(self, letter: Letter | None, *, is_new: bool = False) -> bool:
+    async def _settle(self, letter: Letter | None) -> bool:
         """Deliver the letter, or carry on the run that it began, and put it away."""
         try:
-            await (self._deliver(letter, is_new) if letter else self._resume())
+            await (self._deliver(letter) if letter else self._resume())
         except _PASSING:
             raise
         except Exception as error:
@@ -72,12 +86,9 @@ class Turn:
     async def _resume(self) -> Result[None]:
         return await _finish((await self._h.open(self._session_id, recorded=True)).resume())
 
-    async def _deliver(self, letter: Letter, is_new: bool) -> Result[None]:
+    async def _deliver(self, letter: Letter) -> Result[None]:
         guard = [_StillWanted(self._inbox, self._letter_id)]
-        if is_new or letter.workdir:
-            agent = await asyncio.to_thread(self._h.agent, self._session_id, letter.workdir, middleware=guard)
-        else:
-            agent = await self._h.open(self._session_id, middleware=guard)
+        agent = await self._h.open(self._session_id, workdir=letter.workdir, create=True, middleware=guard)
         return await _finish(agent.run(letter.messages, key=letter.key, settings=letter.settings))
 
 
@@ -90,23 +101,21 @@ def awaits_person(log: Log) -> bool:
 class _StillWanted(Middleware):
     """Looks again once the session is held: a cancel or a delete may have come since the letter was read."""
 
-    name = ""
+    required = False
 
     def __init__(self, inbox: Inbox, letter_id: str) -> None:
         self._inbox, self._letter_id = inbox, letter_id
 
     async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
-        if run.agent.caller or await self._inbox.waits(self._letter_id):
+        if run.caller or await self._inbox.waits(self._letter_id):
             return await next()
         raise SessionBusy("the letter was withdrawn")
 
 
 async def _finish(run: Run[None]) -> Result[None]:
-    """Losing the activity sets the run aside for another worker. Merely awaiting it would end it as cancelled."""
+    """Losing the activity sets the run aside for another worker. Merely awaiting it would cut its tools short."""
     try:
-        async for _ in run:
-            pass
+        return await asyncio.shield(run)
     except asyncio.CancelledError:
         await run.suspend()
         raise
-    return await run

@@ -9,10 +9,8 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from durable.errors import StoreError, UsageError
-from durable.op import verb
-from durable.stores import Store
-from harness.factory import Harness
+from durable import Store, StoreError, UsageError, verb
+from harness import Harness
 from harness.temporal.connection import ADDRESS, TASK_QUEUE, connect
 from harness.temporal.turn import Turn
 from harness.temporal.workflow import ADVANCE, SessionWorkflow

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from durable import ToolContext, tool
-from durable.tools import AnyTool
+from durable import AnyTool, ToolContext, tool
 
 if TYPE_CHECKING:
     from harness.tools.shell import Sandboxing
@@ -19,10 +18,11 @@ def workspace(
 
     For the shell: bubblewrap (True, or more places to read), the most seconds, and more variables to pass on or set.
     """
-    from harness.tools import files, search, shell
+    from harness.tools.files import search, text
+    from harness.tools.shell import Shell
 
-    bash = shell.Shell(sandbox, timeout, env).tool()
-    return [files.read, files.write, files.edit, search.list_files, search.grep, bash]
+    shell = Shell(sandbox, timeout, env).tool()
+    return [text.read, text.write, text.edit, search.list_files, search.grep, shell]
 
 
 @tool(idempotent=True, read_only=True)

@@ -1,5 +1,6 @@
 """A page that shows a session: served by `harness.server`, or exported as one file."""
 
-from harness.viewer.page import export
+from harness.viewer.page import export, render
+from harness.viewer.record import read
 
-__all__ = ["export"]
+__all__ = ["export", "read", "render"]

@@ -2,14 +2,15 @@
 
 import base64
 import hashlib
+from contextlib import suppress
 from functools import cache
 from importlib.resources import files
 from string import Template
 
 from pydantic_core import to_json
 
-from durable.op import verb
-from harness.factory import Harness
+from durable import SessionNotFound, verb
+from harness import Harness
 from harness.viewer import record
 
 _SCRIPTS = ("dom.js", "transcript.js", "panels.js", "app.js")
@@ -18,12 +19,14 @@ _SCRIPTS = ("dom.js", "transcript.js", "panels.js", "app.js")
 @verb
 async def export(h: Harness, session_id: str, *, inspect: bool = True) -> str:
     """A session and its sub-agents as a self-contained HTML page. Without `inspect`, only what an end user may see."""
-    records, waiting = {}, [session_id]
+    records = {}
+    waiting = [await h.session(session_id)]
     while waiting:
-        name = waiting.pop()
-        records[name] = found = await record.read(h.store, name, inspect=inspect)
-        children = (child for child in found.children.values() if child not in records)
-        waiting += [child for child in children if await h.store.read(child, None)]
+        session = waiting.pop()
+        with suppress(SessionNotFound):  # A call that never started its sub-agent.
+            found = await record.read(session, inspect=inspect)
+            records[session.session_id] = found
+            waiting += map(session.subagent, found.children)
     return render(to_json({"thread": session_id, "records": records}).decode())
 
 

@@ -1,17 +1,26 @@
 """What the page is given of a session. It comes from the store alone: nothing is compiled."""
 
-import asyncio
 import difflib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
-from durable import Log, Pending, SessionNotFound, Setup, Store, StoreError
-from durable.entries import Json
-from durable.stores import SessionStatus
-from harness.delegation import child_id, delegate
-from harness.snapshot import Change, Manifest
+from durable import (
+    Entry,
+    Handle,
+    Json,
+    Pending,
+    Reply,
+    SessionStatus,
+    Setup,
+    Store,
+    StoreError,
+    as_json,
+    in_thread,
+    visual_type,
+)
+from harness import Change, Manifest
 from resolvers import Instructions
 
 # What any reader may see of each type of entry, beside its place in the tree.
@@ -29,7 +38,6 @@ _PUBLIC = {
     "branched": (),
     "compacted": (),
 }
-_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 @dataclass(frozen=True)
@@ -66,32 +74,41 @@ class Record:
     pending: Sequence[Pending] | None
 
 
-async def read(store: Store, session_id: str, after: int = 0, *, inspect: bool) -> Record:
-    """The whole log is read again only when a run has stopped or the build has changed."""
-    if not (stored := await store.read(session_id, after)):
-        raise SessionNotFound(f"there is no session {session_id!r}")
-    info = stored.info
-    entries = await asyncio.to_thread(lambda: [_shown(row, inspect) for row in stored.rows])
-    setups = [entry["id"] for entry in entries if entry.get("snapshot")]
-    builds: dict[int, Build] = {}
-    pending: Sequence[Pending] | None = () if info.status == "running" else None
-    if setups or (entries and pending is None):
-        whole = await store.read(session_id) if after else stored
-        log = await asyncio.to_thread(Log, whole.rows[: info.head] if whole else ())
-        if pending is None:
-            pending = [replace(item, arguments=_as_text(item.arguments), session_id="") for item in log.pending]
-        before = ""
-        for setup in log.everywhere(Setup):
-            if setup.id in setups:
-                builds[setup.id] = await _build(store, setup.snapshot, before)
-            before = setup.snapshot
-    calls = (call for entry in entries for call in _calls(entry) if call["name"] == delegate.name)
-    children = {call["call_id"]: child_id(session_id, call["call_id"]) for call in calls}
+async def read(session: Handle, after: int = 0, *, inspect: bool) -> Record:
+    """The whole log is read only when a run has stopped or the build has changed."""
+    info = await session.info()
+    new = await session.entries(after) if info.head > after else []
+    new = new[: max(0, info.head - after)]  # Any more came after `info`, and the next read brings them.
+    entries = await in_thread(lambda: [_shown(entry, inspect) for entry in new])
+
+    pending: Sequence[Pending] | None = None
+    if info.status == "running":
+        pending = ()
+    elif new:
+        waiting = (await session.log()).pending
+        pending = [replace(item, arguments=_as_text(item.arguments), session_id="") for item in waiting]
+
+    builds = {}
+    if inspect and any(isinstance(entry, Setup) for entry in new):
+        builds = await _builds(session, after)
+
+    calls = [call for entry in new if isinstance(entry, Reply) for call in entry.calls if call.name == "agent"]
+    children = {call.call_id: session.subagent(call.call_id).session_id for call in calls}
     return Record(info.status, info.head, info.created, inspect, entries, children, builds, pending)
 
 
-def _shown(row: bytes, inspect: bool) -> Json:
-    entry = from_json(row)
+async def _builds(session: Handle, after: int) -> dict[int, Build]:
+    builds = {}
+    before = ""
+    for setup in (await session.log()).everywhere(Setup):
+        if setup.id > after and setup.snapshot:
+            builds[setup.id] = await _build(session.store, setup.snapshot, before)
+        before = setup.snapshot
+    return builds
+
+
+def _shown(stored: Entry, inspect: bool) -> Json:
+    entry = as_json(stored)
     if not inspect:
         if entry.get("injection") or entry["type"] not in _PUBLIC:
             entry["type"] = "hidden"
@@ -99,11 +116,15 @@ def _shown(row: bytes, inspect: bool) -> Json:
         entry = {name: entry[name] for name in allowed if name in entry}
     entry.pop("native", None)
     for part in entry.get("content", ()):
-        if isinstance(part, dict) and part["media_type"] not in _IMAGES:
+        if isinstance(part, dict) and not _is_image(part["media_type"]):
             del part["data"]
     for call in _calls(entry):
         call["arguments"] = _as_text(call["arguments"])
     return entry
+
+
+def _is_image(media_type: str) -> bool:
+    return media_type.startswith("image/") and visual_type(b"", media_type) == media_type
 
 
 def _calls(entry: Json) -> Sequence[Json]:

@@ -11,9 +11,21 @@ from itertools import count
 
 import pytest
 
-from durable import Middleware, RunEnded, SessionBusy, Suspended, TextDelta, ToolContext, Tuning, UsageError, tool
-from durable.calls import UNKNOWN
+from durable import (
+    OUTCOME_UNKNOWN,
+    Middleware,
+    RunEnded,
+    SessionBusy,
+    Suspended,
+    TextDelta,
+    ToolContext,
+    Tuning,
+    UsageError,
+    tool,
+)
+from harness import AgentDef
 from harness.testing import call
+from resolvers import code
 from tests.durable.kit import Desk, results, stored
 from tests.support import provider as wire
 from tests.support.crash import Tapped, exit_code
@@ -137,8 +149,12 @@ def test_a_hook_that_exits_reaches_the_caller_and_spares_the_shared_loop(build):
     assert build(["Here."]).agent("s").run("More.").wait().text == "Here."
 
 
-@pytest.mark.parametrize("finish", [lambda run: run.wait(), list, asyncio.run], ids=["wait", "for", "asyncio.run"])
-def test_ctrl_c_cancels_keeps_the_tools_real_result_and_is_raised_again(build, finish):
+@pytest.mark.parametrize(
+    ("finish", "status"),
+    [(lambda run: run.wait(), "cancelled"), (list, "cancelled"), (asyncio.run, "interrupted")],
+    ids=["wait", "for", "asyncio.run"],
+)
+def test_ctrl_c_stops_the_run_keeps_the_tools_real_result_and_is_raised_again(build, finish, status):
     def interrupted():
         time.sleep(0.05)
         os.kill(os.getpid(), signal.SIGINT)
@@ -153,10 +169,10 @@ def test_ctrl_c_cancels_keeps_the_tools_real_result_and_is_raised_again(build, f
 
     agent = build([call("interrupted"), "Never."], tools=[interrupted]).agent("s")
     assert exit_code(child) == 7
-    assert (agent.state().wait().status, asyncio.run(results(agent))) == ("cancelled", ["real"])
+    assert (agent.state().wait().status, asyncio.run(results(agent))) == (status, ["real"])
 
 
-def test_a_loop_that_ends_with_a_run_in_flight_leaves_it_cancelled_and_free(build):
+def test_a_loop_that_ends_with_a_run_in_flight_leaves_it_resumable(build):
     async def main():
         async for _ in agent.run("Go."):
             break
@@ -165,8 +181,67 @@ def test_a_loop_that_ends_with_a_run_in_flight_leaves_it_cancelled_and_free(buil
     desk = Desk()
     agent = build([call("hang"), "Next."], tools=desk.tools).agent("s")
     asyncio.run(main())
-    assert (agent.state().wait().status, asyncio.run(results(agent))) == ("cancelled", [UNKNOWN])
-    assert agent.run("More.").wait().text == "Next."
+    assert agent.state().wait().status == "interrupted"
+    assert agent.resume().wait().text == "Next."
+    assert asyncio.run(results(agent)) == [OUTCOME_UNKNOWN]
+
+
+@pytest.mark.parametrize("error", [SystemExit, TimeoutError], ids=["sys.exit", "a soft time limit"])
+def test_an_error_from_a_signal_handler_lets_the_tool_finish_and_leaves_the_job_to_its_redelivery(build, error):
+    async def signalled():
+        await asyncio.sleep(0.05)
+        os.kill(os.getpid(), signal.SIGTERM)
+        await asyncio.sleep(0.2)
+        return "real"
+
+    def leave(number, frame):
+        raise error
+
+    def child():
+        signal.signal(signal.SIGTERM, leave)
+        with pytest.raises(error):
+            agent.run("Go.", key="job").wait()
+        os._exit(7)
+
+    agent = build([call("signalled")], tools=[signalled]).agent("s")
+    assert exit_code(child) == 7
+    assert agent.state().wait().status == "interrupted"
+    again = build(["Done."], tools=[signalled]).agent("s")
+    assert again.run("Go.", key="job").wait().text == "Done."
+    assert asyncio.run(results(again)) == ["real"]
+
+
+async def test_a_timeout_around_await_leaves_the_run_and_its_sub_agent_resumable(build):
+    desk = Desk()
+    hang = tool(desk.tools[-1].function, idempotent=True)
+    script = [call("agent", name="worker", task="Go."), call("hang", label="a"), "Child done.", "Done."]
+    worker = code.agents(AgentDef(name="worker", description="Works.", prompt="Work."))
+    agent = build(script, tools=[hang], agents=[worker]).agent("s")
+
+    async def expire(timeout):
+        await desk.entered.wait()
+        timeout.reschedule(0)
+
+    with pytest.raises(TimeoutError):
+        async with asyncio.timeout(None) as timeout:
+            expiring = asyncio.create_task(expire(timeout))
+            await agent.run("Go.", key="job")
+    await expiring
+    children = await agent.store.sessions(parent="s")
+    assert [(await agent.state()).status, *(child.status for child in children)] == ["interrupted", "interrupted"]
+    desk.go.set()
+    assert (await agent.run("Go.", key="job")).text == "Done."
+    assert (await results(agent), desk.done) == (["Child done."], ["a"])
+
+
+async def test_sync_tools_that_do_not_overlap_share_one_thread(build):
+    threads = set()
+
+    def note_thread():
+        threads.add(threading.get_ident())
+
+    await build([*[call("note_thread")] * 10, "Done."], tools=[note_thread]).agent("s").run("Go.")
+    assert len(threads) == 1
 
 
 async def test_a_cancel_waits_a_bounded_time_for_a_sync_tool(build):
@@ -179,7 +254,7 @@ async def test_a_cancel_waits_a_bounded_time_for_a_sync_tool(build):
     agent = build([call("stays")], tools=[stays], tuning=Tuning(grace_seconds=0.05)).agent("s")
     run = agent.run("Go.")
     assert (await run).status == "cancelled"
-    assert await results(agent) == [UNKNOWN]
+    assert await results(agent) == [OUTCOME_UNKNOWN]
     stuck.set()
 
 
@@ -221,12 +296,14 @@ async def test_a_cancel_on_either_side_of_every_write_leaves_a_true_log_and_a_fr
             break
         points = count(fatal + 1)
         assert desk.done == before, "a tool started after the cancel"
-        assert task.cancelled() == (how != "run" and how != "twice")
+        is_final = how in ("run", "twice")
+        assert task.cancelled() == how.startswith("task")
         state = await agent.state()
-        if how != "loop":
+        answers = await results(agent)
+        if is_final:
             assert outcome.status == state.status
-            assert (await results(agent)).count("did send") == len(desk.done) and UNKNOWN not in await results(agent)
-        assert state.status in ("cancelled", "idle") or len(desk.done) == 2
+            assert answers.count("did send") == len(desk.done) and OUTCOME_UNKNOWN not in answers
+        assert state.status in ("cancelled" if is_final else "interrupted", "idle") or len(desk.done) == 2
         assert (await agent.run("Next.")).text == "Fine."
         assert len(await stored(agent, RunEnded)) <= 3 and desk.done == before
     assert fatal > 12
@@ -238,7 +315,9 @@ async def test_a_run_cancelled_before_its_start_calls_no_model(build):
     assert (await run).status == "cancelled"
     (task := asyncio.create_task(run := agent.run("Go."))).cancel()
     await asyncio.wait([task])
-    assert (await run).status == "cancelled" and not agent.model.requests
+    with pytest.raises(Suspended):
+        await run
+    assert not agent.model.requests
 
 
 async def test_a_cancel_that_lands_as_a_call_pauses_still_cancels(build):

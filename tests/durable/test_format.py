@@ -13,7 +13,9 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 import durable
-from durable import Custom, Middleware, Reply, StoreError, UsageError, codec, prefix, tool
+from durable import Custom, Middleware, Reply, StoreError, UsageError, tool
+from durable.log import codec
+from durable.loop import prefix
 from durable.models import history
 from harness.testing import ScriptedModel, call
 from tests.durable.kit import Desk, stored, texts

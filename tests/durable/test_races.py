@@ -10,8 +10,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from durable import LeaseLost, SessionBusy, StoreError, ToolContext, Tuning
-from durable.calls import UNKNOWN
+from durable import OUTCOME_UNKNOWN, LeaseLost, SessionBusy, StoreError, ToolContext, Tuning
 from harness.testing import call
 from tests.durable.kit import results, texts
 from tests.support.crash import die, exit_code, forked, note, notes
@@ -101,7 +100,7 @@ def test_a_dead_owner_is_replaced_at_once(build, store_url):
     agent = harness.agent("s")
     assert exit_code(lambda: agent.run("Go.").wait()) == -signal.SIGKILL
     assert agent.state().wait().status == "interrupted"
-    assert agent.resume().wait().text == "Done." and asyncio.run(results(agent)) == [UNKNOWN]
+    assert agent.resume().wait().text == "Done." and asyncio.run(results(agent)) == [OUTCOME_UNKNOWN]
 
 
 def test_a_frozen_owner_that_wakes_after_its_lease_writes_and_runs_nothing(build, store_url, tmp_path):
@@ -128,7 +127,7 @@ def test_a_frozen_owner_that_wakes_after_its_lease_writes_and_runs_nothing(build
         os.kill(child.pid, signal.SIGCONT)
         child.join(60)
         assert child.exitcode == 0
-    assert agent.entries().wait() == before and asyncio.run(results(agent)) == [UNKNOWN, "acted"]
+    assert agent.entries().wait() == before and asyncio.run(results(agent)) == [OUTCOME_UNKNOWN, "acted"]
     assert notes(tmp_path / "effects") == [(str(child.pid),), (str(parent),)]
 
 
@@ -160,4 +159,4 @@ def test_a_full_disk_is_a_store_error_after_which_the_same_process_resumes(build
     acted, (_, ceiling) = [], resource.getrlimit(resource.RLIMIT_FSIZE)
     agent = build(act_then_answer, tools=[act]).agent("s")
     assert exit_code(child) == 0
-    assert asyncio.run(texts(agent)) == ["Go.", "", UNKNOWN, "Done."]
+    assert asyncio.run(texts(agent)) == ["Go.", "", OUTCOME_UNKNOWN, "Done."]

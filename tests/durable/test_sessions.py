@@ -9,6 +9,7 @@ import pytest
 
 import durable
 from durable import (
+    OUTCOME_UNKNOWN,
     BuildChanged,
     Custom,
     DecisionConflict,
@@ -26,7 +27,6 @@ from durable import (
     WorkdirChanged,
     text,
 )
-from durable.calls import UNKNOWN
 from harness.testing import call
 from tests.durable.kit import Desk, results, seen, texts
 from tests.support import provider as wire
@@ -280,7 +280,7 @@ async def test_a_fork_is_its_own_session_even_of_a_running_one(build):
     await twin.run("Next.")
     desk.go.set()
     await task
-    assert await texts(twin) == ["Go.", "", UNKNOWN, "Next.", "Copy."]
+    assert await texts(twin) == ["Go.", "", OUTCOME_UNKNOWN, "Next.", "Copy."]
     assert await texts(agent) == ["Go.", "", "did ", "Original."]
     with pytest.raises(SessionExists):
         await agent.fork("t")

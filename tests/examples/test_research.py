@@ -24,7 +24,7 @@ def test_the_gates_catch_three_mistakes_and_the_page_comes_from_the_yaml(tmp_pat
     done = research(tmp_path)
     assert done.returncode == 0 and "The model is scripted" in done.stdout and "invented" in done.stdout
     assert all(f"  {code}: " in done.stdout for code in ("not-fetched", "misquoted", "disagreement"))
-    assert session(tmp_path).log().wait().state("acknowledged") == {
+    assert session(tmp_path).log().wait().state("harness.acknowledged") == {
         "few-sources:costs": "Only the audit gives any costs."
     }
     page = (tmp_path / "report.html").read_text()

@@ -15,8 +15,7 @@ import warnings
 from collections import Counter
 from contextlib import contextmanager
 
-from durable import Middleware, Reply, RunEnded, RunStarted, ToolResult, open_store
-from durable.calls import UNKNOWN
+from durable import OUTCOME_UNKNOWN, Middleware, Reply, RunEnded, RunStarted, ToolResult, open_store
 from harness import AgentDef, Harness, ToolContext, tool
 from resolvers import code
 from tests.support.provider import Call, Turn
@@ -206,5 +205,5 @@ class Trial(Middleware):
             elif call.name == "put":
                 assert times >= 1 and answer == f"did {label}"
             else:
-                assert (answer, times) in ((f"did {label}", 1), (UNKNOWN, 1), (UNKNOWN, 0))
+                assert (answer, times) in ((f"did {label}", 1), (OUTCOME_UNKNOWN, 1), (OUTCOME_UNKNOWN, 0))
         assert not effects, "an effect has no call in the log"

@@ -8,9 +8,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import TypedDict, Unpack
 
-from durable import ToolError, UsageError, tool
-from durable.op import verb
-from durable.tools import AnyTool
+from durable import AnyTool, ToolError, UsageError, in_thread, tool, verb
 
 if not all(map(find_spec, ("httpx2", "pypdf", "trafilatura"))):
     raise ImportError('fetching pages needs an extra: pip install "pigo-harness[fetch]"')
@@ -51,16 +49,16 @@ class _Fetcher:
         url = parse_url(written)
         # The limits are part of the key, so that a stricter reader never gets what a laxer one fetched.
         key = repr((str(url), sorted(map(repr, self._allowed)), self.max_bytes))
-        if page := await asyncio.to_thread(self._cache.get, key):
+        if page := await in_thread(self._cache.get, key):
             return page
         deadline = time.monotonic() + self.timeout
         try:
             async with asyncio.timeout(self.timeout):
                 response = await download(url, self._allowed, self.max_bytes)
-                page = await asyncio.to_thread(read_page, response, self.max_bytes, deadline)
+                page = await in_thread(read_page, response, self.max_bytes, deadline)
         except TimeoutError:
             raise FetchError(f"{url} took more than {self.timeout:g} seconds. Try later, or another source.") from None
-        await asyncio.to_thread(self._cache.put, key, page)
+        await in_thread(self._cache.put, key, page)
         return page
 
 

@@ -5,9 +5,7 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import Self
 
-from durable import UsageError
-from durable.op import verb
-from durable.tools import AnyTool
+from durable import AnyTool, UsageError, verb
 
 if not find_spec("mcp"):
     raise ImportError('MCP servers need an extra: pip install "pigo-harness[mcp]"')

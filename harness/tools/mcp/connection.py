@@ -14,10 +14,7 @@ import httpx2
 from mcp import Client, MCPError, types
 from mcp.shared.exceptions import SessionNotFoundError
 
-from durable import HarnessError, ToolError, UsageError
-from durable.calls import UNKNOWN
-from durable.op import background_loop
-from durable.tools import Arguments
+from durable import OUTCOME_UNKNOWN, Arguments, HarnessError, ToolError, UsageError, background_loop, redact
 from harness.tools.mcp.transports import Http, Stdio
 
 T = TypeVar("T")
@@ -48,9 +45,7 @@ class Connection:
         await _in_background(self._close())
 
     def redact(self, text: str) -> str:
-        for secret in sorted(self.server.secrets, key=len, reverse=True):
-            text = text.replace(secret, "***") if len(secret) >= 8 else text
-        return text
+        return redact(text, self.server.secrets)
 
     def explain(self, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup):
@@ -85,7 +80,7 @@ class Connection:
         except TimeoutError:
             link.retired = True
             raise ToolError(
-                f"MCP server {self.server.name} gave no answer in {self.server.timeout:g} seconds. {UNKNOWN}"
+                f"MCP server {self.server.name} gave no answer in {self.server.timeout:g} seconds. {OUTCOME_UNKNOWN}"
             ) from None
         except Exception as error:
             code = error.code if isinstance(error, MCPError) else None
@@ -93,7 +88,7 @@ class Connection:
             link.retired |= unsent or code == types.CONNECTION_CLOSED
             if code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND) and not unsent:
                 raise ToolError(f"MCP server {self.server.name} refused the call: {self.explain(error)}") from error
-            outcome = "The call was not run. You may try again." if unsent else UNKNOWN
+            outcome = "The call was not run. You may try again." if unsent else OUTCOME_UNKNOWN
             raise ToolError(f"MCP server {self.server.name} failed: {self.explain(error)}. {outcome}") from error
         finally:
             link.calls -= 1

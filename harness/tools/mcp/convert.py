@@ -16,9 +16,7 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
-from durable import File, Tool, ToolError, ToolResult, UsageError
-from durable.models.history import IMAGES, PDF
-from durable.tools import AnyTool, Arguments
+from durable import AnyTool, Arguments, File, Tool, ToolError, ToolResult, UsageError, visual_type
 from harness.tools.mcp.connection import Connection
 
 logger = logging.getLogger(__name__)
@@ -144,7 +142,7 @@ def _part(block: types.ContentBlock) -> str | File:
             | types.AudioContent(data=data, mime_type=kind)
             | types.BlobResourceContents(blob=data, mime_type=kind)
         ):
-            if kind and (kind in (*IMAGES, PDF, "image/jpg") or kind.startswith("text/")):
+            if kind and (visual_type(b"", kind) or kind.startswith("text/")):
                 try:
                     return File(b64decode(data), kind)
                 except ValueError:

@@ -1,6 +1,5 @@
 """The two kinds of server."""
 
-import asyncio
 import os
 import re
 import threading
@@ -13,7 +12,7 @@ import httpx2
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from durable import UsageError
+from durable import UsageError, in_thread
 
 Note: TypeAlias = Callable[[str], None]
 
@@ -73,7 +72,7 @@ class Stdio(_Server):
                     stderr.close()
                     yield streams
         except Exception:
-            await asyncio.to_thread(thread.join, 1)  # Its last words are usually the reason.
+            await in_thread(thread.join, 1)  # Its last words are usually the reason.
             raise
 
 

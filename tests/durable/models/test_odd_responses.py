@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from durable import codec, errors
+from durable import errors
 from durable.entries import Usage
+from durable.log import codec
 from tests.support.provider import Turn, fail
 from tests.support.provider_talk import PNG, Talk
 

@@ -64,7 +64,7 @@ def test_chat_renders_asks_and_survives_errors_and_ctrl_c(cli, terminal, repo, h
     assert (repo / "a.py").read_text() == "x = 2\n"
 
     terminal.type("C-c", at="Half way\n. working")
-    terminal.type("Up", "Enter", at="stopped: cancelled\n›$")
+    terminal.type("Up", "Enter", at="stopped: cancelled\n.* tokens in .*\n›$")
     terminal.type("/shpi", "Enter", at="error: .*scripted failure(.|\n)*\n›$")
     terminal.type("/ship mars", "Enter", at="the nearest are 'ship'\n›$")
     terminal.type("/compact", "Enter", at="Shipped.\n\n.*\n›$")

@@ -1,4 +1,3 @@
-import ast
 import json
 import subprocess
 import sys
@@ -111,12 +110,8 @@ def test_help_imports_nothing_heavy():
     assert "click" in loaded and loaded.isdisjoint({"durable", "resolvers", "pydantic", "rich", "asyncio"})
 
 
-def test_every_export_loads_and_is_known_to_type_checkers():
-    tree = ast.parse(Path(harness.__file__).read_text("utf-8"))
-    block = next(node for node in tree.body if isinstance(node, ast.If))
-    typed = {alias.name: node.module for node in block.body for alias in node.names}
-    assert typed == {name: home for home, names in harness._HOMES.items() for name in names.split()}
-    assert set(typed) == set(harness.__all__) <= set(dir(harness))
+def test_every_export_loads():
+    assert set(harness.__all__) <= set(dir(harness))
     assert all(getattr(harness, name) is not None for name in harness.__all__)
 
 

@@ -11,6 +11,7 @@ import httpx2
 import pytest
 from rich.console import Console
 
+from durable import Handle, Spent, open_store
 from harness.cli.screen import markdown
 from tests.support.files import skill_file, write
 from tests.support.provider import APIS, MODELS, Call, Turn, call, fail, say
@@ -51,10 +52,13 @@ def test_the_answer_alone_is_on_stdout(cli, repo):
     write(repo, {"a.txt": "apples"})
     looking = Turn("Let me look.", calls=(Call("read", {"path": "a.txt"}),), usage=(1000, 10))
     cli.script(looking, say("Half an ans", cut=True), say("**Apples.**", usage=(1000, 20), cached=1000))
-    done = cli("run", "-m", MODELS["anthropic"], "What", "is", "there?")
+    done = cli("run", "-s", "s1", "-m", MODELS["anthropic"], "What", "is", "there?")
     assert done.stdout == "**Apples.**\n"
-    for part in ("session ", "Let me look.", "✓ read a.txt", "retrying", "2,000 tokens in (50% cached) · 30 out · $"):
+    for part in ("session ", "Let me look.", "✓ read a.txt", "retrying"):
         assert part in done.stderr
+    (broken,) = [entry.usage for entry in Handle("s1", open_store()).entries().wait() if isinstance(entry, Spent)]
+    assert f"{2000 + broken.input_tokens:,} tokens in" in done.stderr
+    assert f"· {30 + broken.output_tokens} out · $" in done.stderr
 
 
 def test_stream_writes_text_before_the_reply_is_over(cli):

@@ -200,7 +200,7 @@ async def test_a_cancelled_call_leaves_the_connection_usable(shop):
     ("command", "timeout", "message"),
     [
         ([HERE / "missing"], 60, "No such file"),
-        ([sys.executable, "-c", "import os; exit('bad key ' + os.environ['KEY'])"], 60, r"bad key \*\*\*$"),
+        ([sys.executable, "-c", "import os; exit('bad key ' + os.environ['KEY'])"], 60, r"bad key \[API key\]$"),
         ([sys.executable, "-c", "import sys; sys.stdin.read()"], 0.3, "no answer within"),
     ],
 )

@@ -1,0 +1,1 @@
+"""How work is called: awaited, waited for, iterated, stopped, or put on a thread."""

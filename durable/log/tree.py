@@ -1,0 +1,96 @@
+"""A session's entries as a tree. A row is parsed when it is first needed."""
+
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from durable.entries import Branched, Entry, Message, Reply, RunEnded, RunStarted, ToolResult, Turn
+from durable.errors import StoreError
+from durable.log import codec
+
+E = TypeVar("E", bound=Entry)
+
+
+class Tree:
+    """Entries by id, from 1 to `head`. The active path leads from the newest entry through each parent."""
+
+    def __init__(self, rows: Iterable[bytes | Entry] = ()) -> None:
+        self._rows = list(rows)
+
+    @property
+    def head(self) -> int:
+        """The id of the newest entry, or 0 if there is none."""
+        return len(self._rows)
+
+    def __getitem__(self, entry_id: int) -> Entry:
+        if not 1 <= entry_id <= len(self._rows):
+            raise IndexError(f"there is no entry {entry_id}: ids run from 1 to {self.head}")
+        row = self._rows[entry_id - 1]
+        if isinstance(row, Entry):
+            return row
+        entry = codec.decode(row)
+        if entry.id != entry_id or not 0 <= entry.parent < entry_id:
+            raise StoreError(
+                f"the session's entry {entry_id}, or one before it, is missing or damaged: "
+                "restore the store from a backup, or delete the session"
+            )
+        self._rows[entry_id - 1] = entry
+        return entry
+
+    def __iter__(self) -> Iterator[Entry]:
+        return self.after(0)
+
+    def after(self, entry_id: int) -> Iterator[Entry]:
+        """The entries with a higher id, on any branch, oldest first."""
+        for later in range(entry_id + 1, self.head + 1):
+            yield self[later]
+
+    def everywhere(self, kind: type[E]) -> Iterator[E]:
+        """Every entry of a type, on any branch, oldest first."""
+        start = codec.row_start(kind)
+        for entry_id, row in enumerate(self._rows, 1):
+            if isinstance(row, bytes) and row.startswith(start):
+                row = self[entry_id]
+            if isinstance(row, kind):
+                yield row
+
+    def backwards(self, leaf: int | None = None) -> Iterator[Entry]:
+        """The active path, or the path to `leaf`, newest first."""
+        entry_id = self.head if leaf is None else leaf
+        while entry_id:
+            entry = self[entry_id]
+            yield entry
+            entry_id = entry.parent
+
+    def transcript(self, leaf: int | None = None) -> list[Turn]:
+        """The conversation on that path as a person would read it: whole, and without injected messages."""
+        turns: list[Turn] = []
+        for entry in self.backwards(leaf):
+            if isinstance(entry, Reply | ToolResult) or (isinstance(entry, Message) and not entry.injection):
+                turns.append(entry)
+        return turns[::-1]
+
+    def current_run(self) -> list[Entry]:
+        """The active path from the start of the latest run, oldest first."""
+        entries = []
+        for entry in self.backwards():
+            entries.append(entry)
+            if isinstance(entry, RunStarted):
+                return entries[::-1]
+        return []
+
+    def find_run(self, key: str) -> RunStarted | None:
+        """The run with this key, on any branch: its effects have happened wherever it is."""
+        for started in self.everywhere(RunStarted):
+            if started.key == key:
+                return started
+        return None
+
+    def _first_ending(self, started: RunStarted) -> RunEnded | None:
+        """How a run had ended by the time that another run or branch began."""
+        ended = None
+        for entry in self.after(started.id):
+            if isinstance(entry, RunStarted | Branched):
+                break
+            if isinstance(entry, RunEnded):
+                ended = entry
+        return ended

@@ -1,0 +1,1 @@
+"""Running an agent. Start with `drive.py`, which asks the log what comes next and does it."""

@@ -1,0 +1,202 @@
+"""Running the calls of one step, each at most once."""
+
+import asyncio
+import inspect
+import logging
+from dataclasses import replace
+from typing import Any
+
+from durable.calling.halt import Grace, Halted, grace_for_every_reason
+from durable.calling.threads import in_thread
+from durable.entries import CallPaused, CallStarted, ToolCall, ToolResult
+from durable.errors import AccessDenied, LeaseLost, ModelUnavailable, StoreError, Suspended, ToolError
+from durable.loop.active import ActiveRun
+from durable.middleware.context import Pause
+from durable.middleware.hooks import chain, overriding
+from durable.session.endings import OUTCOME_UNKNOWN
+from durable.tools import results
+from durable.tools.definition import Call, ToolContext
+
+logger = logging.getLogger(__name__)
+
+
+class _NotYet(BaseException):
+    """The call may run, but an earlier one is waiting for a person."""
+
+
+class Calls:
+    """Calls run in the model's order; neighbours whose tools are `parallel` run together."""
+
+    def __init__(self, run: ActiveRun) -> None:
+        self._run = run
+        self._wrappers = overriding(run.middleware, "wrap_tool")
+        self._through_middleware = chain(self._wrappers, run, self._execute)
+        self._earlier_call_waits = False
+
+    async def answer_all(self) -> None:
+        """Answer the log's open calls, except those that must wait for a person."""
+        run = self._run
+        self._earlier_call_waits = False
+        if self._wrappers:  # Otherwise nothing acts before the first call starts, and the reply shares that commit.
+            await run.commit()
+        for batch in _batches(self._runnable_calls()):
+            await self._answer_together(batch)
+            # Later calls still meet the policies, so that a person is asked everything at once.
+            if any(call.call_id in run.log.paused for call in batch):
+                self._earlier_call_waits = True
+
+    def _runnable_calls(self) -> list[Call]:
+        """The open calls that may run. The others are answered here."""
+        run = self._run
+        runnable = []
+        for asked in list(run.log.open_calls.values()):
+            was_cut_off = run.log.is_running(asked.call_id)
+            try:
+                call = self._resolve(asked)
+            except Exception as error:
+                refusal = results.from_error(ToolError(OUTCOME_UNKNOWN) if was_cut_off else error)
+            else:
+                if not was_cut_off or call.tool.idempotent:
+                    runnable.append(call)
+                    continue
+                refusal = results.from_error(ToolError(OUTCOME_UNKNOWN))
+            run.add(replace(refusal, call_id=asked.call_id, name=asked.name))
+        return runnable
+
+    def _resolve(self, asked: ToolCall) -> Call:
+        """The call with its real tool. Raises if there is none, or if the arguments do not fit it."""
+        tools = self._run.agent.tools
+        if asked.error:
+            raise ToolError(asked.error)
+        if asked.name not in tools:
+            raise ToolError(f"There is no tool {asked.name!r}. The tools are: {', '.join(tools) or 'none'}.")
+        call = Call(asked.call_id, tools[asked.name], asked.arguments)
+        if call.tool.route:
+            target, arguments = call.tool.route(self._run, call.values)
+            call = Call(asked.call_id, target, arguments)
+        _ = call.values  # Reading them validates them.
+        return call
+
+    async def _answer_together(self, calls: list[Call]) -> None:
+        if len(calls) == 1:
+            await self._answer(calls[0])
+            return
+        # Every one is awaited, so that one failure costs no sibling its result.
+        for outcome in await asyncio.gather(*map(self._answer, calls), return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                raise outcome
+
+    async def _answer(self, call: Call) -> None:
+        run = self._run
+        run.halt.check()
+        try:
+            result = await self._through_middleware(call)
+        except ToolError as error:
+            result = results.from_error(error)
+        except Pause as pause:
+            if run.log.paused.get(call.call_id) != pause.pending:
+                run.add(CallPaused(call.call_id, pause.pending))
+            await run.commit()
+            return
+        except _NotYet:
+            return
+        await run.subagents.dismiss(call.call_id)
+        run.add(replace(result, call_id=call.call_id, name=call.name, clip=self._clip(call, result)))
+        await run.commit()
+
+    def _clip(self, call: Call, result: ToolResult) -> int | None:
+        """How many characters of the result the model is shown, if not all."""
+        most = self._run.agent.tuning.result_chars
+        if result.pin or call.tool is results.read_result or len(result.text) <= most:
+            return None
+        return most
+
+    async def _execute(self, call: Call) -> ToolResult:
+        """What the middleware wraps."""
+        run = self._run
+        values = call.values
+        self._check_approval(call)
+        if self._earlier_call_waits:
+            raise _NotYet
+        run.halt.check()
+        is_first_try = not run.log.may_have_acted(call.call_id)
+        if is_first_try and (limit := run.account.time_limit()) and limit.left() <= 0:
+            raise ToolError(f"This call was not run: {limit.reason}.")
+        run.add(CallStarted(call.call_id, call.name))
+        await run.commit()  # Committed first: a crash must not hide that this ran.
+        if is_first_try and run.stopping:  # The request to stop came during that commit.
+            run.add(CallPaused(call.call_id, ()))  # It takes the start back, so that a resume can still run the call.
+            raise Halted
+        if call.tool.context:
+            values = {**values, call.tool.context: ToolContext(run, call)}
+        result = await self._invoke(call, values)
+        return replace(result, call_id=call.call_id, name=call.name)
+
+    def _check_approval(self, call: Call) -> None:
+        run = self._run
+        # A person's no stands even if whatever asked would now let the call through.
+        for decision in run.log.decisions(call.call_id):
+            if not decision.approved and decision.pending.kind == "approval":
+                run.ask(call, decision.pending.reason)
+        if call.tool.approval and not call.approved:
+            run.ask(call, f"{call.name} needs approval")
+
+    async def _invoke(self, call: Call, values: dict[str, Any]) -> ToolResult:
+        run = self._run
+        try:
+            async with run.halt.interruptible(self._grace(call)):
+                return results.from_value(await self._call_in_time(call, values))
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if isinstance(error, Suspended) and run.stopping:  # Its sub-agent was set aside along with this run.
+                raise Halted from None
+            if _leaves_call_open(call, error):
+                raise
+            if not isinstance(error, ToolError):
+                logger.warning("tool %s failed in session %r", call.name, run.session_id, exc_info=True)
+            return results.from_error(error)
+
+    def _grace(self, call: Call) -> Grace:
+        seconds = self._run.agent.tuning.grace_seconds
+        if call.tool.is_async:
+            return {"suspended": seconds}
+        return grace_for_every_reason(seconds)  # A thread cannot be interrupted, so its result is worth waiting for.
+
+    async def _call_in_time(self, call: Call, values: dict[str, Any]) -> Any:
+        limit = self._run.account.time_limit()
+        if limit is None or call.tool.delegates:  # A sub-agent meets the limit itself, and then gives its answer.
+            return await _call_function(call, values)
+        try:
+            async with asyncio.timeout(limit.left()) as clock:
+                return await _call_function(call, values)
+        except TimeoutError:
+            if not clock.expired():
+                raise
+        raise ToolError(f"{OUTCOME_UNKNOWN} It was ended because {limit.reason}.")
+
+
+def _batches(calls: list[Call]) -> list[list[Call]]:
+    """The calls in order, with neighbours that may run together in one batch."""
+    batches: list[list[Call]] = []
+    for call in calls:
+        if batches and call.tool.parallel and batches[-1][-1].tool.parallel:
+            batches[-1].append(call)
+        else:
+            batches.append([call])
+    return batches
+
+
+async def _call_function(call: Call, values: dict[str, Any]) -> Any:
+    if call.tool.is_async:
+        return await call.tool.function(**values)
+    value = await in_thread(call.tool.function, **values)
+    return await value if inspect.isawaitable(value) else value
+
+
+def _leaves_call_open(call: Call, error: BaseException) -> bool:
+    """Whether the error is the run's and not the tool's, so that `resume` finds the call as it was."""
+    if isinstance(error, asyncio.CancelledError):
+        task = asyncio.current_task()
+        return task is not None and task.cancelling() > 0
+    if isinstance(error, ModelUnavailable | AccessDenied):  # A sub-agent's provider is down, as ours might have been.
+        return call.tool.delegates
+    return isinstance(error, StoreError | LeaseLost)  # A sub-agent's store is ours too.

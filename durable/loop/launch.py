@@ -1,0 +1,95 @@
+"""What is decided between taking a session and running it: which run this is, and whether this agent may run it."""
+
+import os
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from durable.entries import Message, RunResumed, RunStarted, Setup
+from durable.errors import BuildChanged, Remedy, SessionNotFound, UsageError, WorkdirChanged
+from durable.loop.active import ActiveRun, RunListener
+from durable.loop.drive import Loop
+from durable.middleware.hooks import Middleware
+from durable.result import Result
+from durable.session import endings
+from durable.session.writer import CANCEL, Writer
+from durable.stores import SessionInfo
+
+if TYPE_CHECKING:
+    from durable.agent import Agent
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One call of `run` or `resume`, which holds the session. `setup` describes the agent and this `middleware`."""
+
+    agent: "Agent"
+    writer: Writer
+    listener: RunListener
+    middleware: Sequence[Middleware]
+    setup: Setup
+
+    async def run(self, started: RunStarted, input: Sequence[Message]) -> Result[None]:
+        earlier = None if started.key is None else self.writer.log.find_run(started.key)
+        if earlier is None:
+            return await self._start(started, input)
+        return await self._carry_on(earlier, allow_changes=False)
+
+    async def resume(self, allow_changes: bool) -> Result[None]:
+        latest = self.writer.log.started
+        if latest is None:
+            raise SessionNotFound(f"session {self.agent.session_id!r} has no run to resume", remedy=Remedy.START_RUN)
+        return await self._carry_on(latest, allow_changes)
+
+    async def _start(self, started: RunStarted, input: Sequence[Message]) -> Result[None]:
+        check_may_run(self.agent, self.writer.info)
+        await endings.abandon(self.writer, "new input arrived first")
+        self.writer.take_mail()
+        return await self._drive(started, input)
+
+    async def _carry_on(self, earlier: RunStarted, allow_changes: bool) -> Result[None]:
+        log = self.writer.log
+        if earlier != log.started or not log.unfinished:
+            return log.result(earlier)
+        check_may_run(self.agent, self.writer.info)
+        if log.setup and not allow_changes:
+            self._check_build(log.setup)
+        if any(mail.body == CANCEL for mail in self.writer.mail):
+            self.listener.cancel_requested()
+        return await self._drive(RunResumed())
+
+    async def _drive(self, first: RunStarted | RunResumed, input: Sequence[Message] = ()) -> Result[None]:
+        run = ActiveRun(self.agent, self.writer, self.listener, self.middleware, first, input)
+        self.writer.add_setup(self.setup)
+        with run.caller.halt.followed_by(run.halt) if run.caller else nullcontext():
+            return await Loop(run).finish()
+
+    def _check_build(self, recorded: Setup) -> None:
+        """A missing tool or policy would change what the rest of a run does."""
+        missing = [f"tool {name}" for name in recorded.tools if name not in self.setup.tools]
+        missing += [f"middleware {name}" for name in recorded.middleware if name not in self.setup.middleware]
+        if not missing:
+            return
+        problem = (
+            f"the unfinished run of session {self.agent.session_id!r} had {', '.join(missing)}, which this build lacks"
+        )
+        if "middleware Output" in missing:
+            problem += " (pass output= again)"
+        raise BuildChanged(problem, remedy=Remedy.ALLOW_CHANGES)
+
+
+def check_may_run(agent: "Agent", session: SessionInfo) -> None:
+    """Any agent can read a session. To run it, the agent must be in the right place."""
+    if session.parent and not agent.caller:
+        raise UsageError(
+            f"this sub-agent's session runs only within {session.parent!r}: resume that one, or fork this one"
+        )
+    if not agent.workdir.is_dir():
+        raise WorkdirChanged(
+            f"the workdir {agent.workdir} of session {session.id!r} is gone", remedy=Remedy.REPLACE_WORKDIR
+        )
+    if session.workdir and not agent.may_move and os.path.realpath(session.workdir) != os.path.realpath(agent.workdir):
+        raise WorkdirChanged(
+            f"session {session.id!r} last ran in {session.workdir}, not in {agent.workdir}", remedy=Remedy.NAME_WORKDIR
+        )

@@ -1,0 +1,159 @@
+"""Every model call goes through here: through the middleware, admitted and charged by the account, and retried."""
+
+import asyncio
+import random
+import time
+from dataclasses import replace
+
+from durable.content.size import CHARS_PER_TOKEN, estimate_tokens
+from durable.entries import PrefixChanged, Reply, Spent, Usage, Withheld
+from durable.errors import FileRejected, ModelError, ModelUnavailable, Remedy, RequestRejected, StaleReasoning
+from durable.events import ReasoningDelta, Retrying, TextDelta
+from durable.loop import replies
+from durable.loop.account import OverBudget
+from durable.loop.active import ActiveRun
+from durable.loop.prefix import Prefix
+from durable.middleware.hooks import chain, overriding
+from durable.models import Request
+
+_MOST_SECONDS_FOR_A_LAST_ANSWER = 60
+
+
+class Requests:
+    """A step's reply carries its own usage into the log. Every other call is charged there as `Spent`."""
+
+    def __init__(self, run: ActiveRun) -> None:
+        self._run = run
+        self._through_middleware = chain(overriding(run.middleware, "wrap_model"), run, self._send)
+        self._uncharged: Reply | None = None  # The model's latest reply, while middleware decides what to make of it.
+
+    async def make(self, request: Request) -> Reply:
+        """The reply as middleware leaves it. For a step, the caller must add it to the log, which charges it."""
+        try:
+            reply = await self._through_middleware(request)
+            if request.purpose != "step":
+                return reply
+            received = self._uncharged
+            if reply is not received:
+                reply = replies.edited(reply, received)
+            if received and (reply.model, reply.usage) == (received.model, received.usage):
+                self._uncharged = None
+                return reply
+            return replace(reply, usage=Usage())  # Whatever it claims, the calls behind it are charged as they were.
+        finally:
+            self._charge_uncharged()
+
+    def _charge_uncharged(self) -> None:
+        if self._uncharged:
+            self._run.add(Spent(self._uncharged.model, self._uncharged.usage))
+            self._uncharged = None
+
+    async def _send(self, request: Request) -> Reply:
+        self._charge_uncharged()
+        if request.purpose == "step":
+            reply = await self._send_step(request)
+        else:
+            reply = await self._attempts(request, estimate_tokens(request.system, *request.messages))
+        self._charge_uncharged()  # Middleware may have several calls going at once.
+        self._uncharged = reply
+        return reply
+
+    async def _send_step(self, request: Request) -> Reply:
+        run = self._run
+        began = time.monotonic()
+        if Prefix not in request.cache:
+            request.cache[Prefix] = Prefix()
+        prefix: Prefix = request.cache[Prefix]
+        prefix.follow(request, run.log)
+        if run.log.fingerprint and not prefix.extends(run.log.fingerprint):
+            run.add(PrefixChanged())
+        try:
+            try:
+                reply = await self._attempts(prefix.prepared(request, run.log), prefix.tokens)
+            except StaleReasoning as error:
+                run.emit(Retrying(str(error)))
+                run.add(PrefixChanged())
+                reply = await self._attempts(prefix.prepared(request, run.log), prefix.tokens)
+        except RequestRejected as error:
+            raise self._name_the_cause(error) from error
+        seconds = round(time.monotonic() - began, 3)
+        return replace(replies.checked(reply), prefix=prefix.fingerprint(), seconds=seconds)
+
+    async def _attempts(self, request: Request, size: int) -> Reply:
+        """Try until the provider answers. `size` is the request's tokens, for a server that does not count them."""
+        run, tuning = self._run, self._run.agent.tuning
+        attempt = 1
+        while True:
+            await run.commit()
+            try:
+                return await self._attempt_in_time(request, size)
+            except ModelUnavailable as error:
+                backoff = min(tuning.backoff_seconds * 2 ** (attempt - 1), tuning.max_backoff_seconds)
+                delay = max(backoff * random.uniform(0.75, 1), error.retry_after or 0)
+                if attempt >= tuning.attempts or delay > tuning.max_backoff_seconds:
+                    raise
+                run.emit(Retrying(str(error), delay))
+            if limit := run.account.time_limit():
+                delay = min(delay, self._seconds_for(request, limit.left(), limit.amount))
+            await asyncio.sleep(delay)
+            attempt += 1
+
+    async def _attempt_in_time(self, request: Request, size: int) -> Reply:
+        account = self._run.account
+        account.admit(request.model.name, is_last_answer=self._is_last_answer(request))
+        limit = account.time_limit()
+        if limit is None:
+            return await self._attempt(request, size)
+        try:
+            async with asyncio.timeout(self._seconds_for(request, limit.left(), limit.amount)) as clock:
+                return await self._attempt(request, size)
+        except TimeoutError:
+            if not clock.expired():
+                raise
+        self._run.emit(Retrying(limit.reason))
+        account.closing = account.closing or limit.reason
+        raise OverBudget
+
+    def _seconds_for(self, request: Request, left: float, budget: float) -> float:
+        """The last answer comes on top of a budget of time, and may take as long again."""
+        if not self._is_last_answer(request):
+            return left
+        return max(left, min(budget, _MOST_SECONDS_FOR_A_LAST_ANSWER), self._run.agent.tuning.grace_seconds)
+
+    def _is_last_answer(self, request: Request) -> bool:
+        return self._run.account.closing is not None and request.tool_choice == "none"
+
+    async def _attempt(self, request: Request, size: int) -> Reply:
+        run = self._run
+        characters = 0
+
+        def on_delta(delta: TextDelta | ReasoningDelta) -> None:
+            nonlocal characters
+            characters += len(delta.text)
+            if request.purpose == "step":
+                run.emit(delta)
+
+        try:
+            reply = await request.model.complete(request, on_delta)
+        except BaseException as error:  # A provider also bills a call that broke off or was cancelled.
+            if isinstance(error, ModelError) and error.usage and error.usage.total_tokens:
+                run.add(Spent(request.model.name, error.usage))
+            elif characters:
+                run.add(Spent(request.model.name, Usage(size, characters // CHARS_PER_TOKEN)))
+            raise
+        if reply.usage.total_tokens and reply.model:
+            return reply
+        usage = reply.usage if reply.usage.total_tokens else Usage(size, estimate_tokens(reply, reply.reasoning))
+        return replace(reply, usage=usage, model=reply.model or request.model.name)
+
+    def _name_the_cause(self, error: RequestRejected) -> RequestRejected:
+        run = self._run
+        named = [entry_id for entry_id in error.entry_ids if entry_id]
+        if isinstance(error, FileRejected) and named:
+            for entry_id in named:  # They would fail every later request too.
+                run.add(Withheld(entry_id, "The provider could not take it.", files_only=True))
+            return FileRejected(f"{error} The files in entries {named} are now withheld", named, remedy=Remedy.RESUME)
+        if not named:
+            last_accepted = max((turn.id for turn in run.log.view if isinstance(turn, Reply)), default=0)
+            named = [turn.id for turn in run.log.view if turn.id > last_accepted]
+        return RequestRejected(f"{error} One of the entries {named} may be the cause", named, remedy=Remedy.WITHHOLD)

@@ -1,0 +1,79 @@
+"""Typed output. The answer is asked for as JSON text, which needs no forced tool choice and no change of tools."""
+
+import re
+from dataclasses import replace
+from typing import Any, Generic, TypeVar
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import to_json
+
+from durable.entries import Message, text
+from durable.errors import OutputInvalid, UsageError
+from durable.middleware.context import RunContext
+from durable.middleware.hooks import Middleware, NextRun
+from durable.result import Result
+from durable.tools.definition import describe_invalid
+
+T = TypeVar("T")
+_PIN = "run:output"
+_ASK = "Give your final answer to this request as JSON that fits this schema, and nothing else:"
+_INVALID = "Your answer is not valid."
+_FENCED = re.compile(r"^```\w*\s*\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+class Output(Middleware, Generic[T]):
+    """Holds a run until its answer validates as `kind`."""
+
+    def __init__(self, kind: type[T]) -> None:
+        try:
+            self._adapter = TypeAdapter(kind)
+            self._schema = to_json(self._adapter.json_schema()).decode()
+        except PydanticUserError as error:
+            raise UsageError(f"output= takes a type that pydantic can describe as JSON, not {kind!r}") from error
+
+    async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
+        if not run.resumed or _PIN not in run.log.pins:
+            run.input.append(text(f"{_ASK}\n{self._schema}", injection="meta", pin=_PIN))
+        return await next()
+
+    async def veto_stop(self, run: RunContext) -> str | None:
+        try:
+            self.parse(run.text)
+        except ValidationError as error:
+            feedback = f"{_INVALID}\n{describe_invalid(error)}\nReply with the corrected JSON and nothing else."
+            tries = sum(isinstance(entry, Message) and entry.text.startswith(_INVALID) for entry in run.entries)
+            if tries >= run.agent.tuning.output_retries:
+                raise OutputInvalid(
+                    f"the answer is still invalid after {tries} corrections:\n{describe_invalid(error)}"
+                ) from error
+            return feedback
+        return None
+
+    def finish(self, result: Result[Any]) -> Result[T]:
+        """The result with its output. One that met a limit has an output only if its last words are valid."""
+        if result.status in ("paused", "cancelled"):
+            return result
+        try:
+            return replace(result, output=self.parse(result.text))
+        except ValidationError as error:
+            if result.status == "completed":
+                raise OutputInvalid(f"the run's answer is not of this type:\n{describe_invalid(error)}") from error
+            return result
+
+    def parse(self, answer: str) -> T:
+        """The value in an answer, which may have a code fence or a few words around it."""
+        last_fenced = _FENCED.findall(answer)[-1:]
+        for candidate in (answer, *last_fenced):
+            try:
+                return self._adapter.validate_json(candidate)
+            except ValidationError as error:
+                if error.errors()[0]["type"] != "json_invalid":
+                    raise
+        return self._adapter.validate_json(_between_brackets(answer))
+
+
+def _between_brackets(answer: str) -> str:
+    """From the first opening bracket to the last closing one, or the whole answer if it has no such part."""
+    openings = [answer.index(bracket) for bracket in "{[" if bracket in answer]
+    end = max(answer.rfind("}"), answer.rfind("]")) + 1
+    return answer[min(openings, default=0) : end] or answer

@@ -1,0 +1,1 @@
+"""A session in its store: reading it, holding its lease, and writing to it."""

@@ -1,0 +1,76 @@
+"""Ending a run that will not be carried on, and leaving the log fit for the next."""
+
+from dataclasses import replace
+
+from durable.entries import Branched, RunEnded, RunStarted, Status, ToolResult, Turn
+from durable.log.fold import Log
+from durable.log.totals import Spending, last_words
+from durable.session.family import spent_by_open_subagents
+from durable.session.writer import Writer
+
+OUTCOME_UNKNOWN = (
+    "This call was interrupted and its outcome is unknown: it may or may not have taken effect. "
+    "Check before you repeat it."
+)
+"""What the model is told of a call that started and did not finish."""
+
+
+def close_calls(writer: Writer, why: str, *, may_have_run: bool = False) -> None:
+    """Answer the open calls without running them. With `may_have_run`, they may have run where this log cannot see."""
+    log = writer.log
+    for call in list(log.open_calls.values()):
+        if may_have_run or log.may_have_acted(call.call_id):
+            text = OUTCOME_UNKNOWN
+        else:
+            text = f"This call was not run: {why}."
+        writer.add(ToolResult((text,), call.call_id, call.name, is_error=True))
+
+
+async def abandon(writer: Writer, why: str, *, may_have_run: bool = False) -> None:
+    """End the unfinished run, if there is one, and close its calls and approvals."""
+    log = writer.log
+    if not log.unfinished:
+        return
+    counted = Spending(log.current_run())
+    for charge in await spent_by_open_subagents(writer.store, writer.info.id, log):
+        if counted.add(charge):
+            writer.add(charge)
+    close_calls(writer, why, may_have_run=may_have_run)
+    writer.add(_ending(log, "cancelled", why))
+
+
+async def rewind(writer: Writer, entry_id: int) -> None:
+    """Make the path to this entry the active one, and leave it fit to be run."""
+    log = writer.log
+    setup = log.setup
+    await abandon(writer, "the session moved to another branch")
+    leaf = _sound_leaf(log, entry_id)
+    writer.add(Branched(parent=leaf))
+    if setup and log.setup != setup:  # The workdir and the host's limits on tools do not go back in time.
+        writer.add(replace(setup, middleware=(log.setup or setup).middleware))
+    close_calls(writer, "", may_have_run=True)
+    ends_on_an_answer = log.unfinished and not log.awaits_model and not log.limit
+    if ends_on_an_answer and _was_accepted(log, leaf):
+        writer.add(_ending(log, "completed"))
+
+
+def _sound_leaf(log: Log, entry_id: int) -> int:
+    """The entry, unless the path would then end in a run that has no input, or in part of the seed."""
+    if entry_id and isinstance(log[entry_id], RunStarted):
+        entry_id = log[entry_id].parent
+    if not any(isinstance(entry, RunStarted) for entry in log.backwards(entry_id)):
+        return 0
+    return entry_id
+
+
+def _was_accepted(log: Log, entry_id: int) -> bool:
+    """Whether the run ended with this answer. One that was sent back has to meet the vetoes again."""
+    for entry in log.after(entry_id):
+        if isinstance(entry, Turn | RunEnded | Branched):
+            return isinstance(entry, RunEnded) and entry.status == "completed"
+    return False
+
+
+def _ending(log: Log, status: Status, reason: str = "") -> RunEnded:
+    entries = log.current_run()
+    return RunEnded(status, last_words(entries), Spending(entries).usage, reason)

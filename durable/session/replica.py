@@ -1,0 +1,126 @@
+"""One object's copy of a session's log, which it brings up to date to read and to write."""
+
+import logging
+import secrets
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+from durable.calling.threads import in_thread
+from durable.errors import SessionBusy, StoreError
+from durable.log.fold import GrowingLog, Log
+from durable.session.heartbeat import kept_alive
+from durable.session.writer import Listener, Writer
+from durable.stores import Lease, SessionInfo, Store, Stored, owner
+
+logger = logging.getLogger(__name__)
+_PAST_THE_END = 2**31 - 1
+_MANY_ROWS = 2000  # More take long enough to parse that other sessions on the event loop would notice.
+
+
+@dataclass
+class _Known:
+    """A log, and when its session was created, which tells that session from a later one with the same id."""
+
+    log: GrowingLog = field(default_factory=GrowingLog)
+    created: float = 0.0
+
+    def is_of_a_deleted_session(self, now: SessionInfo) -> bool:
+        return self.log.head > 0 and (now.created != self.created or now.head < self.log.head)
+
+    async def catch_up(self, stored: Stored) -> None:
+        self.created = stored.info.created
+        if len(stored.rows) > _MANY_ROWS:
+            await in_thread(self.log.load, stored.rows)
+        else:
+            self.log.load(stored.rows)
+
+
+class Replica:
+    """Remembers what it has read or written, so that each later use fetches only the entries that are new."""
+
+    def __init__(self, store: Store, session_id: str, lease_seconds: float) -> None:
+        self._store = store
+        self.session_id = session_id
+        self._lease_seconds = lease_seconds
+        # Taken out while in use, by any thread, so that a second user never sees entries that are only staged.
+        self._shelf: deque[_Known] = deque(maxlen=1)
+
+    def take_over(self, other: "Replica") -> None:
+        """Start from what another replica of this session has read."""
+        self._shelf.append(other._take())
+
+    async def read(self) -> tuple[Stored, Log] | None:
+        """The session and its log as committed now, or None if there is no such session."""
+        known = self._take()
+        stored = await self._store.read(self.session_id, known.log.head)
+        if stored and known.is_of_a_deleted_session(stored.info):
+            known = _Known()
+            stored = await self._store.read(self.session_id, 0)
+        if stored is None:
+            return None
+        await known.catch_up(stored)
+        log = known.log.copy()
+        self._shelf.append(known)
+        return stored, log
+
+    @asynccontextmanager
+    async def hold(self, listener: Listener, parent: str | None) -> AsyncIterator[Writer]:
+        """Be the session's one writer, caught up with whatever others wrote. A new session gets this `parent`."""
+        lease = self._new_lease()
+        try:
+            stored, known = await self._acquire(lease, parent)
+        except SessionBusy:
+            raise
+        except BaseException:  # The lease may have been granted all the same.
+            await self._release(lease)
+            raise
+        writer = Writer(self._store, lease, stored, known.log, listener)
+        try:
+            with kept_alive(writer):
+                yield writer
+        finally:
+            writer.close()
+            self._shelf.append(known)
+            if not writer.released:
+                await self._release(lease)
+
+    async def delete(self) -> None:
+        """Erase the session without reading it, so that a damaged one can go too."""
+        lease = self._new_lease()
+        try:
+            await self._store.acquire(lease, _PAST_THE_END)
+            await self._store.delete(lease)
+        finally:
+            self._shelf.clear()
+            await self._release(lease)
+
+    async def _acquire(self, lease: Lease, parent: str | None) -> tuple[Stored, _Known]:
+        known = self._take()
+        try:
+            stored = await self._store.acquire(lease, known.log.head, parent)
+        except SessionBusy:
+            self._shelf.append(known)
+            raise
+        if known.is_of_a_deleted_session(stored.info):
+            known = _Known()
+            stored = await self._store.acquire(lease, 0, parent)
+        await known.catch_up(stored)
+        return stored, known
+
+    def _take(self) -> _Known:
+        try:
+            return self._shelf.pop()
+        except IndexError:
+            return _Known()
+
+    def _new_lease(self) -> Lease:
+        return Lease(self.session_id, secrets.token_hex(12), owner.me(), self._lease_seconds)
+
+    async def _release(self, lease: Lease) -> None:
+        try:
+            await self._store.release(lease)
+        except StoreError as error:
+            owner.abandoned.add(lease.token)
+            logger.warning("could not release session %r, whose lease will expire: %s", self.session_id, error)

@@ -1,0 +1,160 @@
+"""The one writer of a session: it stages entries, commits them, and only then announces them."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Protocol, TypeVar
+
+from durable.content.surrogates import clean
+from durable.entries import Branched, Entry, Message, RunEnded, RunResumed, RunStarted, SessionStatus, Setup
+from durable.errors import LeaseLost
+from durable.log import codec
+from durable.log.fold import GrowingLog, Log
+from durable.stores import Commit, Lease, Mail, SessionInfo, Store, Stored
+
+E = TypeVar("E", bound=Entry)
+CANCEL = b'{"type":"cancel"}'
+"""The mail that asks a session's writer to cancel its run. All other mail is a message to steer it with."""
+
+
+class Editor(Protocol):
+    """A session that is held for writing, outside a run."""
+
+    @property
+    def info(self) -> SessionInfo:
+        """The session as it was when the hold began."""
+
+    @property
+    def log(self) -> Log:
+        """The session's log, with the entries that were added so far."""
+
+    def add(self, entry: E) -> E:
+        """Put an entry in the log, and return it with its id."""
+
+
+class Listener:
+    """What a writer reports to whoever is using it. By default nobody listens."""
+
+    def committed(self, entry: Entry) -> None:
+        """An entry is on disk."""
+
+    def cancel_requested(self) -> None:
+        """Someone has asked, by mail, for the run to be cancelled."""
+
+    def lease_lost(self) -> None:
+        """Another writer has taken the session over, or it was deleted."""
+
+
+class Writer:
+    """Entries join the log at once, and reach the store together at the next `commit`."""
+
+    def __init__(self, store: Store, lease: Lease, stored: Stored, log: GrowingLog, listener: Listener) -> None:
+        self.store = store
+        self.lease = lease
+        self.info = stored.info
+        self.log = log
+        self.listener = listener
+        self.committed = stored.info.head
+        """The id of the newest entry on disk."""
+        self.released = False
+        self._closed = False
+        self.mail = list(stored.mail)
+        """What has arrived and has not been taken yet."""
+        self._last_taken = 0
+        self._rows: list[bytes] = []
+        self._status: SessionStatus | None = None
+        self._workdir: str | None = None
+        self._unconfirmed: Commit | None = None
+        self._lock = asyncio.Lock()
+
+    def add(self, entry: E) -> E:
+        """Give the entry its place in the tree, and return it as a later process will read it."""
+        if self._closed:  # The log has gone to its next user, who would take the entry for a stored one.
+            raise LeaseLost(f"the run of session {self.info.id!r} is over, so nothing more can be added to it")
+        head = self.log.head
+        if isinstance(entry, Message) and entry.injection == "ephemeral":
+            entry = clean(replace(entry, id=0, parent=head))
+            self.log.add(entry)
+            return entry
+        parent = entry.parent if isinstance(entry, Branched) else head
+        row, entry = codec.for_storing(replace(entry, id=head + 1, parent=parent, at=round(time.time(), 3)))
+        self._rows.append(row)
+        self.log.add(entry)
+        match entry:
+            case RunStarted() | RunResumed():
+                self._status = "running"
+            case RunEnded():
+                self._status = entry.status
+            case Branched():
+                self._status = "idle"
+        return entry
+
+    def add_setup(self, setup: Setup) -> None:
+        """Record the build that runs the session from here on, unless it is the one that ran it last."""
+        if self.log.setup is None or replace(self.log.setup, id=0, parent=0, at=0.0) != setup:
+            self.add(setup)
+            self._workdir = setup.workdir  # The entry's own copy has lost any bytes of the path that are not UTF-8.
+
+    def adopt(self, original: Stored) -> None:
+        """Stage another session's rows as they are."""
+        self._rows += original.rows
+        self._status = original.info.status
+        self._workdir = original.info.workdir
+        self.log.load(original.rows)
+
+    @property
+    def has_staged(self) -> bool:
+        return bool(self._rows)
+
+    async def commit(self, *, release: bool = False, check_mail: bool = False) -> None:
+        """Put everything staged on disk."""
+        async with self._lock:
+            if self._unconfirmed:  # It was interrupted, so it may or may not be stored. The store ignores a repeat.
+                await self._send(self._unconfirmed)
+            if self.released or not (self._rows or release or check_mail):
+                return
+            commit = Commit(self.committed, self._rows, self._status, self._workdir, self._last_taken, release)
+            self._rows = []
+            self._status = self._workdir = None
+            await self._send(commit)
+
+    def close(self) -> None:
+        """Drop from the log whatever was never stored, and accept no more."""
+        self._closed = True
+        self.log.settle(self.committed)
+
+    async def _send(self, commit: Commit) -> None:
+        self._unconfirmed = commit
+        mail = await self.store.append(self.lease, commit)
+        self._unconfirmed = None
+        self.released = commit.release
+        self.committed += len(commit.rows)
+        for entry_id in range(commit.head + 1, self.committed + 1):
+            self.listener.committed(self.log[entry_id])
+        self.receive(mail)
+
+    def receive(self, mail: Sequence[Mail]) -> None:
+        """Note mail that has not been seen before."""
+        last_seen = self.mail[-1].number if self.mail else self._last_taken
+        for item in mail:
+            if item.number > last_seen:
+                self.mail.append(item)
+                if item.body == CANCEL:
+                    self.listener.cancel_requested()
+
+    def take_mail(self, add: Callable[[Entry], object] | None = None) -> None:
+        """Stage the messages in the mail, with `add` if given. The mail leaves the store in the same commit."""
+        add = add or self.add
+        mail = self.mail
+        self.mail = []
+        for item in mail:
+            self._last_taken = item.number
+        for message in steering_in(mail):
+            add(message)
+
+
+def steering_in(mail: Sequence[Mail]) -> list[Message]:
+    """The messages among some mail."""
+    entries = (codec.decode(item.body) for item in mail if item.body != CANCEL)
+    return [entry for entry in entries if isinstance(entry, Message)]

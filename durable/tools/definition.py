@@ -1,0 +1,142 @@
+"""A tool, a call of one, and what the function is told of that call."""
+
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeAlias, TypeVar, cast
+
+import typing_extensions
+from pydantic_core import ValidationError
+
+from durable.content.input import Input
+from durable.entries import Json
+from durable.errors import ToolError, UsageError
+from durable.models import ToolSpec
+from durable.result import Result
+
+if TYPE_CHECKING:
+    from durable.agent import Agent
+    from durable.middleware.context import RunContext
+
+P = ParamSpec("P")
+R = TypeVar("R")
+D = typing_extensions.TypeVar("D", default=Any)
+AnyTool: TypeAlias = "Tool[..., Any]"
+Arguments: TypeAlias = dict[str, Json]
+
+
+@dataclass(frozen=True, eq=False)
+class Tool(Generic[P, R]):
+    """A function that the model may call; it can still be called as the plain function.
+
+    `validate` turns the model's JSON into keyword arguments, and `context` names the parameter that takes a
+    `ToolContext`. A tool with a `route` only dispatches: the call becomes one of the tool that `route` picks.
+    """
+
+    name: str
+    description: str
+    parameters: dict[str, Json]
+    function: Callable[P, R]
+    validate: Callable[[Arguments], dict[str, Any]] = dict
+    context: str | None = None
+    idempotent: bool = False
+    approval: bool = False
+    parallel: bool = False
+    read_only: bool = False
+    delegates: bool = False
+    paths: Sequence[str] = ()
+    route: "Callable[[RunContext, Arguments], tuple[AnyTool, Arguments]] | None" = None
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
+            raise UsageError(
+                f"tool name {self.name!r}: use 1 to 64 ASCII letters, digits, _ or -, with @tool(name=...)"
+            )
+        if self.delegates and not self.idempotent:
+            raise UsageError(f"tool {self.name}: one that delegates is run again after a crash: add idempotent=True")
+        if unknown := set(self.paths) - set(self.parameters.get("properties", ())):
+            raise UsageError(f"tool {self.name}: paths= takes a list of its parameters, not {sorted(unknown)}")
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        return ToolSpec(self.name, self.description, self.parameters)
+
+    @cached_property
+    def is_async(self) -> bool:
+        return inspect.iscoroutinefunction(self.function)
+
+
+@dataclass(frozen=True)
+class Call:
+    """A valid call on its way to a tool. Setting `approved` waives the tool's own `approval` flag."""
+
+    call_id: str
+    tool: AnyTool = field(repr=False)
+    arguments: Arguments
+    approved: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.tool.name
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        """The arguments as the function will get them, coerced and with defaults: what a policy should judge."""
+        try:
+            return self.tool.validate(self.arguments)
+        except ValidationError as error:
+            raise ToolError(
+                f"Invalid arguments for {self.name}:\n{describe_invalid(error)}\nFix them and call again."
+            ) from None
+
+
+@dataclass(frozen=True)
+class ToolContext(Generic[D]):
+    """Give a tool a parameter of this type to learn where it runs. `ToolContext[Shop]` types its `deps`."""
+
+    run: "RunContext"
+    call: Call
+
+    @property
+    def session_id(self) -> str:
+        return self.run.session_id
+
+    @property
+    def call_id(self) -> str:
+        return self.call.call_id
+
+    @property
+    def workdir(self) -> Path:
+        return self.run.workdir
+
+    @property
+    def deps(self) -> D:
+        return cast(D, self.run.deps)
+
+    def ask(self, reason: str, *, question: bool = False) -> str:
+        """Pause for a person and return their answer. The tool then restarts from its top, so ask before acting."""
+        return self.run.ask(self.call, reason, question=question)
+
+    @property
+    def subagent_id(self) -> str:
+        """The session id for a sub-agent that answers this call. It is the same when the call is repeated."""
+        return self.run.agent.subagent(self.call_id).session_id
+
+    async def delegate(self, agent: "Agent", task: Input, *, name: str) -> Result[None]:
+        """Run a sub-agent, made with `subagent_id` and `caller=run`, to its end. If it pauses, so does this call."""
+        return await self.run.delegate(self.call, agent, task, name)
+
+
+def describe_invalid(error: ValidationError) -> str:
+    """A validation error as the model is told of it: one line for each fault, without pydantic's links."""
+    lines = []
+    for fault in error.errors(include_url=False, include_input=False)[:20]:
+        where = ".".join(map(str, fault["loc"])) or "value"
+        lines.append(f"- {where}: {fault['msg']}")
+    return "\n".join(lines)

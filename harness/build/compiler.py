@@ -1,0 +1,116 @@
+"""From sources to a snapshot."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from durable import AnyTool, HarnessError, Remedy, UsageError, clean, toolbox
+from harness.builtin.delegation import delegate
+from harness.builtin.skills.library import Library
+from harness.options import RESERVED_TOOLS, Options
+from harness.roles import may_delegate, not_forbidden, tools_of
+from harness.snapshot import Artifacts, Snapshot
+from prompt import Env
+from resolvers import AgentDef, Catalog, LocalResolver, Skill, SourceError, UnknownName, bundle, gather, layer
+
+
+class _Unreachable(SourceError, HarnessError):
+    """`resolvers` cannot import the root of the error tree, so its error joins the tree here."""
+
+
+def read_sources(options: Options, workdir: Path) -> Artifacts:
+    """The sources as they are now."""
+    try:
+        skills = layer(options.skills, workdir, Skill)
+        agents = layer(options.agents, workdir, AgentDef)
+        instructions, problems = gather(options.instructions, workdir)
+    except SourceError as error:
+        raise _Unreachable(*error.args) from None
+    sources = (*options.skills, *options.agents, *options.instructions)
+    roots = [source.local_root(workdir) for source in sources if isinstance(source, LocalResolver)]
+    diagnostics = (*skills.diagnostics, *agents.diagnostics, *problems)
+    return Artifacts(skills, agents, instructions, diagnostics, tuple(root for root in roots if root))
+
+
+def revive(recorded: Artifacts, current: Artifacts, options: Options) -> Artifacts:
+    """Recorded artifacts around today's code: functions cannot be stored, so they come from the host as it is now."""
+    skills = []
+    for key, skill in recorded.skills.items():
+        if key in current.skills:
+            skill = skill.model_copy(update={"functions": current.skills[key].functions})
+        skills.append(skill)
+    bundle.reconnect(skills, options.skills)
+    return replace(recorded, skills=Catalog(skills), roots=current.roots)
+
+
+def compile_snapshot(options: Options, workdir: Path, artifacts: Artifacts, above: Snapshot | None = None) -> Snapshot:
+    """Choose the role's tools, skills and sub-agents, then write the prompt that describes them.
+
+    For a sub-agent, `above` is the snapshot of the agent that delegates to it.
+    """
+    role = _role(options, artifacts, above)
+    depth = above.depth + 1 if above else 0
+    library = Library(artifacts.skills, role, options)
+    agents = _subagents(options, artifacts, role, depth)
+
+    tools = [*_host_tools(options, role, library), *library.tools()]
+    if agents:
+        tools.append(delegate)
+    box = toolbox(tools)
+
+    model = options.model_for(role)
+    env = Env(
+        model=model.name if model else "",
+        tools={name: tool.spec for name, tool in box.items()},
+        agents=agents,
+        skills=library.listed,
+        unlisted_skills=library.unlisted,
+        instructions=artifacts.instructions,
+        workdir=workdir,
+        role=role,
+    )
+    prompt = options.prompt_builder(env)
+    if not isinstance(prompt, str):
+        raise UsageError(f"prompt_builder must return the prompt's text, not a {type(prompt).__name__}")
+    return Snapshot(
+        skills=artifacts.skills,
+        agents=artifacts.agents,
+        instructions=artifacts.instructions,
+        diagnostics=(*artifacts.diagnostics, *library.diagnostics),
+        roots=artifacts.roots,
+        system_prompt=clean(prompt),
+        tools=box,
+        env=env,
+        library=library,
+        depth=depth,
+    )
+
+
+def _role(options: Options, artifacts: Artifacts, above: Snapshot | None) -> AgentDef | None:
+    if not options.role:
+        return None
+    try:
+        role = artifacts.agents.find(options.role)
+    except UnknownName as error:
+        raise UsageError(str(error), remedy=Remedy.CHOOSE_ROLE) from None
+    if above and above.env.role:  # What an agent may not do, it may not have done for it.
+        disallowed = (*role.disallowed_tools, *above.env.role.disallowed_tools)
+        return role.model_copy(update={"disallowed_tools": disallowed})
+    return role
+
+
+def _subagents(options: Options, artifacts: Artifacts, role: AgentDef | None, depth: int) -> dict[str, AgentDef]:
+    if depth >= options.max_depth or not may_delegate(role):
+        return {}
+    return {key: agent for key, agent in artifacts.agents.items() if role is None or key != role.key}
+
+
+def _host_tools(options: Options, role: AgentDef | None, library: Library) -> list[AnyTool]:
+    """Those of the host's tools, and of its middleware's, that both the role and `allow_tools` let through."""
+    own = {tool.name: tool for tool in options.tools}
+    offered = toolbox([own[name] for name in tools_of(role, own)], options.middleware)
+    names = [name for name in not_forbidden(role, offered) if name not in RESERVED_TOOLS]
+    if options.allow_tools is not None:
+        if unknown := options.allow_tools - {*own, *offered, *RESERVED_TOOLS, *library.function_names}:
+            raise UsageError(f"allow_tools names {sorted(unknown)}, but the tools are {sorted({*own, *offered})}")
+        names = [name for name in names if name in options.allow_tools]
+    return [offered[name] for name in names]

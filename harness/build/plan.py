@@ -1,0 +1,134 @@
+"""What one agent is built from. Every way of opening a session makes a plan, and every plan is assembled alike."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from durable import Handle, Json, Middleware, RunContext, SessionNotFound, UsageError
+from harness.agent import Agent
+from harness.build import recipes
+from harness.build.compiler import compile_snapshot, read_sources, revive
+from harness.builtin import tracing
+from harness.builtin.nested import NestedInstructions
+from harness.builtin.recording import Recording
+from harness.builtin.seeding import Seeding
+from harness.builtin.skills.preloading import Preloading
+from harness.options import SOURCE_OPTIONS, Folder, Options, Overlay
+from harness.policies.limits import Limits
+from harness.roles import budget_of, max_steps_of
+from harness.snapshot import Artifacts, Manifest, Snapshot
+
+if TYPE_CHECKING:
+    from harness.factory import Harness
+
+
+class _RoleLimits(Limits):
+    required = False  # They come from a definition, which may be edited between a run and its resume.
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`recipe` is what the session will remember of the build. `recorded` artifacts are used in place of today's."""
+
+    options: Options
+    workdir: Path
+    recipe: Mapping[str, Json]
+    recorded: Artifacts | None = None
+    caller: RunContext | None = None
+
+    @classmethod
+    def fresh(cls, base: Options, workdir: Folder, overlay: Overlay) -> Self:
+        """A build from the harness's options and these keywords alone."""
+        options = base.overlaid(overlay)
+        return cls(options, _folder(workdir or base.workdir), recipes.write(base, options, overlay))
+
+    @classmethod
+    async def for_session(
+        cls, session: Handle, base: Options, workdir: Folder, overlay: Overlay, *, create: bool, recorded: bool
+    ) -> Self:
+        """A build that carries the session on, with the keywords laid over what it remembers."""
+        try:
+            info = await session.info()
+        except SessionNotFound:
+            if create:
+                return cls.fresh(base, workdir, overlay)
+            raise
+        log = await session.log()
+        overlay = recipes.read(log, overlay)
+        options = base.overlaid(overlay)
+        if info.workdir and not workdir:
+            folder = Path(info.workdir)  # Even if it is gone, since the session can still be read.
+        else:
+            folder = _folder(workdir or base.workdir)
+        plan = cls(options, folder, recipes.write(base, options, overlay))
+        if not (recorded and log.setup and log.setup.snapshot):
+            return plan
+        manifest = await Manifest.load(session.store, log.setup.snapshot)
+        options = replace(options, prompt_builder=lambda env: manifest.system_prompt)
+        return replace(plan, options=options, recorded=await manifest.artifacts(session.store))
+
+    @classmethod
+    def below(cls, caller: RunContext, workdir: Folder, overlay: Overlay) -> Self:
+        """A sub-agent's build. It has all that the calling agent has, and that agent's model unless it names one."""
+        parent = _agent_of(caller)
+        if workdir or any(name in overlay for name in SOURCE_OPTIONS):
+            raise UsageError("a sub-agent has its caller's workdir and sources: with caller=, name no others")
+        base = replace(parent.options, model=parent.model)
+        options = base.overlaid(overlay)
+        recipe = {**parent.setup.build, **recipes.write(base, options, overlay)}
+        return cls(options, parent.workdir, recipe, caller=caller)
+
+    def compile(self) -> Snapshot:
+        if self.caller:
+            above = _agent_of(self.caller).snapshot
+            return compile_snapshot(self.options, self.workdir, above, above)
+        with tracing.span("harness.build"):
+            artifacts = read_sources(self.options, self.workdir)
+            if self.recorded:
+                artifacts = revive(self.recorded, artifacts, self.options)
+            return compile_snapshot(self.options, self.workdir, artifacts)
+
+    def assemble(self, harness: "Harness", session: Handle, *, may_move: bool) -> Agent:
+        """Compile, and make the agent. This reads sources, so it may block."""
+        snapshot = self.compile()
+        return Agent(
+            session,
+            harness=harness,
+            options=self.options,
+            snapshot=snapshot,
+            middleware=self._middleware(snapshot),
+            max_steps=max_steps_of(snapshot.env.role, self.options.max_steps),
+            recipe=self.recipe,
+            may_move=may_move or self.caller is not None,
+            caller=self.caller,
+        )
+
+    def _middleware(self, snapshot: Snapshot) -> list[Middleware]:
+        """The built-in middleware around the host's, outermost first."""
+        middleware = [
+            *tracing.middleware(),
+            Recording(snapshot),
+            Seeding(self.options.seed, snapshot.env),
+            Preloading(snapshot.library),
+        ]
+        if amounts := budget_of(snapshot.env.role):
+            middleware.append(_RoleLimits(**amounts))
+        middleware += self.options.middleware
+        if nested := [item for item in snapshot.instructions if item.nested]:
+            middleware.append(NestedInstructions(nested))
+        return middleware
+
+
+def _agent_of(run: RunContext) -> Agent:
+    if not isinstance(run.agent, Agent):
+        raise UsageError("caller= takes the run of an agent that a harness built")
+    return run.agent
+
+
+def _folder(workdir: Folder) -> Path:
+    folder = Path(os.path.abspath(os.path.expanduser(workdir or ".")))
+    if not folder.is_dir():
+        raise UsageError(f"the workdir {folder} is not a folder: create it, or name another")
+    return folder

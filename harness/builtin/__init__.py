@@ -1,0 +1,1 @@
+"""The middleware and tools that a build adds by itself."""

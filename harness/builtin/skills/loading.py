@@ -1,0 +1,77 @@
+"""What the model is given when a skill is loaded."""
+
+import json
+import mimetypes
+import shlex
+from collections.abc import Mapping
+
+from pydantic_core import to_json
+
+from durable import AnyTool, File, Log, Message, ToolError, visual_type
+from resolvers import Skill, SourceError, bundle
+
+_LISTED_FILES = 100
+_SCRIPTS = (".sh", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".ps1")
+
+
+def pin(skill: Skill) -> str:
+    return f"skill:{skill.key}"
+
+
+def in_view(log: Log, pin: str, start: str) -> bool:
+    return (entry := log.pins.get(pin)) is not None and entry.id not in log.withheld and entry.text.startswith(start)
+
+
+def repeats_a_skill(log: Log, message: Message) -> bool:
+    """Whether the message loads a skill that the model can already see."""
+    return message.pin is not None and message.pin.startswith("skill:") and in_view(log, message.pin, message.text)
+
+
+def heading(skill: Skill, arguments: str | None = None) -> str:
+    """The whole body, as it was at the build."""
+    body = skill.body if arguments is None else skill.body.replace("$ARGUMENTS", arguments)
+    return f"<skill name={to_json(skill.key).decode()}>\n{body}\n</skill>"
+
+
+def appendix(skill: Skill, functions: Mapping[str, AnyTool]) -> str:
+    """Its functions and its files. Trouble with the files does not cost the body."""
+    text = ""
+    # Spelt out whole, or a small model calls the function as if it were a tool.
+    for name, function in functions.items():
+        call = f'{{"name": "skill_call", "arguments": {{"function": "{name}", "arguments": ARGS}}}}'
+        schema = json.dumps(function.parameters, ensure_ascii=False)
+        text += f"\n{function.description} Call: {call} where ARGS fits {schema}"
+    try:
+        if files := [name for name in bundle.files(skill) if name != "impl.py" or skill.code is None]:
+            text += f"\nRead its files with the skill tool's `file`:\n{_listing(files)}"
+        if any(name.startswith("scripts/") or name.endswith(_SCRIPTS) for name in files):
+            text += f"\nTo run a script, put this folder before its path: {shlex.quote(str(bundle.local_dir(skill)))}"
+    except (OSError, SourceError) as error:
+        text += f"\nIts files are out of reach: {error}"
+    return text
+
+
+def read(skill: Skill, path: str) -> str | File:
+    """A bundled file, or the list of a bundled folder."""
+    try:
+        data = bundle.read(skill, path)
+    except FileNotFoundError as error:
+        if inside := [name for name in bundle.files(skill) if name.startswith(path.rstrip("/") + "/")]:
+            return "\n".join(inside)
+        raise ToolError(str(error)) from None
+    except (OSError, SourceError) as error:
+        raise ToolError(str(error)) from None
+    if kind := visual_type(data, mimetypes.guess_type(path)[0] or ""):
+        return File(data, kind, path)
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ToolError(f"{path} is not UTF-8 text, an image or a PDF, so it cannot be shown.") from None
+
+
+def _listing(files: list[str]) -> str:
+    if len(files) <= _LISTED_FILES:
+        return "\n".join(files)
+    top = list(dict.fromkeys("".join(name.partition("/")[:2]) for name in files))
+    more = f"\n(and {len(top) - _LISTED_FILES} more)" if len(top) > _LISTED_FILES else ""
+    return "\n".join(top[:_LISTED_FILES]) + more + "\nGive a folder as `file` to list it."

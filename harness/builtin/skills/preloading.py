@@ -1,0 +1,21 @@
+"""Skills that are loaded without the model's asking."""
+
+from durable import Message, Middleware, NextRun, Result, RunContext, in_thread
+from harness.builtin.skills import loading
+from harness.builtin.skills.library import Library
+
+
+class Preloading(Middleware):
+    """Gives an agent the skills that its definition names, and no skill that it already has in view."""
+
+    required = False
+
+    def __init__(self, library: Library) -> None:
+        self._library = library
+
+    async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
+        named: list[Message] = []
+        if self._library.given and not run.resumed:
+            named = await in_thread(self._library.named)
+        run.input = [message for message in (*named, *run.input) if not loading.repeats_a_skill(run.log, message)]
+        return await next()

@@ -1,0 +1,52 @@
+"""What `from harness import ...` gives."""
+
+from durable import (
+    Fallback,
+    File,
+    HarnessError,
+    Middleware,
+    Result,
+    Run,
+    SessionBusy,
+    SessionNotFound,
+    Tool,
+    ToolContext,
+    ToolError,
+    Tuning,
+    tool,
+)
+from harness.agent import Agent
+from harness.factory import Harness
+from harness.options import RESERVED_TOOLS, Folder, Options, Overlay
+from harness.policies.limits import Limits
+from harness.snapshot import Change, Manifest, Snapshot
+from resolvers import AgentDef, Instructions, Skill
+
+__all__ = [
+    "RESERVED_TOOLS",
+    "Agent",
+    "AgentDef",
+    "Change",
+    "Fallback",
+    "File",
+    "Folder",
+    "Harness",
+    "HarnessError",
+    "Instructions",
+    "Limits",
+    "Manifest",
+    "Middleware",
+    "Options",
+    "Overlay",
+    "Result",
+    "Run",
+    "SessionBusy",
+    "SessionNotFound",
+    "Skill",
+    "Snapshot",
+    "Tool",
+    "ToolContext",
+    "ToolError",
+    "Tuning",
+    "tool",
+]

@@ -1,0 +1,1 @@
+"""The tools `read`, `write`, `edit`, `list` and `grep`."""

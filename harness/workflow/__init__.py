@@ -1,0 +1,6 @@
+"""Workflows: stages from one YAML file, each a run of the same session with its own brief, gates and limits."""
+
+from harness.workflow.flow import Workflow, WorkflowResult
+from harness.workflow.stages import Stage, WorkflowError
+
+__all__ = ["Stage", "Workflow", "WorkflowError", "WorkflowResult"]

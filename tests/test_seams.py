@@ -1,0 +1,112 @@
+"""Whatever our own policies and front ends use, anyone else's may use too, and can look up in the manual."""
+
+import ast
+import dataclasses
+import importlib
+import re
+from pathlib import Path
+
+import pytest
+
+import durable
+import harness
+
+ROOT = Path(__file__).parent.parent
+MAY_IMPORT = {
+    "resolvers": (),
+    "durable": (),
+    "prompt": ("resolvers", "durable"),
+    "harness": ("resolvers", "durable", "prompt"),
+}
+# The parts of `harness` that a third party could have written. Each is as separate as a package of its own.
+ADD_ONS = ("cli", "gates", "memory", "policies", "server", "temporal", "testing", "tools", "viewer", "workflow")
+SOURCES = sorted(path for package in MAY_IMPORT for path in (ROOT / package).rglob("*.py"))
+MANUAL = "\n".join(page.read_text("utf-8") for page in ROOT.glob("docs/*.md"))
+
+
+def module_of(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
+def unit_of(module):
+    """The package or add-on within which modules may share what they like."""
+    package, part, *_ = [*module.split("."), ""]
+    return f"{package}.{part}" if package == "harness" and part in ADD_ONS else package
+
+
+def imports_in(path):
+    """Each (module, name) of ours, wherever in the file it is imported. The name is None for `import module`."""
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            found = [(node.module, alias.name) for alias in node.names]
+        elif isinstance(node, ast.Import):
+            found = [(alias.name, None) for alias in node.names]
+        else:
+            continue
+        yield from (item for item in found if item[0].partition(".")[0] in MAY_IMPORT)
+
+
+def exports_of(module):
+    return getattr(importlib.import_module(module), "__all__", ())
+
+
+def is_public(module, name):
+    if name is None:
+        return bool(exports_of(module))
+    if name in exports_of(module):
+        return True
+    is_a_module = any(module_of(path) == f"{module}.{name}" for path in SOURCES)
+    return is_a_module and bool(exports_of(f"{module}.{name}"))
+
+
+def test_a_package_or_add_on_imports_only_what_another_exports():
+    private = [
+        f"{module_of(path)} imports {name} from {module}"
+        for path in SOURCES
+        for module, name in imports_in(path)
+        if unit_of(module) != unit_of(module_of(path)) and not is_public(module, name)
+    ]
+    assert private == []
+
+
+def test_imports_for_type_checkers_follow_the_arrows_too():
+    for path in SOURCES:
+        package = path.relative_to(ROOT).parts[0]
+        imported = {module.partition(".")[0] for module, _ in imports_in(path)}
+        assert imported <= {package, *MAY_IMPORT[package]}, path
+
+
+def test_the_reference_lists_every_exported_name():
+    listed = set(re.findall(r"\w+", (ROOT / "docs/api.md").read_text("utf-8")))
+    modules = [module_of(path) for path in SOURCES if path.name != "__main__.py"]
+    assert {f"{module}.{name}" for module in modules for name in exports_of(module) if name not in listed} == set()
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        durable.RunContext,
+        durable.Middleware,
+        durable.ToolContext,
+        durable.Call,
+        durable.Handle,
+        durable.Editor,
+        durable.Log,
+        durable.Run,
+        durable.Spending,
+        harness.Agent,
+        harness.Harness,
+    ],
+)
+def test_the_manual_names_every_public_member(kind):
+    """The type checker lets our own add-ons use these members and no others."""
+    ours = [base for base in kind.__mro__ if base.__module__.partition(".")[0] in MAY_IMPORT]
+    members = {name for base in ours for name in (*vars(base), *vars(base).get("__annotations__", ()))}
+    members -= {"send", "throw", "close"} if kind is durable.Run else set()  # Those of any coroutine.
+    in_code = set(re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`", MANUAL))))
+    assert {name for name in members if not name.startswith("_")} - in_code == set()
+
+
+def test_each_option_is_a_typed_keyword():
+    options = {field.name for field in dataclasses.fields(harness.Options)}
+    assert options - {"store", "workdir", "named_models"} == set(harness.Overlay.__annotations__)
