@@ -9,7 +9,7 @@ from durable.calling.run import Run, live_runs
 from durable.calling.threads import in_thread
 from durable.content.input import Input, as_messages
 from durable.content.media import visual_type
-from durable.content.secrets import REDACTED, redact
+from durable.content.secrets import REDACTED, get_logger, redact
 from durable.content.size import estimate_tokens
 from durable.content.surrogates import clean
 from durable.entries import (
@@ -51,6 +51,7 @@ from durable.errors import (
     DecisionConflict,
     FileRejected,
     HarnessError,
+    KeyConflict,
     LeaseLost,
     ModelError,
     ModelUnavailable,
@@ -72,6 +73,7 @@ from durable.errors import (
 from durable.events import Event, ReasoningDelta, Retrying, SubagentEvent, TextDelta
 from durable.log.codec import as_json
 from durable.log.fold import Log
+from durable.log.outcomes import OUTCOME_UNKNOWN
 from durable.log.totals import Spending
 from durable.middleware.context import Pause, RunContext
 from durable.middleware.fallback import Fallback
@@ -79,7 +81,6 @@ from durable.middleware.hooks import Middleware, NextModel, NextRun, NextTool
 from durable.middleware.toolbox import toolbox
 from durable.models import AnthropicModel, Model, OpenAIChatModel, OpenAIModel, Request, ToolSpec
 from durable.result import Result, State
-from durable.session.endings import OUTCOME_UNKNOWN
 from durable.session.handle import Handle
 from durable.session.writer import Editor
 from durable.stores import MemoryStore, SessionInfo, SQLiteStore, Store, open_store
@@ -118,6 +119,7 @@ __all__ = [
     "HarnessError",
     "Input",
     "Json",
+    "KeyConflict",
     "LeaseLost",
     "LimitReached",
     "Log",
@@ -187,6 +189,7 @@ __all__ = [
     "clean",
     "describe_invalid",
     "estimate_tokens",
+    "get_logger",
     "in_thread",
     "is_context",
     "live_runs",

@@ -10,7 +10,8 @@ from typing import Any, TypeVar, overload
 from durable.calling.halt import Halt
 from durable.calling.op import verb
 from durable.calling.run import Run
-from durable.content.input import Input, as_messages
+from durable.content.input import Input, as_messages, digest_of
+from durable.content.secrets import redact
 from durable.content.surrogates import clean
 from durable.entries import Compacted, Json, RunResumed, RunStarted, Setup
 from durable.errors import SessionNotFound, UsageError
@@ -70,7 +71,7 @@ class Agent(Handle):
         self.workdir = Path(os.path.abspath(os.path.expanduser(workdir or ".")))
         self.may_move = may_move and bool(workdir)
         self.model = resolve(model)
-        self.system: str = clean(system)
+        self.system: str = redact(clean(system))
         offered = toolbox(tools, self.middleware).values()
         self.tools = toolbox(tool for tool in offered if allow_tools is None or tool.name in allow_tools)
         self.deps = deps
@@ -94,11 +95,12 @@ class Agent(Handle):
     def run(
         self, input: Input, *, output: Any = None, key: str | None = None, settings: Mapping[str, Json] | None = None
     ) -> Run[Any]:
-        """Send input and work until the model has answered. A `key` seen before carries that run on instead."""
+        """Send input and work until the model has answered. A repeat with its `key` carries that run on."""
         if not isinstance(key, str | None):
             raise UsageError(f"key is a string, not {key!r}")
-        _, started = codec.for_storing(RunStarted(key, dict(settings or {})))
         messages = as_messages(input)
+        digest = "" if key is None else digest_of(messages)
+        _, started = codec.for_storing(RunStarted(key, dict(settings or {}), digest))
         return self._launch(lambda launch: launch.run(started, messages), output)
 
     @overload
@@ -136,6 +138,6 @@ class Agent(Handle):
             listener = RunListener(self, halt, emit)
             async with self._hold(listener) as writer:
                 result = await go(Launch(self, writer, listener, middleware, setup))
-            return typed.finish(result) if typed else result
+            return typed.finish(result, self.middleware) if typed else result
 
         return Run(self, work)

@@ -113,11 +113,12 @@ class Content(Entry):
 
 @dataclass(frozen=True, slots=True)
 class Message(Content):
-    """Input from the user, or, when it has an injection mark, from the host."""
+    """Input from the user, or, when it has an injection mark, from the host. Steering has a `key` of its own."""
 
     type = "message"
     role: ClassVar[Literal["user"]] = "user"
     injection: Injection = None
+    key: str | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -179,11 +180,12 @@ class Setup(Entry):
 
 @dataclass(frozen=True, slots=True)
 class RunStarted(Entry):
-    """New input follows."""
+    """New input follows. With a `key`, `digest` tells a repeat of that input from other input."""
 
     type = "run_started"
     key: str | None = None
     settings: dict[str, Json] = field(default_factory=dict)
+    digest: str = ""
 
 
 @dataclass(frozen=True, slots=True)

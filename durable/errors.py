@@ -84,6 +84,10 @@ class DecisionConflict(SessionError):
     """The call is not waiting for a decision, or was decided otherwise."""
 
 
+class KeyConflict(SessionError):
+    """The session has a run with this key, and it was given other input."""
+
+
 class Suspended(SessionError):
     """The run was set aside by a shutdown; `resume` carries it on."""
 

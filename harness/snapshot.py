@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic_core import from_json, to_json
 
-from durable import AnyTool, Store, StoreError
+from durable import AnyTool, Store, StoreError, redact
 from prompt import Env
 from resolvers import AgentDef, Catalog, Diagnostic, Instructions, Skill
 
@@ -60,7 +60,8 @@ class Snapshot(Artifacts):
         if not await store.load_blobs([self.digest]):
             artifacts = (*self.skills.values(), *self.agents.values(), *self.instructions)
             blobs = {artifact.digest: to_json(artifact) for artifact in artifacts}
-            await store.save_blobs({**blobs, self.digest: to_json(self.manifest)})
+            blobs[self.digest] = to_json(self.manifest)
+            await store.save_blobs({digest: redact(body.decode()).encode() for digest, body in blobs.items()})
 
 
 @dataclass(frozen=True)

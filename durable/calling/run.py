@@ -1,7 +1,6 @@
 """A run as its caller has it: something to await, wait for, iterate over, or stop."""
 
 import asyncio
-import logging
 import os
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterator
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from durable.calling.halt import Halt, Reason
 from durable.calling.op import CTRL_C, EXITING, Op, background_loop, blocked_loop, running_loop
+from durable.content.secrets import get_logger
 from durable.errors import Remedy, Suspended, UsageError
 from durable.events import Emit, Event
 from durable.result import Result
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 _Reader: TypeAlias = Callable[[Event | None], object]
 """Takes each event, and then None."""
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 _SECONDS_TO_COMMIT = 5
 _live: "set[Run[Any]]" = set()
 if hasattr(os, "register_at_fork"):

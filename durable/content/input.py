@@ -1,8 +1,10 @@
 """What a run, or steering, takes."""
 
+import zlib
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+from durable.content.surrogates import clean
 from durable.entries import File, Message, Part, message
 from durable.errors import Remedy, UsageError
 
@@ -29,3 +31,16 @@ def as_messages(input: Input) -> list[Message]:
     if not any(isinstance(part, File) or part.strip() for part in parts):
         raise UsageError("the input is empty", remedy=Remedy.SAY_OR_RESUME)
     return messages
+
+
+def digest_of(messages: Sequence[Message]) -> str:
+    """Equal for the same words of a user, whatever the host injects beside them.
+
+    It is taken before middleware can redact anything, so it is kept too short to give a text away.
+    """
+    spoken = [item for item in messages if not item.injection] or messages
+    checksum = 0
+    for part in (part for item in spoken for part in item.content):
+        data = part.data if isinstance(part, File) else clean(part).encode()
+        checksum = zlib.crc32(b"%d:" % len(data) + data, checksum)
+    return f"{checksum:08x}"

@@ -1,24 +1,57 @@
 """Keeping API keys out of the store, errors, logs and traces."""
 
+import logging
 import os
+import traceback
+import weakref
 from collections.abc import Iterable
 
 REDACTED = "[API key]"
 """What stands in place of a secret."""
 _KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY")
-# A shorter value is a placeholder such as "lm-studio", which may also be an ordinary word in a conversation.
-_SHORTEST_KEY = 20
 _SHORTEST_SECRET = 8
+_guarded: dict[int, frozenset[str]] = {}  # By the id of each owner that is alive.
+
+
+def guard(owner: object, *keys: str) -> None:
+    """For as long as `owner` lives, `redact` hides these keys wherever they turn up in this process."""
+    if id(owner) not in _guarded:
+        weakref.finalize(owner, _guarded.pop, id(owner), None).atexit = False
+    _guarded[id(owner)] = _guarded.get(id(owner), frozenset()).union(filter(_is_a_key, keys))
 
 
 def redact(text: str, secrets: Iterable[str] = ()) -> str:
     """The text without the providers' keys that this process knows, and without these further `secrets`."""
-    hidden = _known_keys() + [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET]
-    for secret in sorted(hidden, key=len, reverse=True):  # The longest goes first, as it may contain another.
+    hidden = [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET]
+    hidden += filter(_is_a_key, (os.environ.get(name, "").strip() for name in _KEY_VARIABLES))
+    for keys in list(_guarded.values()):
+        hidden += keys
+    present = [secret for secret in hidden if secret in text]
+    for secret in sorted(present, key=len, reverse=True):  # The longest goes first, as it may contain another.
         text = text.replace(secret, REDACTED)
     return text
 
 
-def _known_keys() -> list[str]:
-    values = (os.environ.get(name, "").strip() for name in _KEY_VARIABLES)
-    return [value for value in values if len(value) >= _SHORTEST_KEY]
+def get_logger(name: str) -> logging.Logger:
+    """The logger of this name, whose records hold no key in their message or their traceback."""
+    logger = logging.getLogger(name)
+    logger.addFilter(_redact_record)
+    return logger
+
+
+def _is_a_key(value: str) -> bool:
+    """A placeholder such as "lm-studio" is not one, and may be an ordinary word in a conversation."""
+    return len(value) >= 20 or (len(value) >= 12 and any(character.isdigit() for character in value))
+
+
+def _redact_record(record: logging.LogRecord) -> bool:
+    message = record.getMessage()
+    if redact(message) != message:
+        record.msg = redact(message)
+        record.args = ()
+    if record.exc_info and record.exc_info[1]:
+        trace = "".join(traceback.format_exception(record.exc_info[1])).rstrip()
+        if redact(trace) != trace:  # A handler is then given the text alone, as the exception still holds the key.
+            record.exc_info = None
+            record.exc_text = redact(trace)
+    return True

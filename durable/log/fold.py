@@ -104,10 +104,9 @@ class Log(Tree):
         return self._decisions.get(call_id, [])
 
     def decision(self, pending: Pending) -> Decision | None:
-        """The verdict on this very call and arguments; for a question, on this very question."""
+        """The verdict on this very question, about this very call and arguments."""
         for decision in self.decisions(pending.call_id):
-            reason = pending.reason if pending.kind == "approval" else decision.pending.reason
-            if replace(decision.pending, reason=reason, session_id=pending.session_id) == pending:
+            if replace(decision.pending, session_id=pending.session_id) == pending:
                 return decision
         return None
 
@@ -116,8 +115,14 @@ class Log(Tree):
         return call_id in self._running
 
     def may_have_acted(self, call_id: str) -> bool:
-        """Whether an open call is running, or is paused on behalf of a sub-agent that has already been at work."""
-        return self.is_running(call_id) or any(item.call_id != call_id for item in self.paused.get(call_id, ()))
+        """Whether an open call is running, was once cut off, or is paused for a sub-agent that has been at work."""
+        if self.is_running(call_id) or call_id in self._cut_off:
+            return True
+        return any(item.call_id != call_id for item in self.paused.get(call_id, ()))
+
+    def has_asked(self, call_id: str) -> bool:
+        """Whether an open call's tool had started, and then paused to ask a person."""
+        return call_id in self._asked_from_inside
 
     def _replay(self) -> None:
         trail = self._find_trail()
@@ -134,6 +139,8 @@ class Log(Tree):
         self.replay_after = 0
         self.fingerprint = ""
         self._running: set[str] = set()
+        self._cut_off: set[str] = set()
+        self._asked_from_inside: set[str] = set()
         self._decisions: dict[str, list[Decision]] = {}
         self._held_back: list[Message] = []
         for entry in trail:
@@ -175,6 +182,8 @@ class Log(Tree):
             case Custom():
                 self.states[entry.kind] = entry
             case CallPaused():
+                if entry.pending and entry.call_id in self._running:
+                    self._asked_from_inside.add(entry.call_id)
                 self._running.discard(entry.call_id)
                 self.paused[entry.call_id] = entry.pending
             case Decision():
@@ -187,6 +196,7 @@ class Log(Tree):
                 self.limit = self.ended = None
                 self.pins = {pin: pinned for pin, pinned in self.pins.items() if not pin.startswith("run:")}
             case RunResumed():
+                self._cut_off |= self._running
                 self.ended = None
             case LimitReached():
                 self.limit = entry
@@ -206,6 +216,8 @@ class Log(Tree):
         self._show(reply)
         self.open_calls = {call.call_id: call for call in reply.calls}
         self._decisions = {}
+        self._cut_off = set()
+        self._asked_from_inside = set()
         self.awaits_model = reply.stop == "pause"
         if reply.id > self.replay_after:  # An earlier reply answered a request that is no longer the prefix.
             self.fingerprint = reply.prefix or self.fingerprint

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
+from durable.content.input import Input, as_messages, digest_of
 from durable.entries import Branched, Entry, Message, Reply, RunEnded, RunStarted, ToolResult, Turn
-from durable.errors import StoreError
+from durable.errors import KeyConflict, StoreError
 from durable.log import codec
 
 E = TypeVar("E", bound=Entry)
@@ -78,11 +79,14 @@ class Tree:
                 return entries[::-1]
         return []
 
-    def find_run(self, key: str) -> RunStarted | None:
-        """The run with this key, on any branch: its effects have happened wherever it is."""
+    def find_run(self, key: str, input: Input | None = None) -> RunStarted | None:
+        """The run with this key, on any branch. Raises `KeyConflict` if `input` is given and that run had other."""
         for started in self.everywhere(RunStarted):
-            if started.key == key:
-                return started
+            if started.key != key:
+                continue
+            if input is not None and started.digest and started.digest != digest_of(as_messages(input)):
+                raise KeyConflict(f"the key {key!r} was used for other input: give each request a key of its own")
+            return started
         return None
 
     def _first_ending(self, started: RunStarted) -> RunEnded | None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 from durable.budget import Budget
 from durable.calling.halt import Halt
 from durable.content.input import Input
-from durable.entries import Entry, Json, LimitReached, Message, RunResumed, RunStarted, Spent
+from durable.entries import Custom, Entry, Json, LimitReached, Message, RunResumed, RunStarted, Spent
 from durable.errors import LeaseLost
 from durable.events import Emit, Event
 from durable.log.totals import Spending, is_own_spending
@@ -20,7 +20,8 @@ from durable.models import Request
 from durable.result import Result
 from durable.session.family import copy_for_callers, spent_by_open_subagents
 from durable.session.handle import Observers
-from durable.session.writer import Writer
+from durable.session.writer import STEERED, Writer, steering_in
+from durable.stores import Mail
 from durable.tools.definition import Call
 
 if TYPE_CHECKING:
@@ -82,7 +83,9 @@ class ActiveRun(RunContext):
         self.log = writer.log
         self.halt = listener.halt
         self.middleware = middleware
-        self.resumed = isinstance(first, RunResumed)
+        self.carries_on = isinstance(first, RunResumed)
+        """Whether this call resumes a run. `resumed` is the same, except while steering passes the middleware."""
+        self.resumed = self.carries_on
         self.input = list(input)
         self.settings = _settings(first if isinstance(first, RunStarted) else self.log.started)
         self.locals = {}
@@ -90,7 +93,11 @@ class ActiveRun(RunContext):
         self.account = Account(self.entries, agent.max_steps, self.caller.account if self.caller else None)
         self.subagents = Subagents(self)
         self.begun = False
+        self.input_is_in = False
         self._first = first
+        self._own_input = list(input)
+        self._mail: Sequence[Mail] = ()
+        self._steering: dict[str, Json] | None = None
         self._emit = listener.emit
         self._stopped_early: str | None = None
 
@@ -100,13 +107,36 @@ class ActiveRun(RunContext):
             if self.account.total.add(copy):
                 self.add(copy)
 
-    def begin(self) -> None:
-        """Put the input in the log. If some of it cannot be stored, the run has not begun."""
-        if self.begun:
+    def offer(self, mail: Sequence[Mail], refused_with: Exception | None = None) -> bool:
+        """Set `input` to what the middleware is to see next: the steering in this mail, and a new run's own input.
+
+        Returns whether there is steering in it. Steering that was refused is left out, and recorded as refused.
+        """
+        steering = steering_in(mail, self.log)
+        self._mail = mail
+        self._steering = {"keys": [message.key for message in steering if message.key]} if steering else None
+        if self._steering and refused_with:
+            self._steering["refused"] = f"{type(refused_with).__name__}: {refused_with}"
+            steering = []
+        self.input = [replace(message, key=None) for message in steering]
+        if not self.begun:
+            self.input += self._own_input
+        self.input_is_in = False
+        self.resumed = not self.input
+        return bool(steering)
+
+    def take_input(self) -> None:
+        """Put the input in the log, as middleware has left it. If some of it cannot be stored, no run has begun."""
+        if self.input_is_in:
             return
-        for entry in (self._first, *self.input):
+        entries: list[Entry] = [] if self.begun else [self._first]
+        entries += self.input
+        if self._steering:
+            entries.append(Custom(STEERED, self._steering))
+        for entry in entries:
             self.entries.append(self.writer.add(entry))
-        self.begun = True
+        self.writer.take_mail(self._mail)
+        self.begun = self.input_is_in = True
         if self._stopped_early:
             self.stop(self._stopped_early)
 

@@ -2,22 +2,22 @@
 
 import asyncio
 import inspect
-import logging
 from dataclasses import replace
 from typing import Any
 
 from durable.calling.halt import Grace, Halted, grace_for_every_reason
 from durable.calling.threads import in_thread
+from durable.content.secrets import get_logger
 from durable.entries import CallPaused, CallStarted, ToolCall, ToolResult
 from durable.errors import AccessDenied, LeaseLost, ModelUnavailable, StoreError, Suspended, ToolError
+from durable.log.outcomes import OUTCOME_UNKNOWN, progress_so_far
 from durable.loop.active import ActiveRun
 from durable.middleware.context import Pause
 from durable.middleware.hooks import chain, overriding
-from durable.session.endings import OUTCOME_UNKNOWN
 from durable.tools import results
 from durable.tools.definition import Call, ToolContext
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 
 class _NotYet(BaseException):
@@ -32,11 +32,13 @@ class Calls:
         self._wrappers = overriding(run.middleware, "wrap_tool")
         self._through_middleware = chain(self._wrappers, run, self._execute)
         self._earlier_call_waits = False
+        self._entered: set[str] = set()  # The calls whose tools have been entered in this round.
 
     async def answer_all(self) -> None:
         """Answer the log's open calls, except those that must wait for a person."""
         run = self._run
         self._earlier_call_waits = False
+        self._entered.clear()
         if self._wrappers:  # Otherwise nothing acts before the first call starts, and the reply shares that commit.
             await run.commit()
         for batch in _batches(self._runnable_calls()):
@@ -101,8 +103,17 @@ class Calls:
         except _NotYet:
             return
         await run.subagents.dismiss(call.call_id)
+        if result.is_error and call.call_id not in self._entered:
+            result = self._with_progress(call, result)
         run.add(replace(result, call_id=call.call_id, name=call.name, clip=self._clip(call, result)))
         await run.commit()
+
+    def _with_progress(self, call: Call, refusal: ToolResult) -> ToolResult:
+        """Middleware that refuses a resumed call may not know that the call had started before."""
+        progress = progress_so_far(self._run.log, call.call_id)
+        if refusal.text.startswith(progress):
+            return refusal
+        return replace(refusal, content=(f"{progress} Carrying it on was refused.", *refusal.content))
 
     def _clip(self, call: Call, result: ToolResult) -> int | None:
         """How many characters of the result the model is shown, if not all."""
@@ -121,7 +132,7 @@ class Calls:
         run.halt.check()
         is_first_try = not run.log.may_have_acted(call.call_id)
         if is_first_try and (limit := run.account.time_limit()) and limit.left() <= 0:
-            raise ToolError(f"This call was not run: {limit.reason}.")
+            raise ToolError(run.refusal(call.call_id, f"{limit.reason}."))
         run.add(CallStarted(call.call_id, call.name))
         await run.commit()  # Committed first: a crash must not hide that this ran.
         if is_first_try and run.stopping:  # The request to stop came during that commit.
@@ -129,6 +140,7 @@ class Calls:
             raise Halted
         if call.tool.context:
             values = {**values, call.tool.context: ToolContext(run, call)}
+        self._entered.add(call.call_id)
         result = await self._invoke(call, values)
         return replace(result, call_id=call.call_id, name=call.name)
 
@@ -137,7 +149,7 @@ class Calls:
         # A person's no stands even if whatever asked would now let the call through.
         for decision in run.log.decisions(call.call_id):
             if not decision.approved and decision.pending.kind == "approval":
-                run.ask(call, decision.pending.reason)
+                raise ToolError(run.refusal(call.call_id, f"the user declined this call. {decision.text}"))
         if call.tool.approval and not call.approved:
             run.ask(call, f"{call.name} needs approval")
 

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from durable.calling.halt import Halted, grace_for_every_reason
+from durable.content.secrets import get_logger
 from durable.entries import RunEnded, Status, text
 from durable.errors import LeaseLost, Remedy, StoreError, Suspended, UsageError
 from durable.loop.active import ActiveRun
@@ -12,6 +13,13 @@ from durable.loop.steps import Steps
 from durable.middleware.hooks import chain, overriding
 from durable.result import Result
 from durable.session.endings import close_calls
+from durable.stores import Mail
+
+logger = get_logger(__name__)
+
+
+class _Steered(BaseException):
+    """Leaves the `wrap_run` hooks, so that they can be entered again with the steering as their input."""
 
 
 class Loop:
@@ -22,6 +30,7 @@ class Loop:
         self._calls = Calls(run)
         self._steps = Steps(run)
         self._vetoes = overriding(run.middleware, "veto_stop")
+        self._through_middleware = chain(overriding(run.middleware, "wrap_run"), run, self._begin_and_drive)
 
     async def _drive(self) -> Result[None]:
         run, log = self._run, self._run.log
@@ -32,7 +41,8 @@ class Loop:
                     run.halt.check()
                     return self._result("paused")
             elif run.writer.mail:
-                run.writer.take_mail(run.add)
+                run.halt.check()
+                raise _Steered
             elif log.awaits_model:
                 await self._steps.take()
             elif not run.steps:
@@ -61,7 +71,7 @@ class Loop:
         grace = grace_for_every_reason(run.agent.tuning.grace_seconds + 1)
         try:
             async with run.halt.interruptible(grace):
-                result = await chain(overriding(run.middleware, "wrap_run"), run, self._begin_and_drive)()
+                result = await self._drive_inside_middleware()
         except Halted:
             result = await self._halted()
         except asyncio.CancelledError:  # The event loop is ending.
@@ -77,12 +87,35 @@ class Loop:
         await self._end(result)
         return result
 
+    async def _drive_inside_middleware(self) -> Result[None]:
+        run = self._run
+        mail = [] if run.carries_on else list(run.writer.mail)  # On a resume, the open calls come before any steering.
+        while True:
+            try:
+                return await self._enter_middleware(mail)
+            except _Steered:
+                mail = list(run.writer.mail)
+
+    async def _enter_middleware(self, mail: list[Mail]) -> Result[None]:
+        run = self._run
+        has_steering = run.offer(mail)
+        try:
+            return await self._through_middleware()
+        except Exception as error:
+            if run.input_is_in or not has_steering or isinstance(error, LeaseLost | StoreError):
+                raise
+            # Nobody waits for this error, and steering that stayed in the mail would fail every later run too.
+            logger.warning("middleware refused steering for session %r: %s", run.session_id, error)
+            run.offer(mail, refused_with=error)
+        return await self._through_middleware()
+
     async def _begin_and_drive(self) -> Result[None]:
         run = self._run
-        run.begin()
-        if run.resumed:
+        is_beginning = not run.begun
+        run.take_input()
+        if is_beginning and run.carries_on:
             await run.catch_up()
-        elif not run.steps and (reason := run.account.reason_not_to_start()):
+        elif is_beginning and (reason := run.account.reason_not_to_start()):
             run.stop(reason)
         with run.account.at_work():
             return await self._drive()
@@ -107,13 +140,16 @@ class Loop:
         run = self._run
         if not isinstance(result, Result):
             raise UsageError(f"wrap_run must return the result of next(), not {result!r}")
-        if result.status == "cancelled" and not run.begun and not run.resumed:
-            return  # The input had not passed the middleware, which may have been about to redact it.
-        run.begin()
+        if result.status == "cancelled" and not run.input_is_in:
+            # The input had not passed the middleware, which may have been about to redact it.
+            if not run.begun and not run.carries_on:
+                return
+            run.offer([])
+        run.take_input()
         if result.status != "paused":
             close_calls(run.writer, f"the run ended as {result.status}")
         if result.status == "cancelled":
-            run.writer.take_mail()
+            await run.writer.drop_cancel_requests()
         run.add(RunEnded(result.status, result.text, result.usage, result.reason))
         await run.writer.commit(release=True)
 

@@ -31,7 +31,7 @@ class Launch:
     setup: Setup
 
     async def run(self, started: RunStarted, input: Sequence[Message]) -> Result[None]:
-        earlier = None if started.key is None else self.writer.log.find_run(started.key)
+        earlier = None if started.key is None else self.writer.log.find_run(started.key, input)
         if earlier is None:
             return await self._start(started, input)
         return await self._carry_on(earlier, allow_changes=False)
@@ -45,7 +45,6 @@ class Launch:
     async def _start(self, started: RunStarted, input: Sequence[Message]) -> Result[None]:
         check_may_run(self.agent, self.writer.info)
         await endings.abandon(self.writer, "new input arrived first")
-        self.writer.take_mail()
         return await self._drive(started, input)
 
     async def _carry_on(self, earlier: RunStarted, allow_changes: bool) -> Result[None]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from durable.content.input import Input
 from durable.errors import SessionBusy, UsageError
 from durable.events import SubagentEvent
+from durable.log.fold import Log
 from durable.middleware.context import Pause
 from durable.result import Result
 from durable.tools.definition import Call
@@ -48,9 +49,10 @@ class Subagents:
     async def _attempt(self, call: Call, agent: "Agent", task: Input, name: str) -> Result[None]:
         run = self._run
         self._unfinished.pop(call.call_id, None)
-        await self._pass_decisions_down(agent)
+        earlier = await agent.log() if run.carries_on else Log()
+        await self._pass_decisions_down(agent, earlier)
         run.halt.check()
-        working = agent.run(task, key=call.call_id, settings=run.settings)
+        working = agent.resume() if earlier.started else agent.run(task, key=call.call_id, settings=run.settings)
         try:
             async for event in working:
                 run.emit(SubagentEvent(name, agent.session_id, call.call_id, event))
@@ -60,11 +62,9 @@ class Subagents:
             raise
         return await working
 
-    async def _pass_decisions_down(self, agent: "Agent") -> None:
+    async def _pass_decisions_down(self, agent: "Agent", its_log: Log) -> None:
         """People decide at the root, and each run hands its sub-agent the decisions that are about it."""
-        if not self._run.resumed:
-            return
-        for pending in (await agent.log()).pending:
+        for pending in its_log.pending:
             if decision := self._run.log.decision(pending):
                 verdict = agent.approve if decision.approved else agent.deny
-                await verdict(pending.call_id, decision.text)
+                await verdict(pending.call_id, decision.text, asked=pending.reason)

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from durable.budget import Budget
 from durable.content.input import Input
-from durable.entries import Entry, Json, Message, Pending, Usage, text
+from durable.entries import CallPaused, Entry, Json, Message, Pending, Usage, text
 from durable.errors import ToolError
 from durable.events import Event
+from durable.log import codec
 from durable.log.fold import Log
+from durable.log.outcomes import refusal
 from durable.log.totals import Spending, last_words
 from durable.models import Request
 from durable.result import Result
@@ -134,13 +136,21 @@ class RunContext(ABC):
     def ask(self, call: Call, reason: str, *, question: bool = False) -> str:
         """A person's answer about this call. Raises `Pause` until there is one, and `ToolError` if it is no."""
         kind: Literal["question", "approval"] = "question" if question else "approval"
-        pending = Pending(call.call_id, call.name, call.arguments, reason, kind, self.session_id)
+        asked = Pending(call.call_id, call.name, call.arguments, reason, kind, self.session_id)
+        _, as_stored = codec.for_storing(CallPaused(call.call_id, (asked,)))  # A decision is bound to this form.
+        (pending,) = as_stored.pending
         decision = self.log.decision(pending)
         if decision is None:
             raise Pause(pending)
-        if not decision.approved:
-            raise ToolError(f"The user declined this call, and it was not carried out. {decision.text}".strip())
-        return decision.text
+        if decision.approved:
+            return decision.text
+        if question:
+            raise ToolError(f"The user declined to answer. {decision.text}".strip())
+        raise ToolError(self.refusal(call.call_id, f"the user declined this call. {decision.text}"))
+
+    def refusal(self, call_id: str, why: str) -> str:
+        """The text to refuse a call with. It says "not carried out" only of a call that has never started."""
+        return refusal(self.log, call_id, why)
 
     @abstractmethod
     async def delegate(self, call: Call, agent: "Agent", task: Input, name: str) -> Result[None]:

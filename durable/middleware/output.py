@@ -1,16 +1,17 @@
 """Typed output. The answer is asked for as JSON text, which needs no forced tool choice and no change of tools."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
-from durable.entries import Message, text
+from durable.entries import Entry, Message, Reply, RunEnded, text
 from durable.errors import OutputInvalid, UsageError
 from durable.middleware.context import RunContext
-from durable.middleware.hooks import Middleware, NextRun
+from durable.middleware.hooks import Middleware, NextRun, overriding
 from durable.result import Result
 from durable.tools.definition import describe_invalid
 
@@ -32,7 +33,7 @@ class Output(Middleware, Generic[T]):
             raise UsageError(f"output= takes a type that pydantic can describe as JSON, not {kind!r}") from error
 
     async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
-        if not run.resumed or _PIN not in run.log.pins:
+        if not run.entries or _PIN not in run.log.pins:
             run.input.append(text(f"{_ASK}\n{self._schema}", injection="meta", pin=_PIN))
         return await next()
 
@@ -40,19 +41,21 @@ class Output(Middleware, Generic[T]):
         try:
             self.parse(run.text)
         except ValidationError as error:
-            feedback = f"{_INVALID}\n{describe_invalid(error)}\nReply with the corrected JSON and nothing else."
-            tries = sum(isinstance(entry, Message) and entry.text.startswith(_INVALID) for entry in run.entries)
-            if tries >= run.agent.tuning.output_retries:
+            faults = describe_invalid(error)
+            answers = _answers_since_last_failure(run.entries)
+            if answers > run.agent.tuning.output_retries:
                 raise OutputInvalid(
-                    f"the answer is still invalid after {tries} corrections:\n{describe_invalid(error)}"
+                    f"the answer is still invalid after {answers - 1} corrections:\n{faults}"
                 ) from error
-            return feedback
+            return f"{_INVALID}\n{faults}\nReply with the corrected JSON and nothing else."
         return None
 
-    def finish(self, result: Result[Any]) -> Result[T]:
-        """The result with its output. One that met a limit has an output only if its last words are valid."""
+    def finish(self, result: Result[Any], middleware: Sequence[Middleware]) -> Result[T]:
+        """The result with its output. At a limit there is one only if it is valid, and needed nobody's consent."""
         if result.status in ("paused", "cancelled"):
             return result
+        if result.status == "limit" and overriding(middleware, "veto_stop"):
+            return result  # A veto refused this answer, or never saw it.
         try:
             return replace(result, output=self.parse(result.text))
         except ValidationError as error:
@@ -70,6 +73,19 @@ class Output(Middleware, Generic[T]):
                 if error.errors()[0]["type"] != "json_invalid":
                     raise
         return self._adapter.validate_json(_between_brackets(answer))
+
+
+def _answers_since_last_failure(entries: Sequence[Entry]) -> int:
+    """The invalid answers so far, the latest included. A resume after `OutputInvalid` starts the count again."""
+    corrections = 0
+    has_answered = False
+    for entry in reversed(entries):
+        if isinstance(entry, RunEnded) and entry.reason.startswith(OutputInvalid.__name__):
+            break
+        has_answered = has_answered or isinstance(entry, Reply)
+        if isinstance(entry, Message) and entry.text.startswith(_INVALID):
+            corrections += 1
+    return corrections + 1 if has_answered else 0
 
 
 def _between_brackets(answer: str) -> str:

@@ -4,15 +4,10 @@ from dataclasses import replace
 
 from durable.entries import Branched, RunEnded, RunStarted, Status, ToolResult, Turn
 from durable.log.fold import Log
+from durable.log.outcomes import OUTCOME_UNKNOWN, refusal
 from durable.log.totals import Spending, last_words
 from durable.session.family import spent_by_open_subagents
 from durable.session.writer import Writer
-
-OUTCOME_UNKNOWN = (
-    "This call was interrupted and its outcome is unknown: it may or may not have taken effect. "
-    "Check before you repeat it."
-)
-"""What the model is told of a call that started and did not finish."""
 
 
 def close_calls(writer: Writer, why: str, *, may_have_run: bool = False) -> None:
@@ -21,6 +16,8 @@ def close_calls(writer: Writer, why: str, *, may_have_run: bool = False) -> None
     for call in list(log.open_calls.values()):
         if may_have_run or log.may_have_acted(call.call_id):
             text = OUTCOME_UNKNOWN
+        elif log.has_asked(call.call_id):
+            text = refusal(log, call.call_id, f"{why}.")
         else:
             text = f"This call was not run: {why}."
         writer.add(ToolResult((text,), call.call_id, call.name, is_error=True))

@@ -2,17 +2,19 @@
 
 import asyncio
 import copy
-import logging
+import secrets
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from dataclasses import replace
 from typing import Self
 
 from durable.calling.op import verb
 from durable.calling.run import live_runs
 from durable.content.input import Input, as_messages
-from durable.entries import Decision, Entry, Pending, Turn, Withheld
-from durable.errors import DecisionConflict, Remedy, SessionBusy, SessionExists, SessionNotFound, UsageError
+from durable.content.secrets import get_logger
+from durable.entries import Decision, Entry, Turn, Withheld
+from durable.errors import Remedy, SessionBusy, SessionExists, SessionNotFound, UsageError
 from durable.log import codec
 from durable.log.fold import Log
 from durable.middleware.hooks import Middleware, overriding
@@ -20,11 +22,12 @@ from durable.result import State
 from durable.session import endings
 from durable.session.family import subagent_id
 from durable.session.replica import Replica
-from durable.session.writer import CANCEL, Editor, Listener, Writer, steering_in
+from durable.session.verdicts import Verdict
+from durable.session.writer import CANCEL, Editor, Listener, Writer, steering_in, steering_keys
 from durable.stores import SessionInfo, Store
 from durable.tuning import Tuning
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 _MAX_ID_BYTES = 800
 
 
@@ -94,7 +97,7 @@ class Handle:
             workdir=stored.info.workdir,
             snapshot=log.setup.snapshot if log.setup else "",
             pending=log.pending,
-            queued=tuple(steering_in(stored.mail)),
+            queued=tuple(steering_in(stored.mail, log)),
             reason=log.ended.reason if log.ended else "",
         )
 
@@ -118,14 +121,26 @@ class Handle:
     # Interrupting
 
     @verb
-    async def steer(self, input: Input) -> None:
-        """Commit a message that reaches the model at its next step, in whichever process that is."""
+    async def steer(self, input: Input, *, key: str | None = None) -> None:
+        """Commit a message that reaches the model at its next step, in any process. A repeated `key` does nothing."""
         messages = as_messages(input)
         if any(message.injection == "ephemeral" for message in messages):
             raise UsageError("steering is stored, so it cannot be ephemeral")
-        for message in messages:
-            row, _ = codec.for_storing(message)
-            await self.store.post(self.session_id, row)
+        if not isinstance(key, str | None):
+            raise UsageError(f"key is a string, not {key!r}")
+        seen = set() if key is None else await self._steering_keys()
+        key = secrets.token_hex(8) if key is None else key
+        for number, message in enumerate(messages):
+            row, message = codec.for_storing(replace(message, key=f"{key}:{number}"))
+            if message.key not in seen:
+                await self.store.post(self.session_id, row)
+
+    async def _steering_keys(self) -> set[str | None]:
+        found = await self._replica.read()
+        if found is None:
+            return set()
+        stored, log = found
+        return {*steering_keys(log), *(message.key for message in steering_in(stored.mail, log))}
 
     @verb
     async def cancel(self) -> None:
@@ -150,7 +165,7 @@ class Handle:
     async def _cancel_unless_held(self) -> None:
         async with self._hold() as writer:
             await endings.abandon(writer, "the run was cancelled")
-            writer.take_mail()
+            await writer.drop_cancel_requests()
             await writer.commit(check_mail=True)
             for child in await self.store.sessions(parent=self.session_id):
                 if child.status in ("paused", "interrupted"):
@@ -159,25 +174,27 @@ class Handle:
     # Deciding
 
     @verb
-    async def approve(self, call_id: str, answer: str = "") -> None:
-        """Allow a pending call, or answer its question. `resume` acts on it."""
-        await self._decide(call_id, True, answer)
+    async def approve(self, call_id: str, answer: str = "", *, asked: str | None = None) -> None:
+        """Allow a pending call, or answer its question. `resume` acts on it.
+
+        A call may ask again. Pass the `reason` that the person saw as `asked`, and a late repeat cannot answer that.
+        """
+        await self._decide(Verdict(call_id, True, answer, asked))
 
     @verb
-    async def deny(self, call_id: str, reason: str = "") -> None:
-        """Refuse a pending call. The model is told the reason at `resume`."""
-        await self._decide(call_id, False, reason)
+    async def deny(self, call_id: str, reason: str = "", *, asked: str | None = None) -> None:
+        """Refuse a pending call. The model is told the reason at `resume`. `asked` is as for `approve`."""
+        await self._decide(Verdict(call_id, False, reason, asked))
 
-    async def _decide(self, call_id: str, approved: bool, text: str) -> None:
-        if not isinstance(call_id, str):
-            raise UsageError(f"a decision takes a pending call's call_id, not a {type(call_id).__name__}")
+    async def _decide(self, verdict: Verdict) -> None:
+        if not isinstance(verdict.call_id, str):
+            raise UsageError(f"a decision takes a pending call's call_id, not a {type(verdict.call_id).__name__}")
         try:
             async with self._edit() as writer:
-                if pending := _undecided(writer.log, call_id, approved, text):
-                    writer.add(Decision(pending, approved, text))
+                if pending := verdict.undecided(writer.log):
+                    writer.add(Decision(pending, verdict.approved, verdict.text))
         except SessionBusy:
-            # A repeat is a no-op even while the resumed run holds the session.
-            if _undecided(await self.log(), call_id, approved, text):
+            if verdict.undecided(await self.log()):  # A repeat is a no-op even while the resumed run holds the session.
                 raise
 
     # Reshaping
@@ -247,21 +264,3 @@ class Handle:
 
     def _not_found(self) -> SessionNotFound:
         return SessionNotFound(f"there is no session {self.session_id!r}", remedy=Remedy.LIST_SESSIONS)
-
-
-def _undecided(log: Log, call_id: str, approved: bool, text: str) -> Pending | None:
-    """What this verdict would decide, or None if it repeats an earlier one. Raises `DecisionConflict` otherwise."""
-    for paused in log.paused.values():
-        for pending in paused:
-            if pending.call_id == call_id and not log.decision(pending):
-                return pending
-    earlier = [decision for decision in log.everywhere(Decision) if decision.pending.call_id == call_id]
-    if not earlier:
-        raise DecisionConflict(
-            f"call {call_id!r} is not one of those that wait for a decision", remedy=Remedy.LIST_PENDING
-        )
-    last = earlier[-1]
-    changes_the_answer = approved and last.pending.kind == "question" and last.text != text
-    if last.approved != approved or changes_the_answer:
-        raise DecisionConflict(f"call {call_id!r} was already {'approved' if last.approved else 'denied'}")
-    return None

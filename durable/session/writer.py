@@ -2,12 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol, TypeVar
 
 from durable.content.surrogates import clean
-from durable.entries import Branched, Entry, Message, RunEnded, RunResumed, RunStarted, SessionStatus, Setup
+from durable.entries import Branched, Custom, Entry, Message, RunEnded, RunResumed, RunStarted, SessionStatus, Setup
 from durable.errors import LeaseLost
 from durable.log import codec
 from durable.log.fold import GrowingLog, Log
@@ -16,6 +16,8 @@ from durable.stores import Commit, Lease, Mail, SessionInfo, Store, Stored
 E = TypeVar("E", bound=Entry)
 CANCEL = b'{"type":"cancel"}'
 """The mail that asks a session's writer to cancel its run. All other mail is a message to steer it with."""
+STEERED = "harness.steered"
+"""The kind of entry that records steering's keys, since middleware may have rewritten or refused the messages."""
 
 
 class Editor(Protocol):
@@ -143,18 +145,37 @@ class Writer:
                 if item.body == CANCEL:
                     self.listener.cancel_requested()
 
-    def take_mail(self, add: Callable[[Entry], object] | None = None) -> None:
-        """Stage the messages in the mail, with `add` if given. The mail leaves the store in the same commit."""
-        add = add or self.add
-        mail = self.mail
-        self.mail = []
-        for item in mail:
-            self._last_taken = item.number
-        for message in steering_in(mail):
-            add(message)
+    def take_mail(self, mail: Sequence[Mail]) -> None:
+        """Have the next commit remove this much from the start of the mail."""
+        if mail:
+            self._last_taken = mail[-1].number
+            self.mail = [item for item in self.mail if item.number > self._last_taken]
+
+    async def drop_cancel_requests(self) -> None:
+        """They have been obeyed. Mail leaves only from its start, so steering among it is posted again."""
+        mail = list(self.mail)
+        if any(item.body == CANCEL for item in mail):
+            for item in mail:
+                if item.body != CANCEL:
+                    await self.store.post(self.info.id, item.body)
+            self.take_mail(mail)
 
 
-def steering_in(mail: Sequence[Mail]) -> list[Message]:
-    """The messages among some mail."""
-    entries = (codec.decode(item.body) for item in mail if item.body != CANCEL)
-    return [entry for entry in entries if isinstance(entry, Message)]
+def steering_in(mail: Sequence[Mail], log: Log) -> list[Message]:
+    """The messages among some mail, without repeats of one that came earlier or is in the log."""
+    entries = [codec.decode(item.body) for item in mail if item.body != CANCEL]
+    if not entries:
+        return []
+    seen = steering_keys(log)
+    messages = []
+    for entry in entries:
+        if isinstance(entry, Message) and entry.key not in seen:
+            messages.append(entry)
+            if entry.key:
+                seen.add(entry.key)
+    return messages
+
+
+def steering_keys(log: Log) -> set[str]:
+    """The keys of the steering that runs have dealt with, on any branch."""
+    return {key for entry in log.everywhere(Custom) if entry.kind == STEERED for key in entry.data["keys"]}

@@ -28,10 +28,11 @@ class NestedInstructions(Middleware):
             if given.id > _last_reply(run):
                 unread.append(f"{folder.as_posix()}/")
         if unread and not call.tool.read_only:
-            raise ToolError(
-                f"Not carried out: {' and '.join(unread)} has instructions that you have not seen. They follow. "
+            why = (
+                f"{' and '.join(unread)} has instructions that you have not seen. They follow. "
                 "Read them, then make the call again, changed as they require."
             )
+            raise ToolError(run.refusal(call.call_id, why))
         return await next(call)
 
     def _folders(self, workdir: Path, call: Call) -> Iterator[Path]:

@@ -19,7 +19,8 @@ class Seeding(Middleware):
         self._env = env
 
     async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
-        if run.log.started is None:
+        if run.log.started is None and self not in run.locals:
+            run.locals[self] = True  # The hook is entered again if steering ahead of the first input is refused.
             for number, entry in enumerate(self._seeder(self._env)):
                 run.add(_lasting(entry, f"harness.seed:{number}"))
         elif self._was_told_otherwise(run.log):

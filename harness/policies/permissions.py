@@ -1,6 +1,5 @@
 """Allow, ask or deny each call, by rules that may differ between named modes."""
 
-import logging
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -23,6 +22,7 @@ from durable import (
     ToolError,
     ToolResult,
     UsageError,
+    get_logger,
     text,
     tool,
 )
@@ -33,7 +33,7 @@ from harness.workdir import Places
 
 __all__ = ["READ_ONLY", "Permissions", "Rule", "Unattended", "allow", "ask", "deny"]
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 READ_ONLY = deny("*", when=lambda call: not call.tool.read_only, reason="Only tools that change nothing may be used.")
 """A rule that refuses every tool not declared `read_only`."""
 _MODE = "mode"
@@ -84,16 +84,16 @@ class Permissions(Middleware):
         except Exception as error:
             logger.warning("a permission rule failed on %s in session %r", call.name, run.session_id, exc_info=True)
             raise ToolError(
-                f"Not carried out: the permissions could not judge this call ({type(error).__name__})."
+                run.refusal(call.call_id, f"the permissions could not judge this call ({type(error).__name__}).")
             ) from error
         effect = rule.effect if rule else "allow" if call.name in _HARMLESS else self._default
         reason = rule.reason if rule else ""
         if effect == "deny":
             where = f" in {mode} mode" if mode else ""
-            raise ToolError(f"Not carried out: this call of {call.name} is not permitted{where}. {reason}".strip())
+            raise ToolError(run.refusal(call.call_id, f"this call of {call.name} is not permitted{where}. {reason}"))
         if effect == "ask":
             run.ask(call, (reason or f"{call.name} needs approval") + _detours(call, _workdir(run)))
-        return await next(replace(call, approved=True) if rule else call)
+        return await next(replace(call, approved=True) if rule or effect == "ask" else call)
 
     def _hides(self, run: RunContext, search: Call, file: Path) -> bool:
         """Whether a search must leave out this file, as a rule on its path would stop `read`, or the search itself."""

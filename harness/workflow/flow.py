@@ -68,23 +68,33 @@ class Workflow(Gates):
         if task and task != recorded[_KEY]["task"]:
             raise UsageError(f"session {agent.session_id!r} runs this workflow on another task: use a new session id")
         task = recorded[_KEY]["task"]
+        carried = {**recorded, **(settings or {})}
         for stage in self.stages:
-            started, ended = next((a for a in reversed(attempts) if self._stage_id(a[0]) == stage.id), (None, None))
-            if ended and ended.status == "completed":
-                result = Result[None]("completed", ended.text)
-                continue
-            given = {**recorded, **(settings or {}), _KEY: {"name": self.title, "stage": stage.id, "task": task}}
-            carry_on = started and started == log.started and log.unfinished
-            # The key makes two callers that read the same log agree on one run.
-            key = started.key if started and carry_on else f"{_KEY}:{stage.id}:{log.head}"
-            ask = f"{'Try again to finish' if started else 'Start'} the stage {stage.id}."
-            opening = [text(task, pin="workflow:task")] if task and not attempts else []
-            result = await agent.run([*opening, text(ask)], key=key, settings=given)
-            attempts = self._attempts(log := await agent.log())
+            result = await self._run_stage(agent, log, stage, task, carried)
+            log = await agent.log()
             if result.status != "completed":
                 break
+        attempts = self._attempts(log)
         usage = sum((ended.usage for _, ended in attempts if ended), Usage())
         return WorkflowResult(result.status, result.text, usage, result.pending, result.reason, stage=stage.id)
+
+    async def _run_stage(
+        self, agent: Agent, log: Log, stage: Stage, task: str, settings: Mapping[str, Json]
+    ) -> Result[None]:
+        attempts = self._attempts(log)
+        earlier = [(started, ended) for started, ended in attempts if self._stage_id(started) == stage.id]
+        if earlier:
+            started, ended = earlier[-1]
+            if ended and ended.status == "completed":
+                return Result("completed", ended.text)
+            if started == log.started and log.unfinished:
+                return await agent.resume()
+        input = [text(f"Try again to finish the stage {stage.id}." if earlier else f"Start the stage {stage.id}.")]
+        if task and not attempts:
+            input.insert(0, text(task, pin="workflow:task"))
+        settings = {**settings, _KEY: {"name": self.title, "stage": stage.id, "task": task}}
+        # The key makes two callers that read the same log agree on one run.
+        return await agent.run(input, key=f"{_KEY}:{stage.id}:{log.head}", settings=settings)
 
     def progress(self, log: Log) -> dict[str, str]:
         """Each stage's status in `await agent.log()`: "waiting", "unfinished", or how its latest run ended."""

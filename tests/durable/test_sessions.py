@@ -38,7 +38,7 @@ async def test_a_known_key_gives_its_own_result_from_any_branch(build):
     first, second = await agent.run("a", key="1"), await agent.run("b", key="2")
     assert await agent.resume() == second
     await agent.branch((await agent.transcript())[2].parent)
-    assert [await build().agent("s").run("x", key=key) for key in "12"] == [first, second]
+    assert [await build().agent("s").run(said, key=key) for said, key in ("a1", "b2")] == [first, second]
     await agent.run("c")
     assert await agent.run("b", key="2") == second
     assert await texts(agent) == ["a", "One.", "c", "Three."]
