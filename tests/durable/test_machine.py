@@ -9,7 +9,18 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
-from durable import CompactionFailed, Refused, Reply, StoreError, Suspended, ToolContext, ToolResult, text, tool
+from durable import (
+    CompactionFailed,
+    KeyConflict,
+    Refused,
+    Reply,
+    StoreError,
+    Suspended,
+    ToolContext,
+    ToolResult,
+    text,
+    tool,
+)
 from harness import AgentDef, Harness, Instructions
 from resolvers import code
 from tests.support.crash import Tapped
@@ -74,7 +85,7 @@ class Sessions(RuleBasedStateMachine):
 
     def drive(self, run, accident):
         self.running, self.accident, self.points = run, accident, 0
-        with suppress(Refused, *([StoreError, Suspended] if accident else [])):
+        with suppress(Refused, KeyConflict, *([StoreError, Suspended] if accident else [])):
             result = self.do(run)
             state = self.do(self.agent.state())
             assert result.status != "paused" or (result.pending and result.pending == state.pending)
