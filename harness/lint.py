@@ -17,9 +17,7 @@ from harness.factory import Harness
 from harness.options import RESERVED_TOOLS, Folder
 from harness.roles import matching
 from harness.snapshot import Snapshot
-from resolvers import AgentDef, Catalog, Diagnostic, Instructions, Skill, bundle
-from resolvers.grants import READ_ONLY
-from resolvers.rules import prose
+from resolvers import WRITING_TOOLS, AgentDef, Catalog, Diagnostic, Instructions, Skill, bundle, prose
 
 __all__ = ["Findings", "check"]
 
@@ -87,7 +85,7 @@ def _tools(agent: AgentDef, tools: list[str]) -> Iterator[Diagnostic]:
             if meant and scoped:
                 effect = "forbids all of" if field.startswith("dis") else "grants nothing: write the bare name to grant"
                 code, fix = "scoped-tool", f"{written!r} {effect} {meant}, and limit its use with a Permissions rule"
-            elif not meant and not (field.startswith("dis") and written in READ_ONLY):  # Implied by "readonly".
+            elif not meant and not (field.startswith("dis") and written in WRITING_TOOLS):  # Implied by "readonly".
                 code, fix = "unknown-tool", f"this harness has no tool {written!r}: {_remedy(bare, tools)}"
             else:
                 continue

@@ -3,12 +3,18 @@
 from resolvers import bundle, code, fs
 from resolvers.artifacts import AgentDef, Instructions, Skill
 from resolvers.diagnostics import Diagnostic, SourceError, UnknownName
+from resolvers.grants import WRITING_TOOLS
+from resolvers.ignores import Ignores
 from resolvers.layering import Catalog, LocalResolver, Resolver, gather, layer
+from resolvers.rules import prose
+from resolvers.trees import repository
 
 __all__ = [
+    "WRITING_TOOLS",
     "AgentDef",
     "Catalog",
     "Diagnostic",
+    "Ignores",
     "Instructions",
     "LocalResolver",
     "Resolver",
@@ -20,4 +26,6 @@ __all__ = [
     "fs",
     "gather",
     "layer",
+    "prose",
+    "repository",
 ]

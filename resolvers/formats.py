@@ -198,7 +198,7 @@ def _tools(doc: _Document) -> tuple[grants.Names | None, grants.Names]:
     if tools == () and switched:
         denied.append("task")  # Everything was switched off. Only an empty list makes a planner.
     if header.as_bool(doc.peek("readonly") or False) is not False or doc.peek("permissionmode") == "plan":
-        denied += grants.READ_ONLY
+        denied += grants.WRITING_TOOLS
     for key, field in doc.fields.items() if tools is None else ():
         if "tool" in key:
             doc.warn("bad-value", key, f'"{field.key}" limits nothing: write "tools:" or "disallowedTools:"')

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from resolvers.header import as_bool
 
 Names = tuple[str, ...]
-READ_ONLY = ("write", "edit", "bash")
+WRITING_TOOLS = ("write", "edit", "bash")
 QUOTES = "\"'`\u2018\u2019\u201c\u201d\u201e"
 
 _ALL = re.compile(r"(?is)(?:\*|all(?: tools)?)(?:[\s,(]+(?:except|but)(?: for)?\b:?(.+))?")

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING
 from durable import ToolContext, ToolError, tool
 from harness.tools.files.text import PAGE_CHARS, explained, load, unix
 from harness.workdir import Places, globs
-from resolvers.ignores import Ignores
-from resolvers.trees import repository
+from resolvers import Ignores, repository
 
 if TYPE_CHECKING:
     import regex  # type: ignore[import-untyped, unused-ignore]
