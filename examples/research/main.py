@@ -35,7 +35,9 @@ class Narrator(Middleware):
                 print(f"\n== {entry.settings['workflow']['stage']}", flush=True)
             case durable.Reply():
                 for asked in entry.calls:
-                    print(f"[{asked.name}]", ascii(next(iter(asked.arguments.values()), ""))[:100].strip("'"))
+                    subject = asked.arguments.get("url") or asked.arguments.get("path") or ""
+                    escaped = ascii(subject).strip("'")  # The model wrote it, so it may hold terminal escapes.
+                    print(f"[{asked.name}] {escaped[:100]}")
             case durable.Message() if entry.text.startswith("Your work is not accepted"):
                 print(entry.text)
 
@@ -48,7 +50,9 @@ class Quiet(SimpleHTTPRequestHandler):
 @contextmanager
 def site(port_file: Path):
     """Serves the sources on loopback. Claims cite them by URL, so a folder keeps its port."""
-    port = int(port_file.read_text() or 0) if port_file.exists() else 0
+    port = 0  # Any free one.
+    if port_file.exists():
+        port = int(port_file.read_text() or 0)
     with ThreadingHTTPServer(("127.0.0.1", port), partial(Quiet, directory=HERE / "site")) as server:
         port_file.write_text(str(server.server_port))
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -67,7 +71,7 @@ def research(folder: Path, host: str) -> None:
     h = Harness.new(
         model=model,
         instructions=[code.instructions(Instructions(content=SCHEMAS))],
-        tools=[*files, fetch_tool(approval=False, allow=[host], cache=folder / "cache")],
+        tools=[*files, fetch_tool(approval=False, allow=[host])],
         middleware=[flow, Narrator()],
         store=f"sqlite:///{folder}/sessions.db",
     )

@@ -45,6 +45,7 @@ def render(folder: Path) -> str:
     """The report as one static page. No model is involved."""
     summary = load(Summary, folder, "summary")
     chapters = [load(Chapter, folder, name) for name in summary.chapters]
-    numbers = {claim.id: n for n, claim in enumerate((claim for c in chapters for claim in c.claims), 1)}
+    claims = [claim for chapter in chapters for claim in chapter.claims]
+    numbers = {claim.id: number for number, claim in enumerate(claims, 1)}
     template = jinja2.Template(Path(__file__).with_name("report.html.j2").read_text("utf-8"), autoescape=True)
     return template.render(summary=summary, chapters=chapters, numbers=numbers)

@@ -9,7 +9,6 @@ from harness.testing import ScriptedModel, call
 
 def scripted(site: str) -> ScriptedModel:
     def claim(id, text, page, quote, figure=None):
-        figure = figure and {"name": figure[0], "value": figure[1]}
         return {"id": id, "text": text, "source": f"{site}/{page}.html", "quote": quote, "figure": figure}
 
     def write(name, **content):
@@ -18,20 +17,23 @@ def scripted(site: str) -> ScriptedModel:
     def fetch(page):
         return call("fetch", url=f"{site}/{page}.html")
 
+    def passengers(id, text, page, quote, count):
+        return claim(id, text.format(count), page, quote, {"name": "passengers", "value": count})
+
     def service(riders, quote="It completed 97 percent of its scheduled crossings."):
         claims = [
             claim("reliable", "Few crossings were cancelled.", "log", quote),
             claim("liked", "Most passengers preferred it.", "survey", "81 percent preferred the electric ferry"),
-            claim("riders", f"It carried {riders[2][1]:,} passengers.", *riders),
+            passengers("riders", "It carried {:,} passengers.", **riders),
         ]
         return write("service", title="The service", claims=claims)
 
-    counted = ("log", "it carried 212,000 passengers", ("passengers", 212_000))
-    audited = ("audit", "the ferry carried 198,000 passengers", ("passengers", 198_000))
+    counted = {"page": "log", "quote": "it carried 212,000 passengers", "count": 212_000}
+    audited = {"page": "audit", "quote": "the ferry carried 198,000 passengers", "count": 198_000}
     costs = [
         claim("running", "It ran for less than the diesel boat.", "audit", "640,000 crowns to run, against 910,000"),
         claim("berth", "The berth was a large outlay.", "audit", "The charging berth cost 1,900,000 crowns"),
-        claim("served", "That money served 198,000 passengers.", *audited),
+        passengers("served", "That money served {:,} passengers.", **audited),
     ]
     findings = [
         {"text": "The ferry was reliable and well liked.", "claims": ["reliable", "liked"]},
@@ -62,9 +64,12 @@ def scripted(site: str) -> ScriptedModel:
     def turn(request):
         replies = 0
         for message in reversed(request.messages):
-            replies += message.role == "assistant"
-            if message.role == "user" and (stage := re.fullmatch(r".* the stage (\w+)\.", message.text)):
-                return stages[stage[1]][replies]
+            if message.role == "assistant":
+                replies += 1
+            elif message.role == "user":
+                start = re.fullmatch(r".* the stage (?P<stage>\w+)\.", message.text)
+                if start:
+                    return stages[start["stage"]][replies]
         raise AssertionError("no stage has started")
 
     return ScriptedModel(turn)

@@ -1,6 +1,7 @@
 """Getting a URL's bytes from addresses that passed the check."""
 
-from contextlib import aclosing
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
 
 import httpx2
 
@@ -11,41 +12,58 @@ _CONNECT_SECONDS = 5
 _HEADERS = {"user-agent": "pigo-harness", "accept": "text/html, */*;q=0.8", "accept-encoding": "gzip"}
 
 
-async def download(url: httpx2.URL, allowed: Allowed, max_bytes: int) -> httpx2.Response:
-    """The last response after redirects, read and decompressed."""
+@dataclass(frozen=True)
+class Download:
+    """The last response after redirects, read and decompressed, and whether every server let it be cached."""
+
+    response: httpx2.Response
+    may_be_cached: bool
+
+
+async def download(url: httpx2.URL, allowed: Allowed, max_bytes: int) -> Download:
+    """Follow the URL to its body. The address of each redirect is checked like the first."""
+    may_be_cached = True
     try:
         for _ in range(_REDIRECTS + 1):
             addresses = await resolve(url, allowed)
-            # A bare transport takes no proxy, cookie or .netrc. A new one, as a pool would mix up names at one address.
+            # A bare transport takes no proxy, cookie or .netrc. It is new for each request, because a shared pool would
+            # mix up two names at one address, and one session could fill it.
             async with (
                 httpx2.AsyncHTTPTransport() as transport,
-                aclosing(await _get(transport, url, addresses)) as response,
+                aclosing(await _get_from_any(transport, url, addresses)) as response,
             ):
+                if _forbids_caching(response):
+                    may_be_cached = False
                 if not response.has_redirect_location:
-                    return await _read(url, response, max_bytes)
+                    return Download(await _read(url, response, max_bytes), may_be_cached)
                 url = parse_url(response.headers["location"], url)
     except (httpx2.HTTPError, OSError) as error:
         raise FetchError(f"{url} could not be fetched: {str(error) or type(error).__name__}") from error
     raise FetchError(f"{url} redirects more than {_REDIRECTS} times. Try another source.")
 
 
-async def _get(transport: httpx2.AsyncHTTPTransport, url: httpx2.URL, addresses: list[str]) -> httpx2.Response:
-    address, *others = addresses
-    request = httpx2.Request(
+async def _get_from_any(transport: httpx2.AsyncHTTPTransport, url: httpx2.URL, addresses: list[str]) -> httpx2.Response:
+    """Each address gets a few seconds to connect, and the last one all the time that is left."""
+    *earlier, last = addresses
+    for address in earlier:
+        with suppress(httpx2.ConnectError, httpx2.ConnectTimeout):
+            return await transport.handle_async_request(_request(url, address, _CONNECT_SECONDS))
+    return await transport.handle_async_request(_request(url, last, None))
+
+
+def _request(url: httpx2.URL, address: str, connect_seconds: float | None) -> httpx2.Request:
+    return httpx2.Request(
         "GET",
         url.copy_with(host=address),
         headers={"host": url.netloc.decode(), **_HEADERS},
-        extensions={
-            "sni_hostname": url.raw_host.decode(),
-            "timeout": {"connect": _CONNECT_SECONDS if others else None},
-        },
+        extensions={"sni_hostname": url.raw_host.decode(), "timeout": {"connect": connect_seconds}},
     )
-    try:
-        return await transport.handle_async_request(request)
-    except (httpx2.ConnectError, httpx2.ConnectTimeout):
-        if not others:
-            raise
-        return await _get(transport, url, others)
+
+
+def _forbids_caching(response: httpx2.Response) -> bool:
+    directives = response.headers.get_list("cache-control", split_commas=True)
+    names = {directive.partition("=")[0].strip().lower() for directive in directives}
+    return "private" in names or "no-store" in names
 
 
 async def _read(url: httpx2.URL, response: httpx2.Response, max_bytes: int) -> httpx2.Response:

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -17,7 +18,7 @@ import pytest
 from durable import UsageError
 from harness import Harness
 from harness.testing import ScriptedModel, call
-from harness.tools.fetch import FetchError, cache, fetch, fetch_tool, is_public
+from harness.tools.fetch import FetchError, cache, fetch, fetch_tool, is_public, pages_read
 
 PROSE = "The ferry crosses the sound twice a day in winter, and carries forty cars when the tide is high enough."
 ARTICLE = f"""<!doctype html><html><head><title>Ferry &amp; tide</title><link rel="canonical" href="/ferry"></head>
@@ -80,6 +81,7 @@ def other():
 def lookups(monkeypatch):
     """A mock resolver, for which every name is loopback."""
     asked = []
+    monkeypatch.setattr(cache, "_in_memory", {})  # A port, and so a URL, may come up again in a later test.
 
     def getaddrinfo(host, port, *_, **__):
         asked.append(host)
@@ -307,6 +309,97 @@ async def test_the_cache_is_private_and_bounded_and_removes_only_its_own_files(s
         (folder / "notes.txt").touch()
     assert [path.stat().st_mode & 0o777 for path in (folder, *folder.glob("*.fetched"))] == [0o700, 0o600, 0o600]
     assert (folder / "notes.txt").exists()
+
+
+def reader(url, store="memory://", **options):
+    """A harness whose scripted model fetches the URL, and answers with the page's text."""
+
+    def turn(request):
+        last = request.messages[-1]
+        return json.loads(last.text)["text"] if last.role == "tool" else call("fetch", url=url)
+
+    return Harness.new(model=ScriptedModel(turn), tools=[fetch_tool(approval=False, **options)], store=store)
+
+
+async def read_by(h, session_id):
+    return (await h.agent(session_id).run("Read it.")).text
+
+
+async def test_a_session_is_given_only_the_cached_pages_that_it_fetched_itself(site):
+    url = site.add("/", "first")
+    async with reader(url, allow=[site.host]) as h, reader(url, allow=[site.host]) as another_store:
+        assert await read_by(h, "a") == "first"
+        site.add("/", "second")
+        assert [await read_by(h, "a"), await read_by(h, "b")] == ["first", "second"]
+        assert await read_by(another_store, "a") == "second"
+        await h.agent("a").delete()
+        assert await read_by(h, "a") == "second"
+
+
+async def test_sessions_share_the_pages_in_a_folder_that_the_host_names(site, tmp_path):
+    async with reader(site.add("/", "first"), allow=[site.host], cache=tmp_path) as h:
+        await read_by(h, "a")
+        site.add("/", "second")
+        assert await read_by(h, "b") == "first"
+
+
+@pytest.mark.parametrize("in_folder", [False, True])
+@pytest.mark.parametrize("control", ["private", "max-age=60, No-Store", 'private="x-user"'])
+async def test_a_private_page_or_redirect_is_never_cached(site, tmp_path, in_folder, control):
+    options = {"allow": [site.host], "cache": tmp_path if in_folder else None}
+    page = site.add("/page", "code", cache_control=control)
+    redirect = site.add("/redirect", status=302, location=site.add("/open", "code"), cache_control=control)
+    for url in (page, page, redirect, redirect):
+        await fetch(url, **options)
+    assert (len(site.seen), list(tmp_path.iterdir())) == (6, [])
+
+
+async def test_a_deleted_session_leaves_no_page_on_disk(site, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    async with reader(site.add("/", PROSE), f"sqlite:///{tmp_path}/sessions.db", allow=[site.host]) as h:
+        assert await read_by(h, "a") == PROSE
+        await h.agent("a").delete()
+    assert [path for path in tmp_path.rglob("*") if path.is_file() and PROSE.encode() in path.read_bytes()] == []
+
+
+async def test_the_host_reads_each_sessions_own_pages_from_its_log(site, tmp_path):
+    url = site.add("/", "code 1", cache_control="no-store")
+    store = f"sqlite:///{tmp_path}/sessions.db"
+    async with reader(url, store, allow=[site.host]) as h:
+        for session_id, next_code in [("a", "code 2"), ("b", "code 3"), ("a", "code 4")]:
+            await read_by(h, session_id)
+            site.add("/", next_code, cache_control="no-store")
+    async with Harness.new(store=store) as later:
+        pages = pages_read(await (await later.session("a")).log())
+    assert [(page.url, page.text) for page in pages] == [(url, "code 1"), (url, "code 3")]
+
+
+async def test_the_oldest_pages_leave_memory_first(site, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_CHARS_IN_MEMORY", 20)
+    urls = [site.add(f"/{number}", "old!") for number in range(3)]
+    for number, url in enumerate(urls):
+        await fetch(url, allow=[site.host])
+        site.add(f"/{number}", "new!")
+    assert [(await fetch(url, allow=[site.host])).text for url in reversed(urls)] == ["old!", "old!", "new!"]
+
+
+async def test_no_cookie_is_ever_sent_back(site):
+    url = site.add("/", status=302, location=site.add("/b", "text", set_cookie="b=2"), set_cookie="a=1")
+    async with reader(url, allow=[site.host]) as h:
+        assert [await read_by(h, "a"), await read_by(h, "b")] == ["text", "text"]
+    assert [headers["cookie"] for headers in site.seen] == [None] * 4
+
+
+async def test_a_fetch_needs_no_place_in_the_loops_thread_pool(site):
+    loop = asyncio.get_running_loop()
+    loop.set_default_executor(ThreadPoolExecutor(1))
+    filler = loop.run_in_executor(None, site.release.wait)
+    site.add("/", "text")
+    try:
+        assert (await fetch(f"http://wiki.test:{site.server_port}/", allow=["wiki.test"])).text == "text"
+    finally:
+        site.release.set()
+        await filler
 
 
 def test_a_cache_that_cannot_be_written_costs_no_page(site, tmp_path):
