@@ -2,12 +2,10 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Literal
 from urllib.parse import unquote
 
 from pydantic_core import to_json
@@ -17,13 +15,13 @@ from harness.factory import Harness
 from harness.options import RESERVED_TOOLS, Folder
 from harness.roles import matching
 from harness.snapshot import Snapshot
-from resolvers import WRITING_TOOLS, AgentDef, Catalog, Diagnostic, Instructions, Skill, bundle, prose
+from resolvers import WRITING_TOOLS, AgentDef, Diagnostic, Instructions, Skill, bundle, mentions, prose
 
 __all__ = ["Findings", "check"]
 
 # A relative path with an extension. Anything else, such as `[text](url)`, is as likely an example as a reference.
 _LINK = re.compile(r"\]\(<?((?![/~])[^\s():#?<>{}$*\[\]]{1,500}\.\w{1,8})[>#? )]")
-_IMPORT = re.compile(r"^\s*(?:[-*] +)?@((?![/~])[^\s@]+\.md)\s*$")
+_ONE_WORD_LINE = re.compile(r"\s*(?:[-*] +)?(?P<word>\S+)\s*")
 
 
 @dataclass(frozen=True)
@@ -42,31 +40,24 @@ class Findings:
 
 def check(h: Harness, workdir: Folder = None, *, strict: bool = False, ignore: Collection[str] = ()) -> Findings:
     """Lint what `h` compiles in `workdir`. `strict` makes each breach of the Agent Skills specification an error."""
-    snap, options = h.snapshot(workdir), h.options
-    tools = {
-        *toolbox(options.tools, options.middleware),
-        *RESERVED_TOOLS,
-        *snap.library.function_names,
-    }
-    found = [*snap.diagnostics, *_shadowed(snap)]
+    snap = h.snapshot(workdir)
+    tools = sorted({*toolbox(h.options.tools, h.options.middleware), *RESERVED_TOOLS, *snap.library.function_names})
+    found = [*snap.diagnostics, *_shadowed(snap), *_unknown_skills(snap), *_unknown_agents(snap)]
     for agent in snap.agents.values():
-        found += _tools(agent, sorted(tools))
-    found += _unknown("skill", "skills", ((agent, agent.skills) for agent in snap.agents.values()), snap.skills)
-    found += _unknown(
-        "agent", "applies.?to", ((skill, skill.applies_to) for skill in snap.skills.values()), snap.agents
-    )
+        found += _granted_tools(agent, tools)
+        found += _forbidden_tools(agent, tools)
     for skill in snap.skills.values():
-        found += _references(skill, skill.body)
-        for key in skill.extra if strict else ():
-            fix = f'move "{key}" under "metadata": the specification has no such field'
-            found.append(Diagnostic("unknown-field", skill.source, _line(skill, re.escape(key)), fix, spec=True))
+        found += _broken_references(skill, skill.body)
+        if strict:
+            found += _unknown_fields(skill)
     for item in snap.instructions:
-        found += _references(item, item.content)
-    kept = {
-        replace(item, severity="error") if strict and item.spec else item for item in found if item.code not in ignore
-    }
-    findings = tuple(sorted(kept, key=lambda item: (item.source, item.line, item.code, item.fix)))
-    return Findings(findings, _tokens(snap), len(snap.skills) + len(snap.agents) + len(snap.instructions))
+        found += _broken_references(item, item.content)
+
+    if strict:
+        found = [replace(item, severity="error") if item.spec else item for item in found]
+    kept = {item for item in found if item.code not in ignore}
+    findings = sorted(kept, key=lambda item: (item.source, item.line, item.code, item.fix))
+    return Findings(tuple(findings), _tokens(snap), len(snap.skills) + len(snap.agents) + len(snap.instructions))
 
 
 def _shadowed(snap: Snapshot) -> Iterator[Diagnostic]:
@@ -77,78 +68,121 @@ def _shadowed(snap: Snapshot) -> Iterator[Diagnostic]:
                 yield Diagnostic("shadowed-name", old.source, _line(old, "name"), fix, "warning")
 
 
-def _tools(agent: AgentDef, tools: list[str]) -> Iterator[Diagnostic]:
-    for field, names in ("(allowed.?)?tools", agent.tools or ()), ("disallowed.?tools", agent.disallowed_tools):
-        for written in names:
-            bare, scoped, _ = written.partition("(")
-            meant = ", ".join(matching(bare, tools))
-            if meant and scoped:
-                effect = "forbids all of" if field.startswith("dis") else "grants nothing: write the bare name to grant"
-                code, fix = "scoped-tool", f"{written!r} {effect} {meant}, and limit its use with a Permissions rule"
-            elif not meant and not (field.startswith("dis") and written in WRITING_TOOLS):  # Implied by "readonly".
-                code, fix = "unknown-tool", f"this harness has no tool {written!r}: {_remedy(bare, tools)}"
-            else:
-                continue
-            # Only a warning: definitions are shared between products, and the agent works with the tools that exist.
-            yield Diagnostic(code, agent.source, _line(agent, field), fix, "warning")
+def _granted_tools(agent: AgentDef, tools: list[str]) -> Iterator[Diagnostic]:
+    """Only warnings: definitions are shared between products, and the agent works with the tools that exist."""
+    for written in agent.tools or ():
+        if fault := _tool_fault(written, tools, if_scoped="grants nothing: write the bare name to grant"):
+            code, fix = fault
+            yield Diagnostic(code, agent.source, _line(agent, "(allowed.?)?tools"), fix, "warning")
 
 
-def _unknown(
-    kind: Literal["skill", "agent"],
-    field: str,
-    uses: Iterable[tuple[Skill | AgentDef, tuple[str, ...] | None]],
-    catalog: Catalog[Skill] | Catalog[AgentDef],
-) -> Iterator[Diagnostic]:
-    known = {*catalog, *(item.name for item in catalog.values())}
-    for user, names in uses:
-        for name in names or ():
-            if name not in known and (kind, name) != ("agent", "*"):
-                fix = f"there is no {kind} {name!r}: {_remedy(name, known)}"
-                yield Diagnostic(f"unknown-{kind}", user.source, _line(user, field), fix)
+def _forbidden_tools(agent: AgentDef, tools: list[str]) -> Iterator[Diagnostic]:
+    for written in agent.disallowed_tools:
+        if written in WRITING_TOOLS:
+            continue  # `readonly: true` forbids these, whether or not this harness has them.
+        if fault := _tool_fault(written, tools, if_scoped="forbids all of"):
+            code, fix = fault
+            yield Diagnostic(code, agent.source, _line(agent, "disallowed.?tools"), fix, "warning")
+
+
+def _tool_fault(written: str, tools: list[str], if_scoped: str) -> tuple[str, str] | None:
+    """The code and the fix for a name that matches no tool, or that has a scope, as `Bash(git *)` does."""
+    bare, bracket, _ = written.partition("(")
+    meant = ", ".join(matching(bare, tools))
+    if not meant:
+        return "unknown-tool", f"this harness has no tool {written!r}: {_remedy(bare, tools)}"
+    if bracket:
+        return "scoped-tool", f"{written!r} {if_scoped} {meant}, and limit its use with a Permissions rule"
+    return None
+
+
+def _unknown_skills(snap: Snapshot) -> Iterator[Diagnostic]:
+    known = {*snap.skills, *(skill.name for skill in snap.skills.values())}
+    for agent in snap.agents.values():
+        for name in agent.skills or ():
+            if name not in known:
+                fix = f"there is no skill {name!r}: {_remedy(name, known)}"
+                yield Diagnostic("unknown-skill", agent.source, _line(agent, "skills"), fix)
+
+
+def _unknown_agents(snap: Snapshot) -> Iterator[Diagnostic]:
+    known = {*snap.agents, *(agent.name for agent in snap.agents.values())}
+    for skill in snap.skills.values():
+        for name in skill.applies_to:
+            if name not in known and name != "*":
+                fix = f"there is no agent {name!r}: {_remedy(name, known)}"
+                yield Diagnostic("unknown-agent", skill.source, _line(skill, "applies.?to"), fix)
+
+
+def _unknown_fields(skill: Skill) -> Iterator[Diagnostic]:
+    for key in skill.extra:
+        fix = f'move "{key}" under "metadata": the specification has no such field'
+        yield Diagnostic("unknown-field", skill.source, _line(skill, re.escape(key)), fix, spec=True)
 
 
 def _remedy(name: str, known: Iterable[str]) -> str:
-    near = get_close_matches(name.lower(), known, 1, 0.7)
+    near = get_close_matches(name.lower(), known, n=1, cutoff=0.7)
     return f"did you mean {near[0]!r}?" if near else "add it, or remove the name"
 
 
-def _references(item: Skill | Instructions, body: str) -> Iterator[Diagnostic]:
+def _broken_references(item: Skill | Instructions, body: str) -> Iterator[Diagnostic]:
     """Links and imports, outside code, that lead to no file."""
     if "](" not in body and "@" not in body:
         return
-    if text := _text(item.source):
+    for line, path in _missing_files(item, body):
+        fix = f"{path} does not exist: add the file, or correct the path"
+        yield Diagnostic("broken-reference", item.source, line, fix)
+
+
+def _missing_files(item: Skill | Instructions, body: str) -> list[tuple[int, str]]:
+    if text := _local_text(item.source):
         folder = os.path.dirname(item.source)
-        targets = [(at, path) for at, path in _targets(text, item) if not os.path.exists(os.path.join(folder, path))]
-    elif isinstance(item, Skill) and item.dir:
+        return _missing(item, text, lambda path: os.path.exists(os.path.join(folder, path)))
+    if isinstance(item, Skill) and item.dir:
+        # Of a remote skill, only the body and the bundle are known: not its lines, nor what is beside its folder.
         files = {*bundle.files(item), "SKILL.md"}
-        inside = ((at, path) for at, path in _targets(body, item) if not path.startswith("../"))
-        targets = [(1, path) for _, path in inside if path.removeprefix("./") not in files]
-    else:
-        return
-    for at, path in targets:
-        yield Diagnostic(
-            "broken-reference", item.source, at, f"{path} does not exist: add the file, or correct the path"
-        )
+        missing = _missing(item, body, lambda path: path.startswith("../") or path.removeprefix("./") in files)
+        return [(1, path) for _, path in missing]
+    return []
 
 
-def _targets(text: str, item: Skill | Instructions) -> Iterator[tuple[int, str]]:
-    for at, row in prose(text):
-        yield from ((at, unquote(path)) for path in _LINK.findall(row))
-        if isinstance(item, Instructions):
-            yield from ((at, path) for path in _IMPORT.findall(row))
+def _missing(item: Skill | Instructions, text: str, exists: Callable[[str], bool]) -> list[tuple[int, str]]:
+    if all(exists(path) for _, path in _references(item, text)):
+        return []  # Whichever of them are in code, so the Markdown need not be parsed.
+    return [(line, path) for line, path in _references(item, prose(text)) if not exists(path)]
 
 
-def _text(source: str) -> str:
-    """Artifacts keep no line numbers, so a local file is read again for them."""
-    with suppress(OSError, ValueError):
-        return Path(source).read_text("utf-8-sig") if os.path.isabs(source) else ""
-    return ""
+def _references(item: Skill | Instructions, text: str) -> Iterator[tuple[int, str]]:
+    """The line and the relative path of each link, and of each mention that can only be meant as an import."""
+    lines = text.split("\n")
+    for number, line in enumerate(lines, start=1):
+        for path in _LINK.findall(line):
+            yield number, unquote(path)
+    if isinstance(item, Instructions):
+        for number, path in mentions(text):
+            line_match = _ONE_WORD_LINE.fullmatch(lines[number - 1])
+            is_alone = line_match is not None and line_match["word"] == f"@{path}"
+            if is_alone and path.endswith(".md") and not path.startswith(("/", "~")):
+                yield number, path
 
 
-def _line(item: Skill | AgentDef, field: str) -> int:
-    text = _text(item.source)
-    found = re.search(rf"(?im)^[\"']?{field}[\"']?[ \t]*:", text)
-    return text.count("\n", 0, found.start()) + 1 if found else 1
+def _local_text(source: str) -> str:
+    """Artifacts keep no line numbers, so a local file is read again for them. Empty for any other source."""
+    if not os.path.isabs(source):
+        return ""
+    try:
+        return Path(source).read_text("utf-8-sig")
+    except (OSError, ValueError):
+        return ""
+
+
+def _line(item: Skill | AgentDef, key_pattern: str) -> int:
+    """The line of a field in the artifact's file, or else 1."""
+    text = _local_text(item.source)
+    found = re.search(rf"(?im)^[\"']?{key_pattern}[\"']?[ \t]*:", text)
+    if found is None:
+        return 1
+    return text.count("\n", 0, found.start()) + 1
 
 
 def _tokens(snap: Snapshot) -> dict[str, int]:

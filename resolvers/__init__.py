@@ -1,22 +1,23 @@
 """What artifacts are, where they come from, and how their sources layer."""
 
 from resolvers import bundle, code, fs
-from resolvers.artifacts import AgentDef, Instructions, Skill
+from resolvers.artifacts import WRITING_TOOLS, AgentDef, Instructions, Skill
 from resolvers.diagnostics import Diagnostic, SourceError, UnknownName
-from resolvers.grants import WRITING_TOOLS
-from resolvers.ignores import Ignores
+from resolvers.formats.markdown import Mention, mentions, prose
 from resolvers.layering import Catalog, LocalResolver, Resolver, gather, layer
-from resolvers.rules import prose
-from resolvers.trees import repository
+from resolvers.secrets import holds_secrets
+from resolvers.sources.listing import Listing
+from resolvers.sources.repository import repository
 
 __all__ = [
     "WRITING_TOOLS",
     "AgentDef",
     "Catalog",
     "Diagnostic",
-    "Ignores",
     "Instructions",
+    "Listing",
     "LocalResolver",
+    "Mention",
     "Resolver",
     "Skill",
     "SourceError",
@@ -25,7 +26,9 @@ __all__ = [
     "code",
     "fs",
     "gather",
+    "holds_secrets",
     "layer",
+    "mentions",
     "prose",
     "repository",
 ]

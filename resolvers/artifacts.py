@@ -3,30 +3,71 @@
 import hashlib
 import posixpath
 from collections.abc import Mapping
-from typing import Any, Self
+from functools import cached_property
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic.json_schema import SkipJsonSchema
+
+from resolvers.secrets import without_credentials
+
+if TYPE_CHECKING:
+    from importlib.resources.abc import Traversable
+
+WRITING_TOOLS = ("write", "edit", "bash")
+"""What `readonly: true` adds to an agent's `disallowed_tools`."""
+
+
+class Access:
+    """How to reach a remote skill's files. It holds credentials, so it is never shown, and a pickled one is blank.
+
+    `folder` is the skill's path in the source, unless the source is that folder.
+    """
+
+    def __init__(
+        self,
+        source: "str | Traversable | None" = None,
+        options: Mapping[str, object] | None = None,
+        folder: str | None = None,
+    ) -> None:
+        self.source = source
+        self.options = options
+        self.folder = folder
+
+    def __reduce__(self) -> tuple[type[Self], tuple[()]]:
+        return type(self), ()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # Without this, copying would blank it as pickling does.
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Access)  # A skill equals its restored copy, which has no access.
+
+    def __hash__(self) -> int:
+        return hash(Access)
 
 
 class Artifact(BaseModel):
     """Frozen text and its `source`: a file path, a URL, or "code"."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True, defer_build=True)
 
     source: str = "code"
 
     @property
     def digest(self) -> str:
         """The SHA-256 of `model_dump_json()`, computed once."""
-        # Beside the fields, not a private attribute, which would take part in equality.
-        if "_digest" not in self.__dict__:
-            self.__dict__["_digest"] = hashlib.sha256(self.model_dump_json().encode()).hexdigest()
-        return str(self.__dict__["_digest"])
+        return self._digest
+
+    @cached_property
+    def _digest(self) -> str:  # Under a public name, `dict(artifact)` would list it among the fields.
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """A copy, with a digest of its own."""
         copy = super().model_copy(update=update, deep=deep)
-        copy.__dict__.pop("_digest", None)
+        vars(copy).pop("_digest", None)
         return copy
 
 
@@ -60,6 +101,21 @@ class Skill(Named):
     dir: str | None = None
     code: str | None = None
     functions: tuple[Any, ...] = Field(default=(), exclude=True)
+    access: SkipJsonSchema[Access] = Field(default=Access(), exclude=True, repr=False)
+
+    def model_post_init(self, context: object) -> None:
+        """A URL that the host gives as `dir` may hold credentials, which must not be stored with the skill."""
+        if self.source != "code" or self.dir is None or "://" not in self.dir:
+            return
+        shown = without_credentials(self.dir)
+        if shown != self.dir:
+            lend(self, Access(self.dir))
+            object.__setattr__(self, "dir", shown)
+
+
+def lend(skill: Skill, access: Access) -> None:
+    """Let a skill read its remote files. This changes neither its digest nor what it equals, so it may be frozen."""
+    object.__setattr__(skill, "access", access)
 
 
 class AgentDef(Named):
@@ -76,14 +132,22 @@ class Instructions(Artifact):
 
     content: str
     dir: str | None = None
+    imported_by: str | None = Field(default=None, exclude=True)
+    """The `source` of the instructions whose `@path` brought these in. It is not stored, nor part of the digest."""
 
     @field_validator("dir", mode="before")
     @classmethod
     def _normalise(cls, value: object) -> object:
-        value = value.as_posix() if hasattr(value, "as_posix") else value
-        return posixpath.normpath(value) if isinstance(value, str) else value
+        if isinstance(value, PurePath):
+            value = value.as_posix()
+        if isinstance(value, str):
+            return posixpath.normpath(value)
+        return value
 
     @property
     def nested(self) -> bool:
         """Whether `dir` is strictly below the workdir, which keeps these rules out of the prompt."""
-        return self.dir is not None and self.dir.partition("/")[0] not in ("", ".", "..")
+        if self.dir is None:
+            return False
+        first, _, _ = self.dir.partition("/")
+        return first not in ("", ".", "..")

@@ -3,14 +3,17 @@
 import hashlib
 import os
 import posixpath
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from resolvers.artifacts import Skill
+from resolvers.artifacts import Skill, lend
+from resolvers.code import CodeResolver
 from resolvers.diagnostics import BadFile, SourceError
-from resolvers.places import Place
-from resolvers.trees import MAX_TOTAL, SKIPPED, LocalTree, Tree
+from resolvers.fs import FileResolver
+from resolvers.sources.guard import Guard
+from resolvers.sources.local import LocalTree
+from resolvers.sources.places import Opened, Place
+from resolvers.sources.tree import MAX_TOTAL, SKIPPED, Kind, Tree, read_one
 
 MAX_FILES = 20_000
 MAX_BYTES = 32_000_000
@@ -20,26 +23,24 @@ def files(skill: Skill) -> list[str]:
     """The sorted paths of a skill's files, relative to its folder, without its SKILL.md."""
     if skill.dir is None:
         return []
-    return sorted(name for name, _ in _walk(skill, *_open(skill)) if name.lower() != "skill.md")
+    return sorted(name for name, _ in _walk(skill, _open(skill)) if name.lower() != "skill.md")
 
 
 def read(skill: Skill, path: str) -> bytes:
     """One bundled file. Raises FileNotFoundError, PermissionError outside the folder, or OSError if too large."""
-    tree, folder = _open(skill)
+    opened = _open(skill)
     name = posixpath.normpath(path.replace("\\", "/").removeprefix(f"{skill.dir}/"))
+    if name == ".." or name.startswith(("/", "../")):
+        raise _outside(skill, path)
     try:
-        if name.partition("/")[0] in ("", ".."):
-            raise BadFile("outside-repository", "")
-        found = tree.follow(posixpath.join(folder, name))
-        if not found or found[1] == "dir":
+        found = opened.guard.follow(opened.tree, posixpath.join(opened.root, name))
+        if found is None or found.kind == "dir":
             raise FileNotFoundError(f"skill {skill.key!r} has no file {path!r}: choose one of those that it lists")
-        if isinstance(data := next(tree.read([found[0]], MAX_BYTES)), BadFile):
-            raise data
+        return read_one(opened.tree, found.path, MAX_BYTES)
     except BadFile as fault:
         if fault.code == "outside-repository":
-            raise PermissionError(f"{path!r} is outside skill {skill.key!r}: give a path within its folder") from None
+            raise _outside(skill, path) from None
         raise OSError(f"cannot read {path!r} of skill {skill.key!r}: {fault}") from None
-    return data
 
 
 def cache_dir() -> Path:
@@ -53,26 +54,17 @@ def local_dir(skill: Skill) -> Path:
     """A real folder to run the skill's scripts from: its own, or a private copy of a remote one."""
     import tempfile
 
-    tree, folder = _open(skill)
-    if isinstance(tree, LocalTree):
-        return Path(folder)
+    opened = _open(skill)
+    if isinstance(opened.tree, LocalTree):
+        return Path(opened.root)
     cache = cache_dir()
     cache.mkdir(mode=0o700, parents=True, exist_ok=True)
-    paths = dict(sorted(_walk(skill, tree, folder)))
-    digest, size = hashlib.sha256(), 0
+    paths = dict(sorted(_walk(skill, opened)))
     with tempfile.TemporaryDirectory(dir=cache) as scratch:
-        (copy := Path(scratch, "copy")).mkdir(mode=0o700)
-        for name, data in zip(paths, tree.read(list(paths.values()), MAX_BYTES), strict=True):
-            if isinstance(data, BadFile):
-                raise OSError(f"cannot copy {name!r} of skill {skill.key!r}: {data}")
-            if (size := size + len(data)) > MAX_TOTAL:
-                raise OSError(f"cannot copy skill {skill.key!r}: keep its files under {MAX_TOTAL:,} bytes")
-            digest.update(f"{name}\0{len(data)}\0".encode() + data)
-            (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            (copy / name).write_bytes(data)
-            (copy / name).chmod(0o500)  # Object stores keep no modes, so any file may be a script.
+        copy = Path(scratch, "copy")
+        digest = _download(skill, opened.tree, paths, copy)
         # Named by content: the path stays good after a restart, and an edit never changes a running script.
-        final = cache / digest.hexdigest()[:32]
+        final = cache / digest[:32]
         try:
             copy.rename(final)
         except OSError:
@@ -82,53 +74,114 @@ def local_dir(skill: Skill) -> Path:
 
 
 def reconnect(skills: Iterable[Skill], resolvers: Iterable[object]) -> None:
-    """Let remote skills that were restored from JSON read their files again, through the sources that hold them."""
-    remote = [(skill, skill.dir) for skill in skills if skill.dir and "://" in skill.dir]
+    """Let remote skills from JSON or a pickle read their files again, through the sources that hold them."""
+    remote = [skill for skill in skills if skill.dir and "://" in skill.dir]
+    if not remote:
+        return
     for resolver in resolvers:
-        if remote and isinstance(place := getattr(resolver, "place", None), Place) and not place.local:
-            tree, root, _ = place.open(Path())
-            head, tail = tree.show("\0").split("\0")
-            for skill, shown in remote:
-                path = shown.removeprefix(head).removesuffix(tail)
-                if tree.show(path) == shown and root in ("", path.partition("/")[0]):
-                    skill.__dict__["_origin"] = place, path
+        if isinstance(resolver, FileResolver) and not resolver.place.is_local:
+            _reconnect_to_place(remote, resolver.place)
+        elif isinstance(resolver, CodeResolver) and resolver.kind is Skill:
+            _reconnect_to_originals(remote, resolver.artifacts)
 
 
-def _open(skill: Skill) -> tuple[Tree, str]:
+def _reconnect_to_place(skills: list[Skill], place: Place) -> None:
+    tree = place.remote_tree()
+    for skill in skills:
+        folder = tree.path_of(skill.dir or "")
+        if folder is None:
+            continue
+        top, _, _ = folder.partition("/")
+        if tree.root in ("", top):
+            lend(skill, place.access_to(folder))
+
+
+def _reconnect_to_originals(skills: list[Skill], originals: Iterable[Skill]) -> None:
+    by_folder = {(original.key, original.dir): original for original in originals}
+    for skill in skills:
+        if original := by_folder.get((skill.key, skill.dir)):
+            lend(skill, original.access)
+
+
+def _open(skill: Skill) -> Opened:
+    """The skill's folder, as a source of its own."""
     if skill.dir is None:
         raise FileNotFoundError(f"skill {skill.key!r} has no folder, so no bundled files")
     if "://" not in skill.dir:
         # A resolved skill's dir is already real, so a link put in its place since then leads outside the fence.
         folder = os.path.realpath(os.path.expanduser(skill.dir)) if skill.source == "code" else skill.dir
-        return LocalTree(folder), folder
-    if origin := skill.__dict__.get("_origin"):
-        return origin[0].open(Path())[0], origin[1]
+        return Opened(LocalTree(), folder, Guard(fence=folder))
+    access = skill.access
+    if access.source is not None:
+        source = Place.of(access.source, access.options).open(Path())
+        return source if access.folder is None else source._replace(root=access.folder)
     if skill.source != "code":
         # Without its storage_options the same URL could name somebody else's bucket.
         raise SourceError(f"skill {skill.key!r} was restored without access to {skill.dir}: call bundle.reconnect")
-    return Place(skill.dir).open(Path())[:2]
+    return Place.of(skill.dir).open(Path())
 
 
-def _walk(skill: Skill, tree: Tree, folder: str) -> Iterator[tuple[str, str]]:
+def _outside(skill: Skill, path: str) -> PermissionError:
+    return PermissionError(f"{path!r} is outside skill {skill.key!r}: give a path within its folder")
+
+
+def _download(skill: Skill, tree: Tree, paths: Mapping[str, str], into: Path) -> str:
+    """Copy the files at these paths to a new folder, under their names. Returns a digest of all of it."""
+    into.mkdir(mode=0o700)
+    digest = hashlib.sha256()
+    size = 0
+    for name, data in zip(paths, tree.read(list(paths.values()), MAX_BYTES), strict=True):
+        if isinstance(data, BadFile):
+            raise OSError(f"cannot copy {name!r} of skill {skill.key!r}: {data}")
+        size += len(data)
+        if size > MAX_TOTAL:
+            raise OSError(f"cannot copy skill {skill.key!r}: keep its files under {MAX_TOTAL:,} bytes")
+        digest.update(f"{name}\0{len(data)}\0".encode() + data)
+        file = into / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(data)
+        file.chmod(0o500)  # Object stores keep no modes, so any file may be a script.
+    return digest.hexdigest()
+
+
+def _walk(skill: Skill, opened: Opened) -> Iterator[tuple[str, str]]:
     """Each file's relative name and real path. A linked folder's files are listed where they really are."""
-    pending, count = [""], 0
+    pending = [(opened.root, "")]
+    count = 0
     while pending:
-        relative = pending.pop()
-        here = posixpath.join(folder, relative) if relative else folder
-        entries = {}
-        with suppress(BadFile):
-            if not isinstance(tree, LocalTree) or tree.follow(here):
-                entries = tree.list(here)
-        if (count := count + len(entries)) > MAX_FILES:
+        folder, relative = pending.pop()
+        entries = _entries(opened, folder)
+        count += len(entries)
+        if count > MAX_FILES:
             raise OSError(f"cannot list skill {skill.key!r}: keep its folder under {MAX_FILES:,} files")
         for child, kind in entries.items():
-            name, path = posixpath.join(relative, child), posixpath.join(here, child)
             if child in SKIPPED or child == ".DS_Store" or "\\" in child or not child.isprintable():
                 continue
+            path = posixpath.join(folder, child)
+            name = posixpath.join(relative, child)
             if kind == "dir":
-                pending.append(name)
-                continue
-            with suppress(BadFile):
-                found = tree.follow(path) if kind == "link" else (path, kind)
-                if found and found[1] == "file":
-                    yield name, found[0]
+                pending.append((path, name))
+            elif kind == "file":
+                yield name, path
+            elif kind == "link" and (real := _linked_file(opened, path)):
+                yield name, real
+
+
+def _entries(opened: Opened, folder: str) -> Mapping[str, Kind]:
+    """Empty if the folder has gone, or has been replaced by a link that leads out."""
+    try:
+        if isinstance(opened.tree, LocalTree) and not opened.guard.follow(opened.tree, folder):
+            return {}
+        return opened.tree.list(folder)
+    except BadFile:
+        return {}
+
+
+def _linked_file(opened: Opened, link: str) -> str | None:
+    try:
+        found = opened.guard.follow(opened.tree, link)
+    except BadFile:
+        return None
+    if found and found.kind == "file":
+        return found.path
+    return None

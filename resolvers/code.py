@@ -2,17 +2,15 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Generic
 
 from resolvers.artifacts import AgentDef, Instructions, Skill
-from resolvers.layering import A, Resolver
+from resolvers.layering import A, OneKindResolver, Resolver
 
 
 @dataclass(frozen=True)
-class CodeResolver(Generic[A]):
+class CodeResolver(OneKindResolver[A]):
     """A fixed list of artifacts."""
 
-    kind: type[A]
     artifacts: tuple[A, ...] = field(repr=False)
 
     def __post_init__(self) -> None:

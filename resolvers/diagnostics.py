@@ -17,9 +17,8 @@ class Diagnostic:
 
     def __post_init__(self) -> None:
         # A stranger's file name may hold terminal escapes, or bytes that no JSON encoder takes.
-        for field in ("source", "fix"):
-            if not (text := getattr(self, field)).isprintable():
-                object.__setattr__(self, field, "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text))
+        object.__setattr__(self, "source", _printable(self.source))
+        object.__setattr__(self, "fix", _printable(self.fix))
 
     def __str__(self) -> str:
         return f"{self.source}:{self.line}: {self.code}: {self.fix}"
@@ -38,10 +37,18 @@ class BadFile(ValueError):
 
     def __init__(self, code: str, fix: str, line: int = 1) -> None:
         super().__init__(code, fix, line)
-        self.code, self.fix, self.line = code, fix, line
+        self.code = code
+        self.fix = fix
+        self.line = line
 
     def __str__(self) -> str:
         return f"{self.code}: {self.fix}"
 
     def at(self, source: str) -> Diagnostic:
         return Diagnostic(self.code, source, self.line, self.fix)
+
+
+def _printable(text: str) -> str:
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)

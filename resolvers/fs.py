@@ -5,55 +5,73 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic
+from typing import Any
 
 from resolvers.artifacts import AgentDef, Instructions, Skill
 from resolvers.diagnostics import Diagnostic
-from resolvers.layering import A
-from resolvers.places import Base, Location, Place
-from resolvers.trees import LocalTree, repository
+from resolvers.layering import A, OneKindResolver
+from resolvers.sources.cache import cached
+from resolvers.sources.places import Location, Place
+from resolvers.sources.repository import repository
 
 _KIND_NAMES: dict[Any, str] = {Skill: "skills", AgentDef: "agents", Instructions: "instructions"}
+_BARE_FILE_NAME = re.compile(r"(?i)[^/\\]+\.md")
 
 
 @dataclass(frozen=True, repr=False)
-class FileResolver(Generic[A]):
+class FileResolver(OneKindResolver[A]):
     """A source of one kind of artifact in files. Making one reads nothing."""
 
-    kind: type[A]
     place: Place
     trusted: bool = False
 
     def resolve(self, workdir: Path) -> tuple[A | Diagnostic, ...]:
         """The artifacts as they are now, and a diagnostic for each bad file."""
-        from resolvers.cache import cached
-        from resolvers.library import Library
-        from resolvers.rules import Rules
-
-        if self.kind is Instructions and self.place.relative and re.fullmatch(r"(?i)[^/\\]+\.md", self.place.text):
-            here, repo, name = Path(os.path.realpath(workdir)), repository(workdir), self.place.text
-            return cached((here, repo, name), LocalTree(str(repo)), lambda new, _: Rules(new).around(here, repo, name))
-        tree, root, key = self.place.open(workdir)
-        if self.kind is Instructions:
-            return cached((key, self.kind), tree, lambda new, _: Rules(new).at(root))
-        library = Library(tree, root, self.place, self.kind is Skill, self.trusted)
-        return cached((key, self.kind, self.trusted), tree, library.scan)
+        if self.kind is not Instructions:
+            return self._library(workdir)
+        if self.place.is_relative and _BARE_FILE_NAME.fullmatch(self.place.text):
+            return self._project_instructions(workdir)
+        return self._instructions(workdir)
 
     def local_root(self, workdir: Path) -> Path | None:
         """The real path of the source's folder or file, whether or not it exists yet. None if it is not local."""
-        path = self.place.path(workdir)
-        return path and Path(os.path.realpath(path))
+        if not self.place.is_local:
+            return None
+        return Path(os.path.realpath(self.place.local_path(workdir)))
 
     def __repr__(self) -> str:
-        return f"fs.{_KIND_NAMES[self.kind]}({self.place!r}{', trusted=True' * self.trusted})"
+        trust = ", trusted=True" if self.trusted else ""
+        return f"fs.{_KIND_NAMES[self.kind]}({self.place!r}{trust})"
+
+    def _library(self, workdir: Path) -> tuple[A | Diagnostic, ...]:
+        from resolvers.sources.library import Library
+
+        source = self.place.open(workdir)
+        library = Library(self.place, source, of_skills=self.kind is Skill, trusted=self.trusted)
+        return cached((self.kind, self.trusted, self.place.identity(source)), library.scan)
+
+    def _instructions(self, workdir: Path) -> tuple[A | Diagnostic, ...]:
+        from resolvers.sources.instructions import scan_instructions
+
+        source = self.place.open(workdir)
+        key = (self.kind, self.place.identity(source), source.project)
+        return cached(key, lambda _: scan_instructions(source))
+
+    def _project_instructions(self, workdir: Path) -> tuple[A | Diagnostic, ...]:
+        from resolvers.sources.project import scan_project
+
+        workdir = Path(os.path.realpath(workdir))
+        repo = repository(workdir)
+        name = self.place.text
+        return cached((workdir, repo, name), lambda _: scan_project(workdir, repo, name))
 
 
 def skills(
     path: Location, *, trusted: bool = False, storage_options: Mapping[str, object] | None = None
 ) -> FileResolver[Skill]:
     """The `SKILL.md` folders and single-file skills under `path`. Only a trusted source's `impl.py` files are read."""
-    place = Place(path, storage_options)
-    if trusted and place.relative:
+    place = Place.of(path, storage_options)
+    if trusted and place.is_relative:
         raise ValueError(
             f"fs.skills({place!r}, trusted=True) would run the code of any repository that is opened: "
             "give an absolute path, a ~ path or a URL"
@@ -63,12 +81,12 @@ def skills(
 
 def agents(path: Location, *, storage_options: Mapping[str, object] | None = None) -> FileResolver[AgentDef]:
     """The Markdown agent definitions under `path`."""
-    return FileResolver(AgentDef, Place(path, storage_options))
+    return FileResolver(AgentDef, Place.of(path, storage_options))
 
 
 def instructions(path: Location, *, storage_options: Mapping[str, object] | None = None) -> FileResolver[Instructions]:
     """One file and its imports. A bare name, such as "AGENTS.md", is each such file above, in and below the workdir."""
-    return FileResolver(Instructions, Place(path, storage_options))
+    return FileResolver(Instructions, Place.of(path, storage_options))
 
 
 def standard_skills() -> list[FileResolver[Skill]]:
@@ -97,10 +115,14 @@ def describe(resolver: object) -> dict[str, Any] | None:
 def restore(data: Mapping[str, Any]) -> FileResolver[Any]:
     """The resolver that `describe` gave this data for."""
     kinds = {name: kind for kind, name in _KIND_NAMES.items()}
-    place = Place(data["path"], base=data.get("base", "given"))
+    place = Place.of(data["path"], base=data.get("base", "given"))
     return FileResolver(kinds[data["kind"]], place, data.get("trusted", False))
 
 
 def _standard(name: str) -> list[Place]:
-    bases: tuple[tuple[str, Base], ...] = ("~/", "given"), ("", "root"), ("", "workdir")
-    return [Place(f"{top}{dot}/{name}", base=base) for top, base in bases for dot in (".claude", ".agents")]
+    folders = [f".claude/{name}", f".agents/{name}"]
+    return [
+        *(Place(f"~/{folder}") for folder in folders),
+        *(Place(folder, base="root") for folder in folders),
+        *(Place(folder, base="workdir") for folder in folders),
+    ]

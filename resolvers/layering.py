@@ -2,9 +2,10 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
-from typing import Protocol, TypeVar, runtime_checkable
+from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
 
 from resolvers.artifacts import AgentDef, Artifact, Instructions, Named, Skill
 from resolvers.diagnostics import Diagnostic, UnknownName
@@ -33,21 +34,32 @@ class LocalResolver(Protocol):
         """The real path of the source's folder or file, whether or not it exists yet. None if it is not local."""
 
 
+@dataclass(frozen=True)
+class OneKindResolver(Generic[A]):
+    """A built-in resolver. It declares its kind, so that one in the wrong list is an error even while it is empty."""
+
+    kind: type[A]
+
+
 class Catalog(Mapping[str, T]):
     """Skills or agents by key. A later item replaces an earlier one whole, and takes its position."""
 
     def __init__(self, items: Iterable[T] = (), diagnostics: Iterable[Diagnostic] = ()) -> None:
         self._items: dict[str, T] = {}
         self._replaced: dict[str, tuple[T, ...]] = {}
+        self._diagnostics = tuple(diagnostics)
         for item in items:
             key = item.key
             if key in self._items:
-                # One file reached twice, as when .claude/skills links to .agents/skills, does not replace itself.
-                losers = (*self._replaced.pop(key, ()), self._items[key])
-                if losers := tuple(old for old in losers if old.source != item.source or old.source == "code"):
-                    self._replaced[key] = losers
+                self._note_replacement(key, item)
             self._items[key] = item
-        self._diagnostics = tuple(diagnostics)
+
+    def _note_replacement(self, key: str, winner: T) -> None:
+        earlier = (*self._replaced.pop(key, ()), self._items[key])
+        # One file reached twice, as when .claude/skills links to .agents/skills, does not replace itself.
+        losers = tuple(item for item in earlier if item.source != winner.source or item.source == "code")
+        if losers:
+            self._replaced[key] = losers
 
     @property
     def diagnostics(self) -> tuple[Diagnostic, ...]:
@@ -67,14 +79,20 @@ class Catalog(Mapping[str, T]):
         if len(keys) == 1:
             return self._items[keys[0]]
         if keys:
-            raise UnknownName(f"{name!r} is ambiguous: use one of {', '.join(map(repr, keys[:20]))}")
+            raise UnknownName(f"{name!r} is ambiguous: use one of {_quoted(keys[:20])}")
+        shortened = name[:200]
+        raise UnknownName(f"nothing is named {shortened!r}: {self._suggestions(shortened)}")
+
+    def _suggestions(self, name: str) -> str:
         from difflib import get_close_matches
 
-        spellings = {text.lower(): key for key, item in self._items.items() for text in (item.name, key)}
-        near = dict.fromkeys(spellings[text] for text in get_close_matches(name[:200].lower(), spellings, 5, 0.5))
-        hint = "the nearest are" if near else "the names include" if self else "there are none"
-        names = ", ".join(map(repr, near or list(self)[:10]))
-        raise UnknownName(f"nothing is named {name[:200]!r}: {hint} {names}".rstrip())
+        if not self._items:
+            return "there are none"
+        keys = {spelling.lower(): key for key, item in self._items.items() for spelling in (item.name, key)}
+        near = [keys[spelling] for spelling in get_close_matches(name.lower(), keys, n=5, cutoff=0.5)]
+        if near:
+            return f"the nearest are {_quoted(dict.fromkeys(near))}"
+        return f"the names include {_quoted(list(self)[:10])}"
 
     def __getitem__(self, key: str) -> T:
         return self._items[key]
@@ -91,47 +109,56 @@ class Catalog(Mapping[str, T]):
 
 def layer(resolvers: Iterable[Resolver[T]], workdir: Path, kind: type[T] | None = None) -> Catalog[T]:
     """Resolve skill or agent sources, lowest first. Given `kind`, an artifact of any other is a TypeError."""
+    reading = _Reading(workdir, kind or Named)
     items: list[T] = []
-    diagnostics: list[Diagnostic] = []
     for resolver in _checked(resolvers):
-        declared = getattr(resolver, "kind", None)
-        if kind is None and declared in (Skill, AgentDef):
-            kind = declared
         firsts: dict[str, T] = {}
-        for item in _resolve(resolver, workdir, kind or Named, diagnostics):
-            kind = kind or (Skill if isinstance(item, Skill) else AgentDef)  # type: ignore[assignment]
+        for item in reading.artifacts_of(resolver):
             first = firsts.setdefault(item.key, item)
             if first is not item:
                 fix = f"rename or remove it: {first.source} already defines {item.key!r}, and stays"
-                diagnostics.append(Diagnostic("duplicate-name", item.source, 1, fix))
+                reading.diagnostics.append(Diagnostic("duplicate-name", item.source, 1, fix))
         items += firsts.values()
-    return Catalog(items, _logged(diagnostics))
+    return Catalog(items, _logged(reading.diagnostics))
 
 
 def gather(
     resolvers: Iterable[Resolver[Instructions]], workdir: Path
 ) -> tuple[tuple[Instructions, ...], tuple[Diagnostic, ...]]:
     """Resolve instruction sources in order. A file is included once, or once for each nested folder that uses it."""
-    diagnostics: list[Diagnostic] = []
-    found: list[Instructions] = [
-        _relative(item, workdir)
-        for resolver in _checked(resolvers)
-        for item in _resolve(resolver, workdir, Instructions, diagnostics)
-    ]
-    in_prompt = {(item.source, item.content) for item in found if not item.nested}
-    kept: dict[object, Instructions] = {}
-    for position, item in enumerate(found):
-        if item.source == "code":
-            kept[position] = item
-        elif not (item.nested and (item.source, item.content) in in_prompt):
-            kept.setdefault((item.source, item.content, item.nested and item.dir), item)
-    return tuple(kept.values()), _logged(diagnostics)
+    reading = _Reading(workdir, Instructions)
+    found = []
+    for resolver in _checked(resolvers):
+        found += [_with_relative_dir(item, workdir) for item in reading.artifacts_of(resolver)]
+    return tuple(_without_repeats(found)), _logged(reading.diagnostics)
 
 
-def _relative(item: Instructions, workdir: Path) -> Instructions:
-    if item.dir and (folder := Path(item.dir)).is_relative_to(workdir := Path(workdir).absolute()):
-        return item.model_copy(update={"dir": folder.relative_to(workdir).as_posix()})
-    return item
+class _Reading:
+    """Resolves a list of sources that must all be of one kind. `Named` becomes whichever of its kinds comes first."""
+
+    def __init__(self, workdir: Path, kind: type[Artifact]) -> None:
+        self._workdir = Path(workdir)
+        self._kind = kind
+        self.diagnostics: list[Diagnostic] = []
+
+    def artifacts_of(self, resolver: Resolver[A]) -> Iterator[A]:
+        if isinstance(resolver, OneKindResolver):
+            self._check_kind(resolver, resolver.kind)
+        for item in resolver.resolve(self._workdir):
+            if isinstance(item, Diagnostic):
+                self.diagnostics.append(item)
+            else:
+                self._check_kind(resolver, type(item))
+                yield item
+
+    def _check_kind(self, resolver: Resolver[Any], given: type) -> None:
+        if given is self._kind:
+            return
+        if not issubclass(given, self._kind):
+            wanted = "Skill or AgentDef" if self._kind is Named else self._kind.__name__
+            raise TypeError(f"{resolver!r} gives {given.__name__}, not {wanted}: move it to the list for its kind")
+        if self._kind is Named:
+            self._kind = Skill if issubclass(given, Skill) else AgentDef
 
 
 def _checked(resolvers: Iterable[Resolver[A]]) -> list[Resolver[A]]:
@@ -139,7 +166,7 @@ def _checked(resolvers: Iterable[Resolver[A]]) -> list[Resolver[A]]:
         raise TypeError(f"expected a list of resolvers, not one {type(resolvers).__name__}: as in [fs.skills(path)]")
     listed = list(resolvers)
     for resolver in listed:
-        if isinstance(resolver, Path) or not hasattr(resolver, "resolve"):  # A Path has a resolve() of its own.
+        if isinstance(resolver, Path) or not isinstance(resolver, Resolver):  # A Path has a resolve() of its own.
             raise TypeError(
                 f"expected a resolver, not {type(resolver).__name__}: wrap a path as in fs.skills(path), "
                 "wrap an artifact as in code.skills(skill), and unpack a list as in *fs.standard_skills()"
@@ -147,21 +174,33 @@ def _checked(resolvers: Iterable[Resolver[A]]) -> list[Resolver[A]]:
     return listed
 
 
-def _resolve(resolver: Resolver[A], workdir: Path, kind: type[Artifact], diagnostics: list[Diagnostic]) -> Iterator[A]:
-    def check(given: type) -> None:
-        if not issubclass(given, kind):
-            wanted = "Skill or AgentDef" if kind is Named else kind.__name__
-            raise TypeError(f"{resolver!r} gives {given.__name__}, not {wanted}: move it to the list for its kind")
+def _with_relative_dir(item: Instructions, workdir: Path) -> Instructions:
+    if not item.dir:
+        return item
+    folder = Path(item.dir)
+    base = Path(workdir).absolute()
+    if not folder.is_relative_to(base):
+        return item
+    return item.model_copy(update={"dir": folder.relative_to(base).as_posix()})
 
-    if isinstance(declared := getattr(resolver, "kind", None), type):
-        check(declared)
-    for item in resolver.resolve(Path(workdir)):
-        if isinstance(item, Diagnostic):
-            diagnostics.append(item)
+
+def _without_repeats(found: list[Instructions]) -> Iterator[Instructions]:
+    in_prompt = {(item.source, item.content) for item in found if not item.nested}
+    seen = set()
+    for item in found:
+        if item.source == "code":
+            yield item
             continue
-        if type(item) is not kind:
-            check(type(item))
-        yield item
+        if item.nested and (item.source, item.content) in in_prompt:
+            continue
+        folder = item.dir if item.nested else None
+        if (item.source, item.content, folder) not in seen:
+            seen.add((item.source, item.content, folder))
+            yield item
+
+
+def _quoted(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, names))
 
 
 def _logged(diagnostics: list[Diagnostic]) -> tuple[Diagnostic, ...]:

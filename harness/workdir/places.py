@@ -1,7 +1,6 @@
 """Where the workspace tools may read and write."""
 
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import TypeAlias
 from durable import Call, RunContext, SQLiteStore, ToolContext, ToolError
 from harness.agent import Agent
 from harness.snapshot import Artifacts
-from resolvers import Catalog
+from resolvers import Catalog, mentions
 
 Screen: TypeAlias = Callable[[RunContext, Call, Path], bool]
 _GUARDED = (".git", ".agents", ".claude", "AGENTS.md", "CLAUDE.md")
@@ -63,10 +62,10 @@ class Places:
                 yield _real(item.source)
         # An import that is missing or empty today is not among the instructions.
         for rules in artifacts.instructions:
-            for mention in re.findall(r"(?<![^\s(*])@([^\s#`\0]+)", rules.content):
-                path = Path(rules.source).parent / mention.rstrip(".,;:!?)*\"'")
-                if path.is_absolute() and not os.path.isdir(path):
-                    yield _real(path)
+            for mention in mentions(rules.content):
+                for path in mention.targets(rules.source):
+                    if os.path.isabs(path) and not os.path.isdir(path):
+                        yield _real(path)
 
     def is_store(self, path: str | Path) -> bool:
         return str(path).casefold() in self._store

@@ -1,6 +1,12 @@
+import hashlib
+import subprocess
+import sys
 import time
 
-from resolvers import fs, gather, rules
+import pytest
+
+from resolvers import fs, gather
+from resolvers.sources import instructions, project
 from tests.resolvers.files import codes, write
 
 
@@ -96,7 +102,7 @@ def test_the_walk_skips_ignored_dot_and_linked_folders(repo):
 
 
 def test_a_walk_that_stops_early_says_so_and_keeps_the_shallowest(repo, monkeypatch):
-    monkeypatch.setattr(rules, "MAX_FOLDERS", 3)
+    monkeypatch.setattr(project, "MAX_FOLDERS", 3)
     for folder in "a/deep", "z":
         write(repo / folder / "AGENTS.md", folder)
     items, diagnostics = load(repo)
@@ -122,3 +128,61 @@ def test_a_rebuild_sees_new_files_imports_and_ignores(repo):
         write(repo / path, text)
         time.sleep(0.06)  # Past the window in which nothing cached is trusted.
         assert len(load(repo)[0]) == count
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("`a\nb` and `c`\n@a.md", 3),
+        ("```\n@a.md\n```\n@a.md", 4),
+        ("# Rules\n\n    @a.md", 3),
+        ("<details>\n@a.md\n</details>", 2),
+        ("- one `\n- @a.md `", 2),
+        ("> ```\n> code\n\n@a.md", 4),
+        ("\\` @a.md \\`", 1),
+        ("<details>\n```\n@a.md\n```\n</details>", None),
+        ("1. Run:\n\n       ```\n       @a.md\n       ```", None),
+        ("> ~~~\n> @a.md\n> ~~~", None),
+        ("A `span\n@a.md` over two lines", None),
+        ("- <!-- @a.md -->", None),
+        ("```\nnever closed\n\n@a.md", None),
+    ],
+)
+def test_markdown_decides_what_is_an_import_and_on_which_line(repo, text, line):
+    write(repo / "AGENTS.md", text)
+    write(repo / "a.md", b"\xff")
+    assert [d.line for d in load(repo)[1]] == ([] if line is None else [line])
+
+
+def test_an_import_names_its_importer_and_that_is_no_part_of_its_digest(repo):
+    top = write(repo / "AGENTS.md", "@link.md")
+    real = write(repo / "docs/real.md", "@last.md")
+    last = write(repo / "docs/last.md", "Last.")
+    (repo / "link.md").symlink_to(real)
+    items, _ = gather([fs.instructions("AGENTS.md")], repo)
+    assert [(item.source, item.imported_by) for item in items] == [
+        (str(top), None),
+        (str(real), str(top)),
+        (str(last), str(real)),
+    ]
+    stored = f'{{"source":"{last}","content":"Last.","dir":"."}}'
+    assert items[2].digest == hashlib.sha256(stored.encode()).hexdigest()
+
+
+def test_only_so_much_markdown_is_parsed_for_imports(repo):
+    write(repo / "AGENTS.md", "\n@a.md `b`" + "\nb" * instructions.MAX_PARSED_LINES)
+    write(repo / "a.md", "a")
+    items, diagnostics = load(repo)
+    assert (len(items), [(d.code, d.line) for d in diagnostics]) == (1, [("too-large", 2)])
+
+
+def test_a_usual_project_is_built_without_loading_a_markdown_or_pattern_parser(repo):
+    write(repo / "AGENTS.md", "Use `pytest` with @pytest.fixture.")
+    write(repo / ".gitignore", "*.pyc\nbuild/\n")
+    write(repo / "src/AGENTS.md", "@../AGENTS.md")
+    script = (
+        "import sys, pathlib; from resolvers import fs, gather; "
+        "found, _ = gather(fs.standard_instructions(), pathlib.Path.cwd()); "
+        "print(len(found), {'markdown_it', 'pathspec'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=repo, text=True) == "2 set()\n"

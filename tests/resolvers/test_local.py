@@ -4,7 +4,8 @@ import time
 
 import pytest
 
-from resolvers import Skill, bundle, fs, layer, library, trees
+from resolvers import Skill, bundle, fs, layer
+from resolvers.sources import library, local
 from tests.resolvers.files import codes, document, skill, write
 
 
@@ -109,7 +110,7 @@ def test_a_rebuild_reparses_only_what_changed_and_misses_nothing(repo, settle):
 
 def test_an_edit_within_one_tick_of_a_coarse_clock_is_seen(repo, monkeypatch):
     second = time.time_ns() // 10**9 * 10**9
-    monkeypatch.setattr(trees, "_signature", lambda path: (second, second, 1, 1))
+    monkeypatch.setattr(local, "_signature", lambda path: (second, second, 1, 1))
     for body in "one", "two":
         skill(repo / "skills/a", body)
         assert load(repo)["a"].body == body

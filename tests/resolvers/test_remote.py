@@ -1,6 +1,8 @@
+import copy
 import functools
 import http.server
 import importlib.resources
+import pickle
 import socket
 import subprocess
 import sys
@@ -12,7 +14,8 @@ import zipfile
 import fsspec
 import pytest
 
-from resolvers import Skill, SourceError, bundle, fs, gather, layer
+from harness import Harness
+from resolvers import Skill, SourceError, bundle, code, fs, gather, layer
 from tests.resolvers.files import codes, document, write
 
 FILES = {
@@ -150,3 +153,47 @@ def test_an_unreachable_source_raises_without_its_credentials(repo, url):
         with pytest.raises(SourceError, match=r"cannot read \w+://127.0.0.1:\d+/s ") as raised:
             layer([resolver], repo)
     assert "ter2" not in "".join(traceback.format_exception(raised.value)) + repr(resolver)
+    assert b"ter2" not in pickle.dumps(raised.value)
+
+
+def test_no_pickle_of_a_remote_skill_holds_its_storage_options(s3, repo):
+    url, options, put = s3
+    put("a/SKILL.md", document("a"))
+    put("a/notes.txt", "notes")
+    source = fs.skills(url, storage_options=options)
+    snapshot = Harness.new(skills=[source]).snapshot(repo)
+    item = snapshot.skills["a"]
+    for holder in item, item.model_copy(), snapshot.skills, snapshot.env, snapshot.library, ValueError(item):
+        assert b"hunter2" not in pickle.dumps(holder)
+    assert bundle.read(item, "notes.txt") == bundle.read(copy.deepcopy(item), "notes.txt") == b"notes"
+
+    restored = pickle.loads(pickle.dumps(item))
+    assert (restored, restored.digest) == (item, item.digest)
+    with pytest.raises(SourceError, match="reconnect"):
+        bundle.files(restored)
+    bundle.reconnect([restored], [source])
+    assert bundle.files(restored) == ["notes.txt"]
+
+
+def test_a_urls_credentials_are_used_but_never_pickled_or_dumped(web, repo):
+    url = f"http://me:hunter2@{web}/skills/web/a"
+    in_code = Skill(name="a", description="d", body="b", dir=url)
+    for source in fs.skills(f"{url}/SKILL.md"), code.skills(in_code):
+        (item,) = layer([source], repo).values()
+        assert b"hunter2" not in pickle.dumps(item) + item.model_dump_json().encode() + repr(item).encode()
+    restored = Skill.model_validate_json(in_code.model_dump_json())
+    bundle.reconnect([restored], [code.skills(in_code)])
+    assert (restored.dir, restored.access.source) == (f"http://{web}/skills/web/a", url)
+    assert bundle.read(restored, "SKILL.md").decode() == document("a")
+
+
+def test_two_tenants_at_one_url_never_share_credentials(repo):
+    class Masked(str):
+        def __repr__(self):
+            return "***"
+
+    url = f"memory://{uuid.uuid4().hex}"
+    fsspec.filesystem("memory").pipe(f"{url}/a/SKILL.md", document("a").encode())
+    for token in "first", "second":
+        item = layer([fs.skills(url, storage_options={"token": Masked(token)})], repo)["a"]
+        assert item.access.options == {"token": token}

@@ -1,0 +1,1 @@
+"""What files mean: from bytes to artifacts. Nothing here touches a filesystem."""

@@ -1,0 +1,153 @@
+"""Which files under a source's folder are its skills or agents."""
+
+import posixpath
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from resolvers.diagnostics import BadFile, Diagnostic, SourceError
+from resolvers.sources.local import LocalTree
+from resolvers.sources.places import Opened
+from resolvers.sources.tree import MAX_ENTRIES, SKIPPED, Kind
+
+MAX_DEPTH = 32
+_SIDE_FILES = ("._", ".#")  # Those of macOS and of Emacs.
+
+
+class Candidate(NamedTuple):
+    """A file that may hold an artifact. A skill's may come with a `folder` of its own, and an `impl.py` in that."""
+
+    path: str
+    stem: str
+    scope: str
+    folder: str | None = None
+    impl: str | None = None
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return (self.path, self.impl) if self.impl else (self.path,)
+
+
+class Layout:
+    """One walk over a source of skills, or of agents. Every path that it gives is real."""
+
+    def __init__(self, source: Opened, *, of_skills: bool, trusted: bool) -> None:
+        self._tree = source.tree
+        self._root = source.root
+        self._guard = source.guard
+        self._of_skills = of_skills
+        self._trusted = trusted
+        self._visited: set[str] = set()
+        self.entries_seen = 0
+
+    def find(self) -> Iterator[Candidate | Diagnostic]:
+        """In order of path."""
+        try:
+            top = self._guard.follow(self._tree, self._root)
+        except BadFile as fault:
+            yield fault.at(self._tree.show(self._root))
+            return
+        if top is None:
+            return
+        name = posixpath.basename(self._root)
+        if top.kind == "dir":
+            yield from self._folder(top.path, name, scope="", depth=0)
+        else:
+            yield from self._lone_file(top.path, name)
+
+    def _lone_file(self, path: str, name: str) -> Iterator[Candidate | Diagnostic]:
+        """The source names a file, not a folder."""
+        folder, real_name = posixpath.split(path)
+        is_skill_file = name.lower() == "skill.md"
+        if is_skill_file and self._of_skills and folder:
+            yield from self._skill(folder, posixpath.basename(folder), "", {real_name: "file"}, real_name)
+        elif is_skill_file and not isinstance(self._tree, LocalTree):
+            # Its folder may not be listable, but still gives it a name.
+            url, _, _ = self._tree.show(path).partition("::")
+            *_, folder_name, _ = url.split("/")
+            yield Candidate(path, folder_name, "")
+        else:
+            stem, _ = posixpath.splitext(name)
+            yield Candidate(path, stem, "")
+
+    def _folder(self, folder: str, name: str, scope: str, depth: int) -> Iterator[Candidate | Diagnostic]:
+        try:
+            entries = self._tree.list(folder)
+        except BadFile as fault:
+            if depth == 0:
+                raise SourceError(f"cannot list {self._tree.show(folder)}: {fault.fix}") from None
+            yield fault.at(self._tree.show(folder))
+            return
+        self._visited.add(folder)
+        self.entries_seen += len(entries)
+        if main := _skill_file(entries):
+            if self._of_skills:
+                yield from self._skill(folder, name, scope, entries, main)
+            return  # A skill owns its folder.
+        if depth > 0 and not name.startswith("."):
+            scope = posixpath.join(scope, name)
+        yield from self._children(folder, entries, scope, depth)
+
+    def _children(
+        self, folder: str, entries: Mapping[str, Kind], scope: str, depth: int
+    ) -> Iterator[Candidate | Diagnostic]:
+        for name, kind in sorted(entries.items()):
+            path = posixpath.join(folder, name)
+            if self.entries_seen > MAX_ENTRIES or depth >= MAX_DEPTH:
+                yield stopped_at(self._tree.show(path), f"{MAX_ENTRIES:,} files or {MAX_DEPTH} levels")
+                return
+            if name in SKIPPED or name.startswith(_SIDE_FILES):
+                continue
+            try:
+                real, kind = self._follow(path, kind)
+            except BadFile as fault:
+                yield fault.at(self._tree.show(path))
+                continue
+            if real in self._visited:
+                is_above = f"{folder}/".startswith(f"{real}/")
+                code = "link-loop" if is_above else "duplicate-link"
+                fix = f"remove the link: {self._tree.show(real)} is already read"
+                yield Diagnostic(code, self._tree.show(path), 1, fix, "warning")
+            elif kind == "dir":
+                yield from self._folder(real, name, scope, depth + 1)
+            elif name.lower().endswith((".md", ".markdown")):
+                self._visited.add(real)
+                stem, _, _ = name.rpartition(".")
+                yield Candidate(real, stem, scope)
+
+    def _skill(
+        self, folder: str, name: str, scope: str, entries: Mapping[str, Kind], main: str
+    ) -> Iterator[Candidate | Diagnostic]:
+        impl = None
+        if "impl.py" in entries:
+            path = posixpath.join(folder, "impl.py")
+            if not self._trusted:
+                fix = "not loaded: to run it, list this source as fs.skills(path, trusted=True)"
+                yield Diagnostic("untrusted-code", self._tree.show(path), 1, fix, "warning")
+            else:
+                try:
+                    impl, _ = self._follow(path, entries["impl.py"])
+                except BadFile as fault:
+                    yield fault.at(self._tree.show(path))
+                    return
+        path = posixpath.join(folder, main)
+        try:
+            real, _ = self._follow(path, entries[main])
+        except BadFile as fault:
+            yield fault.at(self._tree.show(path))
+            return
+        yield Candidate(real, name, scope, folder, impl)
+
+    def _follow(self, path: str, kind: Kind) -> tuple[str, Kind]:
+        if kind == "link" and (found := self._guard.follow(self._tree, path)):
+            return found.path, found.kind
+        return path, kind
+
+
+def stopped_at(source: str, limit: str) -> Diagnostic:
+    return Diagnostic("source-too-large", source, 1, f"not read from here on: stay under {limit}")
+
+
+def _skill_file(entries: Mapping[str, Kind]) -> str | None:
+    if "SKILL.md" in entries:
+        return "SKILL.md"
+    return min((name for name in entries if name.lower() == "skill.md"), default=None)

@@ -1,0 +1,137 @@
+"""Reading the skills or agents of one source."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import islice
+
+from resolvers.artifacts import AgentDef, Skill, lend
+from resolvers.diagnostics import BadFile, Diagnostic
+from resolvers.formats.agent import read_agent
+from resolvers.formats.skill import read_skill
+from resolvers.formats.text import decode
+from resolvers.sources.cache import Parsed, Pass
+from resolvers.sources.layout import Candidate, Layout, stopped_at
+from resolvers.sources.places import Opened, Place
+from resolvers.sources.tree import MAX_FILE, MAX_TOTAL
+
+_BYTES_PER_ENTRY = 200  # Roughly what a tree keeps of each file and folder.
+_NOTES = frozenset({"readme", "license", "changelog", "contributing", "agents", "claude", "index"})
+
+
+class Library:
+    """One pass over a source of skills, or of agents."""
+
+    def __init__(self, place: Place, source: Opened, *, of_skills: bool, trusted: bool) -> None:
+        self._place = place
+        self._source = source
+        self._tree = source.tree
+        self._of_skills = of_skills
+        self._trusted = trusted
+
+    def scan(self, last: Pass | None) -> Pass:
+        """Reads only the files whose stamp changed since the last pass, and parses only those whose content did."""
+        layout = Layout(self._source, of_skills=self._of_skills, trusted=self._trusted)
+        found = list(layout.find())
+        earlier = last.parsed if last else {}
+        stamps = {entry: self._stamp(entry) for entry in found if isinstance(entry, Candidate)}
+        new = Pass(self._tree, parsed=_unchanged(stamps, earlier))
+
+        # Asked for together, so that a remote source is read in batches. They come lazily, in this order.
+        changed = [path for candidate in stamps if candidate not in new.parsed for path in candidate.paths]
+        blobs = self._tree.read(changed, MAX_FILE)
+        for entry in found:
+            if isinstance(entry, Diagnostic):
+                new.items.append(entry)
+                continue
+            parsed = new.parsed.get(entry)
+            if parsed is None:
+                own_blobs = list(islice(blobs, len(entry.paths)))
+                parsed = self._parsed(entry, stamps[entry], own_blobs, earlier.get(entry))
+                new.parsed[entry] = parsed
+            new.size += parsed.size
+            if new.size > MAX_TOTAL:
+                new.items.append(stopped_at(self._tree.show(entry.path), f"{MAX_TOTAL:,} bytes"))
+                break
+            new.items += parsed.items
+        new.size += _BYTES_PER_ENTRY * layout.entries_seen
+        return new
+
+    def _stamp(self, candidate: Candidate) -> Hashable:
+        stamps = tuple(map(self._tree.stamp, candidate.paths))
+        return None if None in stamps else stamps
+
+    def _parsed(
+        self, candidate: Candidate, stamp: Hashable, blobs: list[bytes | BadFile], earlier: Parsed | None
+    ) -> Parsed:
+        contents = []
+        for path, blob in zip(candidate.paths, blobs, strict=True):
+            if isinstance(blob, BadFile):
+                return Parsed(stamp=None, checksum=None, size=0, items=[blob.at(self._tree.show(path))])
+            contents.append(blob)
+        checksum = hash(tuple(contents))
+        if earlier and earlier.checksum == checksum:
+            items = earlier.items
+        else:
+            items = self._parse(candidate, contents)
+        return Parsed(stamp, checksum, sum(map(len, contents)), items)
+
+    def _parse(self, candidate: Candidate, contents: list[bytes]) -> Sequence[Skill | AgentDef | Diagnostic]:
+        texts = []
+        for path, content in zip(candidate.paths, contents, strict=True):
+            try:
+                _check_name(f"{path}{candidate.scope}{candidate.stem}")
+                texts.append(decode(content))
+            except BadFile as fault:
+                return [fault.at(self._tree.show(path))]
+        try:
+            if self._of_skills:
+                return self._skill(candidate, *texts)
+            return self._agent(candidate, *texts)
+        except BadFile as fault:
+            if self._is_a_note(candidate, fault):
+                return []
+            return [fault.at(self._tree.show(candidate.path))]
+
+    def _skill(self, candidate: Candidate, text: str, code: str | None = None) -> list[Skill | Diagnostic]:
+        source = self._tree.show(candidate.path)
+        folder = None if candidate.folder is None else self._tree.show(candidate.folder)
+        skill, warnings = read_skill(
+            text, source=source, stem=candidate.stem, scope=candidate.scope, folder=folder, code=code
+        )
+        if candidate.folder is not None and not self._place.is_local:
+            lend(skill, self._place.access_to(candidate.folder))
+        return [skill, *warnings]
+
+    def _agent(self, candidate: Candidate, text: str) -> Sequence[AgentDef | Diagnostic]:
+        source = self._tree.show(candidate.path)
+        agent, warnings = read_agent(text, source=source, stem=candidate.stem, scope=candidate.scope)
+        if agent is None:
+            return warnings
+        return [agent, *warnings]
+
+    def _is_a_note(self, candidate: Candidate, fault: BadFile) -> bool:
+        """Collections keep notes beside their artifacts. Only a file that was meant as an artifact is at fault."""
+        if candidate.folder is not None or fault.code == "too-large":
+            return False
+        name, _, _ = candidate.stem.partition(".")
+        if fault.code == "no-frontmatter":
+            return self._of_skills or name.lower() in _NOTES
+        # With frontmatter, "changelog.md" is a broken artifact, while "CHANGELOG.md" is still a note.
+        return name in ("readme", "index") or (name.isupper() and name.lower() in _NOTES)
+
+
+def _unchanged(stamps: Mapping[Candidate, Hashable], earlier: Mapping[Hashable, Parsed]) -> dict[Hashable, Parsed]:
+    kept: dict[Hashable, Parsed] = {}
+    for candidate, stamp in stamps.items():
+        parsed = earlier.get(candidate)
+        if parsed and stamp is not None and parsed.stamp == stamp:
+            kept[candidate] = parsed
+    return kept
+
+
+def _check_name(name: str) -> None:
+    if name.isprintable():
+        return
+    for char in name:
+        is_undecoded_byte = "\ud800" <= char <= "\udfff"
+        if char < " " or is_undecoded_byte:
+            raise BadFile("bad-file-name", "rename it: the path is not UTF-8, or holds a control character")

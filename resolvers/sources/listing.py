@@ -1,0 +1,74 @@
+"""Local folders as git sees them, for any walk that leaves out what git ignores."""
+
+import os
+import posixpath
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Self
+
+from resolvers.diagnostics import BadFile
+from resolvers.sources.gitignore import IgnoreFile
+from resolvers.sources.local import LocalTree
+from resolvers.sources.repository import repository
+from resolvers.sources.tree import Kind, read_one
+
+
+class Listing:
+    """One folder. `entries` maps each name to "file", "dir", "link" or "other", and is empty if it cannot be listed."""
+
+    def __init__(self, tree: LocalTree, path: str, above: tuple[IgnoreFile, ...]) -> None:
+        self.path = path
+        self.entries: Mapping[str, Kind]
+        try:
+            self.entries = tree.list(path)
+        except BadFile:
+            self.entries = {}
+        self._tree = tree
+        self._prefix = path.removesuffix("/") + "/"
+        self._ignore_files = above  # The nearest is first.
+        if ".gitignore" in self.entries:
+            self._ignore_files = (*_read(tree, path, ".gitignore"), *above)
+
+    @classmethod
+    def of(cls, folder: Path, workdir: Path, tree: LocalTree | None = None) -> Self:
+        """A walk's first folder, by its real path. The ignore files above it in the workdir's repository apply."""
+        tree = tree or LocalTree(most_entries=None)
+        repo = repository(workdir)
+        above = []
+        if folder.is_relative_to(repo):
+            for parent in folder.parents:
+                if parent.is_relative_to(repo):
+                    above += _read(tree, str(parent), ".gitignore")
+            above += _read(tree, str(repo), ".git/info/exclude")
+        return cls(tree, str(folder), tuple(above))
+
+    def below(self, name: str) -> "Listing":
+        """The folder of this name in this one."""
+        return Listing(self._tree, self._prefix + name, self._ignore_files)
+
+    def is_ignored(self, name: str) -> bool:
+        """Whether git ignores the entry of this name, given that a walk has entered this folder."""
+        if name == ".git":
+            return True
+        for file in self._ignore_files:
+            verdict = file.ignores(self._prefix + name, self.entries[name] == "dir")
+            if verdict is not None:
+                return verdict
+        return False
+
+    @property
+    def pattern_count(self) -> int:
+        """How many lines `is_ignored` may have to try, by which a walk can bound its work."""
+        return sum(file.line_count for file in self._ignore_files)
+
+
+def _read(tree: LocalTree, folder: str, name: str) -> list[IgnoreFile]:
+    """The ignore file, if there is a regular one. Like git, it follows no link."""
+    path = posixpath.join(folder, name)
+    tree.stamp(path)  # Even if it is missing, so that a rebuild notices a new one.
+    if not os.path.isfile(path):
+        return []
+    try:
+        return [IgnoreFile(folder, read_one(tree, path).decode("utf-8-sig", "replace"))]
+    except BadFile:
+        return []
