@@ -113,12 +113,16 @@ class Content(Entry):
 
 @dataclass(frozen=True, slots=True)
 class Message(Content):
-    """Input from the user, or, when it has an injection mark, from the host. Steering has a `key` of its own."""
+    """Input from the user, or, when it has an injection mark, from the host. Steering has a `key` of its own.
+
+    A pinned message that is `foldable` may be set aside when pins crowd the window, as a pinned result may.
+    """
 
     type = "message"
     role: ClassVar[Literal["user"]] = "user"
     injection: Injection = None
     key: str | None = field(default=None, kw_only=True)
+    foldable: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -168,7 +172,10 @@ class Custom(Entry):
 
 @dataclass(frozen=True, slots=True)
 class Setup(Entry):
-    """The build that runs the session from here on. `build` is for whoever compiled it."""
+    """The build that runs the session from here on. `build` is for whoever compiled it.
+
+    `tokens` is about how much its system prompt and tools add to each request.
+    """
 
     type = "setup"
     workdir: str
@@ -176,6 +183,7 @@ class Setup(Entry):
     tools: tuple[str, ...] = ()
     middleware: tuple[str, ...] = ()
     build: dict[str, Json] = field(default_factory=dict)
+    tokens: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -283,12 +291,16 @@ class Withheld(Entry):
 
 @dataclass(frozen=True, slots=True)
 class Compacted(Entry):
-    """For the model, all that came before is now the entries in `keep`, the summary, and those in `tail`."""
+    """For the model, all that came before is now the entries in `keep`, the summary, and those in `tail`.
+
+    `set_aside` has the ids of the pinned entries that have had to make room so far, and that the model can read again.
+    """
 
     type = "compacted"
     summary: str
     keep: tuple[int, ...] = ()
     tail: tuple[int, ...] = ()
+    set_aside: dict[str, int] = field(default_factory=dict)
 
 
 def message(*content: Part, injection: Injection = None, pin: str | None = None) -> Message:

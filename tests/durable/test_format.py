@@ -40,7 +40,7 @@ def values(hint):
     if get_origin(hint) is tuple:
         return st.lists(values(get_args(hint)[0]), max_size=3).map(tuple)
     if get_origin(hint) is dict:
-        return st.dictionaries(st.text(), JSON, max_size=3)
+        return st.dictionaries(st.text(), values(get_args(hint)[1]), max_size=3)
     return JSON if hint is Any else FLOATS if hint is float else st.from_type(hint)
 
 
