@@ -143,7 +143,11 @@ class ToolResult(Content):
 
 @dataclass(frozen=True, slots=True)
 class Reply(Entry):
-    """One turn of the model. `prefix` fingerprints the request that it answered."""
+    """One turn of the model. `prefix` fingerprints the request that it answered.
+
+    `context_tokens` is the conversation's size after this turn, where `usage` sums several passes and overstates it.
+    `layout` is the version of the way in which the model's adapter wrote that request, so that the next can repeat it.
+    """
 
     type = "reply"
     role: ClassVar[Literal["assistant"]] = "assistant"
@@ -156,6 +160,8 @@ class Reply(Entry):
     seconds: float = 0.0
     native: Native | None = None
     prefix: str = ""
+    context_tokens: int = 0
+    layout: int = 0
 
 
 Turn: TypeAlias = Message | Reply | ToolResult

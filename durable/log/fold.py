@@ -222,7 +222,7 @@ class Log(Tree):
         if reply.id > self.replay_after:  # An earlier reply answered a request that is no longer the prefix.
             self.fingerprint = reply.prefix or self.fingerprint
             if reply.usage.input_tokens:
-                self.tokens = reply.usage.total_tokens
+                self.tokens = reply.context_tokens or reply.usage.total_tokens
 
     def _show(self, turn: Turn) -> None:
         turn = view.shown(turn, self.withheld.get(turn.id))
