@@ -48,8 +48,9 @@ def resolve(model: str | Model) -> Model:
 
 def from_env() -> str:
     """The name in HARNESS_MODEL, else the default model of the first provider whose key is set."""
-    if name := os.environ.get("HARNESS_MODEL", "").strip():
-        return name
+    chosen = os.environ.get("HARNESS_MODEL", "").strip()
+    if chosen:
+        return chosen
     for variable, name in _DEFAULTS.items():
         if os.environ.get(variable, "").strip():
             return name

@@ -1,27 +1,54 @@
 """One attempt at a model call through an official SDK: what the three adapters share."""
 
-import math
-import os
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping
-from contextlib import aclosing
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any, ClassVar
-from urllib.parse import urlsplit
 
-from durable.content.secrets import REDACTED, redact
-from durable.entries import Json, Reply
-from durable.errors import AccessDenied, ModelError, ModelUnavailable, UsageError
-from durable.models import clients, prices
+from durable.entries import Json, Reply, Turn
+from durable.errors import ModelError, UsageError
+from durable.models import prices
 from durable.models.base import OnDelta, Request
 from durable.models.decoder import Decoder
+from durable.models.endpoint import Endpoint
+from durable.models.exchange import Exchange
 from durable.models.faults import Fault
 from durable.models.history import History
-from durable.models.wire import EventSplitter, dump, load
+from durable.models.sdks import Sdk
+from durable.models.wire import dump, without_nulls
 
-_CLIENTS = {"anthropic": "AsyncAnthropic", "openai": "AsyncOpenAI"}
+_LONGEST_ERROR = 2000
+
+
+@dataclass(frozen=True, slots=True)
+class _Head:
+    """The encoded start of a request's body, which stays as it is while its `settings` do."""
+
+    settings: object
+    fields: bytes
+    """Up to and including the bracket that opens the list of messages."""
+    messages: list[bytes]
+    """Those that come before the conversation, such as a system prompt."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Encoded:
+    """What a model keeps in `Request.cache`, so that a step encodes only what it adds."""
+
+    url: str
+    head: _Head
+    history: History
+
+    def body(self) -> bytes:
+        messages = [*self.head.messages, *self.history.to_send()]
+        messages[0] = self.head.fields + messages[0]  # In this way a long conversation is copied only once.
+        messages[-1] += b"]}"
+        return b",".join(messages)
+
+    def sources(self) -> list[Sequence[Turn]]:
+        """The turns behind each message of the body."""
+        return [() for _ in self.head.messages] + self.history.sources
 
 
 class Adapter(ABC):
@@ -31,7 +58,7 @@ class Adapter(ABC):
     """
 
     api: ClassVar[str]
-    sdk: ClassVar[str]
+    sdk: ClassVar[Sdk]
     path: ClassVar[str]
     decoder: ClassVar[type[Decoder]]
     messages_key: ClassVar[str] = "messages"
@@ -55,20 +82,16 @@ class Adapter(ABC):
         for option, value in (("max_tokens", max_tokens), ("window", window), ("idle_timeout", idle_timeout)):
             if value is not None and not (isinstance(value, int | float) and value > 0):
                 raise UsageError(f"{option} is a number above zero, not {value!r}")
-        if client is not None and (base_url or api_key):
-            raise UsageError("with client=, set base_url and api_key on that client")
-        if owned := {self.messages_key, "system", "stream"} & set(extra or ()):
-            raise UsageError(f"extra cannot set {min(owned)!r}: the adapter writes that field")
         self.id = id
         self.effort = effort
         self.max_tokens = max_tokens
         self.extra = dict(extra or {})
         self.idle_timeout = idle_timeout
         self._window = window
-        self._client = client
-        self._given = base_url, api_key
-        self._headers = dict(headers or {})
-        self._lanes: Hashable = None
+        self._endpoint = Endpoint(self.sdk, client, base_url, api_key, headers or {})
+        for name in (self.messages_key, "stream", "system"):
+            if name in self.extra:
+                raise UsageError(f"extra cannot set {name!r}: the adapter writes that field")
 
     @property
     def name(self) -> str:
@@ -81,176 +104,70 @@ class Adapter(ABC):
         return self._window or prices.context_window(self.name)
 
     async def close(self) -> None:
-        await clients.release(self._lanes)
+        await self._endpoint.close()
 
     async def complete(self, request: Request, on_delta: OnDelta) -> Reply:
-        if self._client is not None and not callable(self._client):
-            clients.claim(self._client)
-            return await self._attempt(self._checked(self._client), request, on_delta)
-        self._lanes = self._client or (self.sdk, self._access[0])
-        async with clients.borrow(self._lanes, self._open_lane) as lane:
-            if self not in lane.clients:
-                lane.clients[self] = lane.http if self._client else self._new_client(lane.http)
-            return await self._attempt(lane.clients[self], request, on_delta)
+        client = None
+        try:
+            async with self._endpoint.client() as client:
+                return await self._attempt(client, request, on_delta)
+        except ModelError as raised:
+            error = raised
+        # Raised out here, and unchained: the SDK's exception holds the request, and so the key.
+        problem = self._endpoint.redacted(error.problem, client)
+        error.args = (f"{self.name}: {problem[:_LONGEST_ERROR]}",)
+        error.__context__ = None
+        error.__cause__ = None
+        raise error
 
     @abstractmethod
-    def _history(self, url: str, replay_after: int) -> History:
+    def _history(self, request: Request, url: str) -> History:
         """An empty history for the endpoint at `url`."""
 
     @abstractmethod
     def _fields(self, request: Request, url: str) -> dict[str, Json]:
-        """The body's settings and tools, and under `messages_key` what comes before the conversation."""
+        """The body's settings and tools, and under `messages_key` what comes before the conversation.
+
+        A field that is None is left out.
+        """
 
     def _origin(self, *where: str) -> str:
         # A digest, because this is stored and a URL can hold a secret.
         return f"{self.api}:{sha256(' '.join(where).encode()).hexdigest()[:8]}"
 
-    @property
-    def _key_variable(self) -> str:
-        return f"{self.sdk.upper()}_API_KEY"
-
-    @cached_property
-    def _access(self) -> tuple[str | None, str | None]:
-        """The base URL and key, as given or else as the environment had them at the first call."""
-        url_variable = f"{self.sdk.upper()}_BASE_URL"
-        url = (self._given[0] or os.environ.get(url_variable, "")).strip()
-        key = (self._given[1] or os.environ.get(self._key_variable, "")).strip()
-        if url and not re.match(r"https?://([^/\s]*@)?(\[[\w:.%]+\]|[\w.-]+)(:\d{1,5})?(/\S*)?$", url, re.IGNORECASE):
-            raise UsageError(f"the base URL (base_url= or {url_variable}) should look like http://localhost:8080/v1")
-        if not (key.isascii() and key.isprintable()):
-            raise AccessDenied(f"{self.name}: the key ({self._key_variable}) has a stray character: copy it again")
-        return url or None, key or None
-
-    def _open_lane(self) -> clients.Lane:
-        if callable(self._client):
-            client = self._checked(self._client())
-            return clients.Lane(client, client.close, width=math.inf)
-        secure = not (self._access[0] or "").lower().startswith("http:")
-        http = clients.sdk(self.sdk).DefaultAsyncHttpxClient(verify=clients.tls(secure))
-        return clients.Lane(http, http.aclose)
-
-    def _new_client(self, http: object) -> Any:
-        sdk, (url, key) = clients.sdk(self.sdk), self._access
-        make = getattr(sdk, _CLIENTS[self.sdk])
-        if not key and self.sdk == "anthropic":  # Its SDK also knows tokens, profiles and federation.
-            try:
-                client = make(base_url=url, http_client=http)
-            except sdk.AnthropicError as error:
-                raise AccessDenied(f"{self.name}: {error} Or set {self._key_variable}.") from None
-            if client.auth_token or client.credentials:
-                return client
-        if not key and not url:
-            del self._access
-            raise AccessDenied(f"{self.name} needs a key: set {self._key_variable}, or pass api_key= to the model")
-        default = "https://api.anthropic.com" if self.sdk == "anthropic" else "https://api.openai.com/v1"
-        return make(base_url=url or default, api_key=key or "no-key", http_client=http)
-
-    def _checked(self, client: Any) -> Any:
-        if not isinstance(client, clients.sdk(self.sdk)._base_client.AsyncAPIClient):
-            raise UsageError(f"{self!r} needs a client such as {self.sdk}.{_CLIENTS[self.sdk]}, not {type(client)}")
-        return client
-
     async def _attempt(self, client: Any, request: Request, on_delta: OnDelta) -> Reply:
-        body, history, leading = self._encode(request, str(client.base_url))
+        encoded = self._encode(request, str(client.base_url))
+        decoder = self.decoder(self.name, encoded.history.origin, on_delta)
+        exchange = Exchange(self._endpoint, client, decoder, self.idle_timeout)
         try:
-            return await self._exchange(client, body, self.decoder(self.name, history.origin, on_delta))
+            return await exchange.reply_to(self.path, encoded.body())
         except Fault as fault:
-            error = fault.classify([()] * leading + history.sources, self._key_variable)
-        except ModelError as raised:
-            error = raised
-        # Raised out here, and unchained: the SDK's exception holds the request, and so the key.
-        error.args = (f"{self.name}: {self._redacted(str(error), client)[:2000]}",)
-        error.__context__ = error.__cause__ = None
-        raise error
+            raise fault.classify(encoded.sources(), self.sdk.key_variable) from None
 
-    def _encode(self, request: Request, url: str) -> tuple[bytes, History, int]:
-        turns, settings = list(request.messages), (request.system, request.tools, request.tool_choice, url)
+    def _encode(self, request: Request, url: str) -> _Encoded:
         # Taken out while it changes, so that a failure leaves nothing half done.
-        known, head, leading, history = request.cache.pop(self, (None, b"", [], None))
-        if known != settings:
-            fields = self._fields(request, url)
-            leading = [dump(message) for message in fields.pop(self.messages_key, ())]
-            fields = _merged({"model": self.id, "stream": True, **fields}, self.extra)
-            head = dump({**fields, self.messages_key: []}).removesuffix(b"]}")
-        if not (
-            history and known[-1] == url and history.replay_after == request.replay_after and history.leads_to(turns)
-        ):
-            history = self._history(url, request.replay_after)
-        messages = [*leading, *history.extend(turns)]
-        request.cache[self] = settings, head, leading, history
-        messages[0] = head + messages[0]
-        messages[-1] += b"]}"
-        return b",".join(messages), history, len(leading)
-
-    async def _exchange(self, client: Any, body: bytes, decoder: Decoder) -> Reply:
-        import httpx2
-
-        sdk = clients.sdk(self.sdk)
-        timeout = httpx2.Timeout(self.idle_timeout, connect=min(self.idle_timeout, 10.0))
-        options = {"max_retries": 0, "timeout": timeout, "headers": self._headers}
-        # The clients for cloud platforms rewrite the body, so they need it parsed.
-        payload = {"content": body} if type(client).__name__ == _CLIENTS[self.sdk] else {"body": load(body)}
-        try:
-            response = await client.post(self.path, cast_to=httpx2.Response, stream=True, options=options, **payload)
-            async with aclosing(response):
-                await _read(response, decoder)
-        except sdk.APIStatusError as error:
-            raise Fault(error.body, error.status_code, error.response.headers) from None
-        except (sdk.APIConnectionError, httpx2.RequestError, OSError) as error:
-            if not decoder.ended:
-                cause, host = error.__cause__ or error, urlsplit(str(client.base_url)).netloc.rpartition("@")[2]
-                if isinstance(error, httpx2.ReadTimeout) or isinstance(cause, httpx2.ReadTimeout):
-                    raise ModelUnavailable(f"{host} sent nothing for {self.idle_timeout:g} s (idle_timeout)") from None
-                raise ModelUnavailable(
-                    f"the connection to {host} failed: {str(cause) or type(cause).__name__}"
-                ) from None
-        except getattr(sdk, "AnthropicError" if self.sdk == "anthropic" else "OpenAIError") as error:
-            raise ModelError(str(error)) from None
-        except TypeError as error:  # How Anthropic's SDK says that a host's client has no key.
-            if "authentication" not in str(error):
-                raise
-            raise AccessDenied(f"the client has no key: give it one, or set {self._key_variable}") from None
-        if not decoder.ended:
-            raise ModelUnavailable("the response ended before the reply did")
-        try:
-            return decoder.finish()
-        except _MISSHAPEN as error:
-            raise ModelUnavailable(f"the response cannot be read: {error!r}") from None
-
-    def _redacted(self, text: str, client: Any) -> str:
-        secrets = (
-            (client.api_key, client.auth_token) if hasattr(client, "auth_token") else (getattr(client, "api_key", ""),)
-        )
-        named = (value for name, value in self._headers.items() if re.search("auth|key|token|secret", name, re.I))
-        values = [value.removeprefix("Bearer ").strip() for value in (*secrets, *named) if isinstance(value, str)]
-        return re.sub(r"\bsk-[\w*-]{8,}", REDACTED, redact(text, values))
-
-
-_MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError)
-
-
-async def _read(response: Any, decoder: Decoder) -> None:
-    kind = response.headers.get("content-type", "")
-    if "html" in kind:
-        raise ModelError("the server answered with a web page. Check the base URL")
-    try:
-        if "json" in kind:
-            return decoder.body(load(await response.aread()))
-        splitter = EventSplitter()
-        async with aclosing(response.aiter_bytes()) as chunks:
-            async for chunk in chunks:
-                _decode(splitter.feed(chunk), decoder)
-        _decode(splitter.feed(b"\n\n"), decoder)
-    except _MISSHAPEN as error:
-        raise ModelUnavailable(f"the response cannot be read: {error!r}") from None
-
-
-def _decode(events: list[bytes], decoder: Decoder) -> None:
-    for data in events:
-        if data == b"[DONE]":
-            decoder.done()
+        known: _Encoded | None = request.cache.pop(self, None)
+        turns = list(request.messages)
+        if known and known.url == url and known.history.leads_to(turns, request.replay_after):
+            history = known.history
         else:
-            decoder.event(load(data))
+            history = self._history(request, url)
+        history.extend(turns)
+
+        settings = (request.system, request.tools, request.tool_choice, url)
+        if known and known.head.settings == settings:
+            head = known.head
+        else:
+            head = self._head(self._fields(request, url), settings)
+        encoded = _Encoded(url, head, history)
+        request.cache[self] = encoded
+        return encoded
+
+    def _head(self, fields: dict[str, Json], settings: object) -> _Head:
+        messages = [dump(message) for message in fields.pop(self.messages_key, ())]
+        fields = _merged({"model": self.id, "stream": True, **fields}, self.extra)
+        fields[self.messages_key] = []
+        return _Head(settings, dump(fields).removesuffix(b"]}"), messages)
 
 
 def _merged(fields: dict[str, Json], extra: Mapping[str, Json]) -> dict[str, Json]:
@@ -262,4 +179,4 @@ def _merged(fields: dict[str, Json], extra: Mapping[str, Json]) -> dict[str, Jso
         elif isinstance(value, list) and isinstance(merged.get(key), list):
             value = merged[key] + value
         merged[key] = value
-    return {key: value for key, value in merged.items() if value is not None}
+    return without_nulls(merged)

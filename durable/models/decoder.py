@@ -1,8 +1,9 @@
 """What reading a response has in common across the APIs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import ClassVar
 
 from durable.entries import Json, Native, Reply, StopReason, ToolCall, Usage
 from durable.errors import ContextOverflow, ModelUnavailable, Refused
@@ -11,21 +12,21 @@ from durable.models.base import OnDelta, refuse_cut_off_call
 from durable.models.wire import dump, load
 
 _MALFORMED = "This call did not run, because its arguments were not a JSON object ({}). Make it again with valid JSON."
+_LEVELS_IN_AN_ENTRY = 6
 
 
 class Decoder(ABC):
     """Builds one reply from a stream's events or from a whole JSON body."""
 
-    # The API's stop reasons that leave a reply worth keeping.
-    ends: tuple[str, ...]
-    cuts: tuple[str, ...]
-    pauses: tuple[str, ...] = ()
+    stops: ClassVar[dict[str, StopReason]]
+    """Our word for each of the API's stop reasons that leaves a reply worth keeping."""
 
     def __init__(self, model: str, origin: str, on_delta: OnDelta) -> None:
         self.model = model
         self.origin = origin
-        self._on_delta = on_delta
         self.ended = False
+        """Whether the provider has said that the response is whole."""
+        self._on_delta = on_delta
 
     @abstractmethod
     def event(self, event: Json) -> None:
@@ -36,50 +37,50 @@ class Decoder(ABC):
         """Take a response that was not streamed."""
 
     @abstractmethod
+    def usage(self) -> Usage:
+        """What the provider has counted so far."""
+
+    @abstractmethod
     def finish(self) -> Reply:
         """The reply, once the response has ended."""
 
     def done(self) -> None:  # noqa: B027
         """Take the "[DONE]" that ends some streams."""
 
-    def tell(self, delta: TextDelta | ReasoningDelta) -> None:
+    def tell_text(self, piece: Json) -> None:
         """Pass a piece of the reply on to whoever is watching."""
-        if string(delta.text):
-            self._on_delta(delta)
+        if string(piece):
+            self._on_delta(TextDelta(piece))
+
+    def tell_reasoning(self, piece: Json) -> None:
+        if string(piece):
+            self._on_delta(ReasoningDelta(piece))
 
     def stop(self, reason: str | None, detail: str = "") -> StopReason:
         """Our word for the provider's stop reason. Raises if the turn is of no use."""
-        if reason in self.ends + self.cuts + self.pauses:
-            return "end" if reason in self.ends else "length" if reason in self.cuts else "pause"
+        if reason in self.stops:
+            return self.stops[reason]
         if reason in ("refusal", "content_filter"):
             raise Refused(f"declined to answer ({detail or reason}). Rephrase the request or use another model")
         if reason == "model_context_window_exceeded":
             raise ContextOverflow("the context window filled up during the reply")
         raise ModelUnavailable(f"the reply is unfinished (stop reason: {reason})")
 
-    def reply(
-        self,
-        text: str,
-        reasoning: str,
-        calls: Sequence[tuple[Json, Json, Json]],
-        stop: StopReason,
-        usage: Usage,
-        native: Json,
-    ) -> Reply:
-        """Put a reply together. Each call is an id, a name and arguments as they came."""
+    def reply(self, text: str, reasoning: str, calls: Sequence[ToolCall], stop: StopReason, native: Json) -> Reply:
         reply = Reply(
             text=text,
-            calls=tuple(_call(*call) for call in calls),
+            calls=tuple(calls),
             reasoning=reasoning,
             stop=stop,
-            usage=usage,
+            usage=self.usage(),
             model=self.model,
             native=Native(self.origin, _storable(native)) if native else None,
         )
         return refuse_cut_off_call(reply)
 
 
-def _call(id: Json, name: Json, arguments: Json) -> ToolCall:
+def tool_call(id: Json, name: Json, arguments: Json) -> ToolCall:
+    """A call from its parts as they came. The arguments are an object, or the JSON text of one."""
     call = ToolCall(str(name or ""), {}, provider_id=str(id or ""))
     try:
         if isinstance(arguments, str):
@@ -93,8 +94,16 @@ def _call(id: Json, name: Json, arguments: Json) -> ToolCall:
 
 
 def _storable(value: Json) -> Json:
-    """The value as a store will give it back. The brackets stand for the entry around it: parsers limit depth."""
-    return load(b"[[[[[[%b]]]]]]" % dump(value))[0][0][0][0][0][0]
+    """The value as a store will give it back, or a ValueError.
+
+    Parsers limit how deeply JSON nests, so the value is tried as far down as it will lie in a stored entry.
+    """
+    for _ in range(_LEVELS_IN_AN_ENTRY):
+        value = [value]
+    value = load(dump(value))
+    for _ in range(_LEVELS_IN_AN_ENTRY):
+        (value,) = value
+    return value
 
 
 def string(value: Json) -> str:
@@ -102,22 +111,3 @@ def string(value: Json) -> str:
     if not isinstance(value, str):
         raise TypeError(f"expected a string, not {type(value).__name__}")
     return value
-
-
-def tokens(counts: Json, kind: str) -> int:
-    """One count from a usage object. A reply is worth keeping even if that is missing or nonsense."""
-    count = counts.get(f"{kind}_tokens")
-    return int(count) if isinstance(count, int | float) and 0 < count < 2**40 else 0
-
-
-def openai_usage(usage: Json, input: str, output: str) -> Usage:
-    """Usage from either OpenAI API, given its words for the two directions."""
-    read, details = tokens(usage, input), usage.get(f"{input}_tokens_details") or {}
-    # Gemini counts reasoning in the total alone.
-    written = max(tokens(usage, output), tokens(usage, "total") - read)
-    cached = tokens(details, "cached") or tokens(usage, "prompt_cache_hit") or tokens(usage, "cached")
-    return Usage(read, written, cached, tokens(details, "cache_write"))
-
-
-def without(item: Mapping[str, Json], *keys: str) -> dict[str, Json]:
-    return {key: value for key, value in item.items() if key not in keys}

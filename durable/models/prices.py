@@ -11,7 +11,8 @@ if TYPE_CHECKING:
 
 def cost(model_name: str, usage: Usage) -> float | None:
     """The list price in US dollars of one call to a model such as "openai/gpt-6.2-sol"; None if it is unknown."""
-    if not (found := _find(model_name)):
+    found = _find(model_name)
+    if found is None:
         return None
     import genai_prices
 
@@ -30,7 +31,11 @@ def cost(model_name: str, usage: Usage) -> float | None:
 
 def context_window(model_name: str) -> int | None:
     """The model's window in tokens; None if it is unknown."""
-    return found[1].context_window if (found := _find(model_name)) else None
+    found = _find(model_name)
+    if found is None:
+        return None
+    _, model = found
+    return model.context_window
 
 
 @lru_cache(maxsize=256)

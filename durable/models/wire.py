@@ -1,6 +1,7 @@
 """Bytes on the wire: JSON and server-sent events."""
 
 import json
+from collections.abc import Mapping
 
 from pydantic_core import from_json, to_json
 
@@ -29,6 +30,14 @@ def load(data: str | bytes) -> Json:
         raise ValueError("the JSON nests too deeply") from None
 
 
+def without(item: Mapping[str, Json], *keys: str) -> dict[str, Json]:
+    return {key: value for key, value in item.items() if key not in keys}
+
+
+def without_nulls(item: Mapping[str, Json]) -> dict[str, Json]:
+    return {key: value for key, value in item.items() if value is not None}
+
+
 class EventSplitter:
     """Finds the data of each server-sent event. The SDKs' line iterators also split at U+2028, which JSON may hold."""
 
@@ -46,9 +55,10 @@ class EventSplitter:
         events = []
         for line in lines:
             if line.startswith(b"data:"):
-                self._data.append(line[5:].strip())
+                self._data.append(line.removeprefix(b"data:").strip())
             elif line in (b"", b"\r"):
-                if data := b"\n".join(self._data):
+                data = b"\n".join(self._data)
+                if data:
                     events.append(data)
                 self._data = []
         return events

@@ -63,23 +63,24 @@ class Tracing(Middleware):
 
     async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
         role = run.log.setup.build.get("role", "") if run.log.setup else ""
-        with _operation("invoke_agent", role, run, _model(run.agent.model.name) | {"gen_ai.agent.name": role}) as now:
+        about = _about_model(run.agent.model.name) | {"gen_ai.agent.name": role}
+        with _operation("invoke_agent", role, run, about) as now:
             result = await next()
             now.set_attribute("harness.run.status", result.status)
             return result
 
     async def wrap_model(self, run: RunContext, request: Request, next: NextModel) -> Reply:
-        asked = _model(request.model.name)
-        with _operation("chat", asked["gen_ai.request.model"], run, asked) as now:
+        name = request.model.name
+        with _operation("chat", _model_id(name), run, _about_model(name)) as now:
             reply = await next(request)
             now.set_attributes(
                 {
-                    "gen_ai.response.model": _model(reply.model)["gen_ai.request.model"],
+                    "gen_ai.response.model": _model_id(reply.model),
                     "gen_ai.response.finish_reasons": [_finish(reply)],
                     "gen_ai.usage.input_tokens": reply.usage.input_tokens,
                     "gen_ai.usage.output_tokens": reply.usage.output_tokens,
                     "gen_ai.usage.cache_read.input_tokens": reply.usage.cache_read_tokens,
-                    "gen_ai.usage.cache_creation.input_tokens": reply.usage.cache_write_tokens,
+                    "gen_ai.usage.cache_write.input_tokens": reply.usage.cache_write_tokens,
                 }
             )
             if self._content:
@@ -127,19 +128,29 @@ def _record(current: "Span", name: str, value: object) -> None:
     current.set_attribute(name, redact(to_json(clean(value)).decode()))
 
 
-def _model(name: str) -> dict[str, str]:
-    provider, _, model = name.partition("/")
-    return {"gen_ai.provider.name": provider.removesuffix("-chat"), "gen_ai.request.model": model or provider}
+def _about_model(name: str) -> dict[str, str]:
+    api = name.partition("/")[0]
+    return {"gen_ai.provider.name": api.removesuffix("-chat"), "gen_ai.request.model": _model_id(name)}
+
+
+def _model_id(name: str) -> str:
+    """A name without its API, such as "anthropic/". A model of the host's own may have no such prefix."""
+    return name.partition("/")[2] or name
 
 
 def _finish(reply: Reply) -> str:
-    return "length" if reply.stop == "length" else "tool_call" if reply.calls else "stop"
+    if reply.stop == "length":
+        return "length"
+    return "tool_call" if reply.calls else "stop"
 
 
 def _message(turn: Turn) -> dict[str, object]:
     if isinstance(turn, ToolResult):
         return {"role": "tool", "parts": [{"type": "tool_call_response", "id": turn.call_id, "response": turn.text}]}
-    parts: list[object] = [{"type": "text", "content": turn.text}] if turn.text else []
-    for call in turn.calls if isinstance(turn, Reply) else ():
-        parts.append({"type": "tool_call", "id": call.call_id, "name": call.name, "arguments": call.arguments})
+    parts: list[object] = []
+    if turn.text:
+        parts.append({"type": "text", "content": turn.text})
+    if isinstance(turn, Reply):
+        for call in turn.calls:
+            parts.append({"type": "tool_call", "id": call.call_id, "name": call.name, "arguments": call.arguments})
     return {"role": turn.role, "parts": parts}

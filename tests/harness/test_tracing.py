@@ -49,6 +49,7 @@ def test_spans_nest_from_run_to_sub_agent_and_hold_no_content():
     assert ("harness.build",) in by_path
     assert by_path["invoke_agent", "chat m1"]["gen_ai.provider.name"] == "acme"
     assert by_path[(*child, "chat m1")]["gen_ai.usage.input_tokens"] > 0
+    assert by_path[(*child, "chat m1")]["gen_ai.usage.cache_write.input_tokens"] == 0
     assert by_path[(*child, "execute_tool look")]["error.type"] == "tool_error"
     assert "private" not in output
 

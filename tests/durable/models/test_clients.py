@@ -58,6 +58,19 @@ def test_names_resolve_without_importing_an_sdk():
     assert python(code, {}) == "['anthropic/a', 'openai/b', 'openai-chat/vendor/c:free']\nset()\n"
 
 
+def test_a_call_leaves_the_garbage_collector_alone():
+    code = """
+        import asyncio, gc
+        from durable.models import resolve
+        from tests.support.provider_talk import Talk
+
+        gc.disable = gc.freeze = gc.set_threshold = gc.collect = None
+        print(asyncio.run(Talk(resolve("openai/gpt")).ask("Go.")).text)
+    """
+    with Provider(["Hi."]) as provider:
+        assert python(code, provider.env) == "Hi.\n"
+
+
 @pytest.mark.parametrize("name", ["", "gpt-6.2-sol", "openai/", "google/gemini", "anthropic:claude", None])
 def test_what_is_not_a_model_is_refused_with_the_forms_that_are(name):
     with pytest.raises(UsageError, match="openai-chat/ID"):

@@ -1,0 +1,104 @@
+"""Posts one request through an SDK client, and feeds the response to a decoder."""
+
+from collections.abc import Iterator
+from contextlib import aclosing, contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+from durable.entries import Reply
+from durable.errors import AccessDenied, ModelError, ModelUnavailable
+from durable.models.decoder import Decoder
+from durable.models.endpoint import Endpoint
+from durable.models.faults import Fault
+from durable.models.wire import EventSplitter, load
+
+_CONNECT_SECONDS = 10.0
+
+
+class Exchange:
+    """One request and its response. What the provider refuses is raised as a `Fault`, all else as a `ModelError`."""
+
+    def __init__(self, endpoint: Endpoint, client: Any, decoder: Decoder, idle_timeout: float) -> None:
+        self._endpoint = endpoint
+        self._sdk = endpoint.sdk
+        self._client = client
+        self._decoder = decoder
+        self._idle_timeout = idle_timeout
+
+    async def reply_to(self, path: str, body: bytes) -> Reply:
+        import httpx2
+
+        sdk = self._sdk.module
+        try:
+            response = await self._post(path, body)
+            async with aclosing(response):
+                with _misshapen_is_unavailable():
+                    await self._read(response)
+        except sdk.APIStatusError as error:
+            raise Fault(error.body, error.status_code, error.response.headers) from None
+        except (sdk.APIConnectionError, httpx2.RequestError, OSError) as error:
+            if not self._decoder.ended:
+                raise self._unavailable(error) from None
+        except self._sdk.error_class as error:
+            raise ModelError(str(error)) from None
+        if not self._decoder.ended:
+            raise ModelUnavailable("the response ended before the reply did")
+        with _misshapen_is_unavailable():
+            return self._decoder.finish()
+
+    async def _post(self, path: str, body: bytes) -> Any:
+        import httpx2
+
+        timeout = httpx2.Timeout(self._idle_timeout, connect=min(self._idle_timeout, _CONNECT_SECONDS))
+        options = {"max_retries": 0, "timeout": timeout, "headers": self._endpoint.headers}
+        if type(self._client) is self._sdk.client_class:
+            payload = {"content": body}
+        else:  # The clients for cloud platforms rewrite the body, so they need it parsed.
+            payload = {"body": load(body)}
+        try:
+            return await self._client.post(path, cast_to=httpx2.Response, stream=True, options=options, **payload)
+        except TypeError as error:  # This is how the SDKs say that a host's client has no key.
+            if "authentication" not in str(error):
+                raise
+            raise AccessDenied(f"the client has no key: give it one, or set {self._sdk.key_variable}") from None
+
+    async def _read(self, response: Any) -> None:
+        content_type = response.headers.get("content-type", "")
+        if "html" in content_type:
+            raise ModelError("the server answered with a web page. Check the base URL")
+        if "json" in content_type:
+            self._decoder.body(load(await response.aread()))
+        else:
+            await self._read_events(response)
+
+    async def _read_events(self, response: Any) -> None:
+        splitter = EventSplitter()
+        async with aclosing(response.aiter_bytes()) as chunks:
+            async for chunk in chunks:
+                self._decode(splitter.feed(chunk))
+        self._decode(splitter.feed(b"\n\n"))  # Some servers leave out the blank line after their last event.
+
+    def _decode(self, events: list[bytes]) -> None:
+        for data in events:
+            if data == b"[DONE]":
+                self._decoder.done()
+            else:
+                self._decoder.event(load(data))
+
+    def _unavailable(self, error: Exception) -> ModelUnavailable:
+        import httpx2
+
+        host = urlsplit(str(self._client.base_url)).netloc.rpartition("@")[2]
+        cause = error.__cause__ or error
+        if isinstance(error, httpx2.ReadTimeout) or isinstance(cause, httpx2.ReadTimeout):
+            return ModelUnavailable(f"{host} sent nothing for {self._idle_timeout:g} s (idle_timeout)")
+        return ModelUnavailable(f"the connection to {host} failed: {str(cause) or type(cause).__name__}")
+
+
+@contextmanager
+def _misshapen_is_unavailable() -> Iterator[None]:
+    """A decoder takes the shape of what it reads for granted, and fails in these ways if that is wrong."""
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise ModelUnavailable(f"the response cannot be read: {error!r}") from None

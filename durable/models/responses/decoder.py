@@ -1,0 +1,114 @@
+"""Reads a response of the Responses API."""
+
+from typing import ClassVar
+
+from durable.entries import Json, Reply, StopReason, Usage
+from durable.models.base import OnDelta
+from durable.models.decoder import Decoder, tool_call
+from durable.models.faults import Fault
+from durable.models.responses.history import CALL, MESSAGE, unreasoned
+from durable.models.usage import openai_usage
+from durable.models.wire import without, without_nulls
+
+
+class ResponsesDecoder(Decoder):
+    stops: ClassVar[dict[str, StopReason]] = {"completed": "end", "max_output_tokens": "length"}
+
+    def __init__(self, model: str, origin: str, on_delta: OnDelta) -> None:
+        super().__init__(model, origin, on_delta)
+        self._by_index: dict[int, Json] = {}
+        self._response: Json = {}
+
+    def body(self, body: Json) -> None:
+        self._end(body)
+        self.tell_reasoning(_reasoning(self._items()))
+        self.tell_text(_text(self._items()))
+
+    def event(self, event: Json) -> None:
+        match event.get("type"):
+            case "response.output_text.delta":
+                self.tell_text(event["delta"])
+            case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
+                self.tell_reasoning(event["delta"])
+            case "response.output_item.done":
+                self._by_index[event.get("output_index", len(self._by_index))] = event["item"]
+            case "response.completed" | "response.incomplete" | "response.failed":
+                self._end({"status": event["type"].removeprefix("response."), **event["response"]})
+            case kind if kind == "error" or event.get("error"):
+                raise Fault(event)
+
+    def usage(self) -> Usage:
+        return openai_usage(self._response.get("usage"), "input", "output")
+
+    def finish(self) -> Reply:
+        items = self._items()
+        refusal = "".join(_joined(item.get("content"), "refusal") for item in _of_type("message", items))
+        reason = (self._response.get("incomplete_details") or {}).get("reason") or self._response.get("status")
+        stop = self.stop("refusal" if refusal else reason, refusal)
+        calls = [
+            tool_call(item.get("call_id"), item.get("name"), item.get("arguments") or "")
+            for item in _of_type("function_call", items)
+        ]
+        return self.reply(_text(items), _reasoning(items), calls, stop, _native(items))
+
+    def _items(self) -> list[Json]:
+        return [self._by_index[index] for index in sorted(self._by_index)]
+
+    def _end(self, response: Json) -> None:
+        self._response = response
+        if response.get("error"):
+            raise Fault(response)
+        output = response.get("output") or ()
+        if len(output) > len(self._by_index):
+            # An item's own event comes first: the final response has another ciphertext for the same reasoning.
+            # They are matched by id, because a call that the two numbered differently would run twice.
+            streamed = {item.get("id") or index: item for index, item in self._by_index.items()}
+            self._by_index = {index: streamed.get(item.get("id") or index, item) for index, item in enumerate(output)}
+        self.ended = True
+
+
+def _native(items: list[Json]) -> list[Json] | None:
+    """The items to store, or None if they are those that the history would write by itself."""
+    native = [_stored(item, items) for item in items]
+    while native and native[-1]["type"] == "reasoning":
+        native.pop()
+    for thought in _of_type("reasoning", native):
+        if not thought.get("encrypted_content") and not thought.get("content"):
+            native = unreasoned(native)  # With only an id, the server would look for reasoning that it never stored.
+            break
+    after_text = native[1:] if native and native[0] == MESSAGE else native
+    if all(item == CALL for item in after_text):
+        return None
+    return native
+
+
+def _stored(item: Json, among: list[Json]) -> Json:
+    """What the reply holds already is left out here, and the history puts it back."""
+    if item["type"] == "reasoning":
+        return without_nulls(without(item, "status"))
+    if item["type"] not in ("message", "function_call"):
+        return item
+    keys = ["type", "phase", "namespace"]
+    if _of_type("reasoning", among):
+        keys.append("id")
+    stored = {key: item[key] for key in keys if item.get(key)}
+    if item["type"] == "message" and len(_of_type("message", among)) > 1:
+        stored["text"] = _joined(item.get("content"))
+    return stored
+
+
+def _text(items: list[Json]) -> str:
+    return "".join(_joined(item.get("content")) for item in _of_type("message", items))
+
+
+def _reasoning(items: list[Json]) -> str:
+    thoughts = _of_type("reasoning", items)
+    return "".join(_joined(item.get("summary")) or _joined(item.get("content")) for item in thoughts)
+
+
+def _of_type(kind: str, items: list[Json]) -> list[Json]:
+    return [item for item in items if item["type"] == kind]
+
+
+def _joined(parts: Json, key: str = "text") -> str:
+    return "".join(part.get(key) or "" for part in parts or ())
