@@ -1,7 +1,6 @@
 """Where pages are kept for a while: in memory for each session, or in a folder that the host has chosen to share."""
 
 import hashlib
-import logging
 import os
 import sys
 import tempfile
@@ -11,10 +10,10 @@ from collections.abc import Hashable
 from contextlib import suppress
 from pathlib import Path
 
-from durable import in_thread
+from durable import get_logger, in_thread
 from harness.tools.fetch.page import Page
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 MAX_PAGES = 2000
 MAX_BYTES = 200_000_000
 MAX_CHARS_IN_MEMORY = 30_000_000

@@ -1,169 +1,146 @@
 """Keeping a server connected. The SDK's objects belong to one task and loop, so they live on the background loop."""
 
 import asyncio
-import contextvars
-import logging
-import math
-from collections import deque
-from collections.abc import Coroutine
-from contextlib import nullcontext
+import time
+import traceback
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import anyio
-import httpx2
-from mcp import Client, MCPError, types
-from mcp.shared.exceptions import SessionNotFoundError
+from mcp import types
 
-from durable import OUTCOME_UNKNOWN, Arguments, HarnessError, ToolError, UsageError, background_loop, redact
-from harness.tools.mcp.transports import Http, Stdio
+from durable import UsageError, background_loop, get_logger
+from harness.tools.mcp.errors import Failed, Forgotten, McpError, NotDelivered
+from harness.tools.mcp.exchange import Exchange, Interruption, Reply, Request
+from harness.tools.mcp.link import Link, live_links
+from harness.tools.mcp.listing import Listing
+from harness.tools.mcp.secrets import Secrets
+from harness.tools.mcp.servers import Http, Stdio, current_headers
 
 T = TypeVar("T")
-logger = logging.getLogger(__name__)
-_PAGES = 1000
-# Held here, as collecting a forked child's copy would run its clean-up against the parent's server.
-_live: set["_Link"] = set()
+logger = get_logger(__name__)
+_HOLD_SECONDS = 3600
+_POLL_SECONDS = 0.5
 
 
-class McpError(HarnessError):
-    """A server could not be started or reached."""
+@dataclass(frozen=True)
+class _Held:
+    """A request that is kept open while its run is paused for the server's question."""
+
+    exchange: Exchange
+    watcher: asyncio.Task[None]
 
 
 class Connection:
-    """One server. A call is sent at most once; a lost link is replaced by the call after it."""
+    """One server, for use from any loop. A request is sent at most once; a lost link is replaced by the next one."""
 
     def __init__(self, server: Stdio | Http) -> None:
-        self.server, self._closed = server, False
+        self.server = server
+        self.secrets = Secrets(server)
+        self._is_closed = False
+        self._held: dict[str, _Held] = {}
 
-    async def open(self) -> list[types.Tool]:
-        return (await _in_background(self._link())).tools
+    async def open(self) -> Listing:
+        """Connect, or raise `McpError`."""
+        try:
+            headers = await self._headers()
+        except NotDelivered as failure:
+            raise McpError(f"MCP server {self.server.name} {failure}") from None
+        link = await _in_background(self._link(headers))
+        if link.is_retired:
+            raise McpError(self._explain_to_host(link))
+        return link.listing
 
-    async def call(self, name: str, arguments: Arguments) -> types.CallToolResult:
-        return await _in_background(self._call(name, arguments))
+    async def send(self, request: Request, is_over: Callable[[], bool]) -> Reply:
+        """Raises `Failed`. After an `Interruption`, the request stays open until `answer`, or until `is_over`."""
+        return await _in_background(self._send(request, await self._headers(), is_over))
+
+    async def answer(self, interruption_id: str, answer: types.ElicitResult, is_over: Callable[[], bool]) -> Reply:
+        """Carry on the request that was interrupted. Raises `Forgotten` if this process does not hold it."""
+        return await _in_background(self._answer(interruption_id, answer, await self._headers(), is_over))
 
     async def close(self) -> None:
-        self._closed = True
+        self._is_closed = True
         await _in_background(self._close())
 
-    def redact(self, text: str) -> str:
-        return redact(text, self.server.secrets)
+    async def _headers(self) -> dict[str, str]:
+        """The host's function runs on the caller's loop, where its own clients and locks belong."""
+        try:
+            async with asyncio.timeout(self.server.connect_timeout):
+                headers = await current_headers(self.server)
+        except UsageError as error:
+            raise NotDelivered(f"got no headers: {error}") from None
+        except Exception as error:
+            # Its text may quote a token that we have not seen, so only its type and place are told.
+            problem = f"got no headers: the function raised {type(error).__name__}"
+            place = "".join(traceback.format_tb(error.__traceback__))
+            logger.warning("MCP server %s %s\n%s", self.server.name, problem, self.secrets.hide_in_error(place))
+            raise NotDelivered(problem) from None
+        self.secrets.learn(headers)
+        return headers
 
-    def explain(self, error: BaseException) -> str:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        return self.redact(str(error) or type(error).__name__)
+    # The rest runs on the background loop.
 
-    def _links(self) -> list["_Link"]:
+    def _links(self) -> list[Link]:
+        """After a fork, those of the parent's loop are left alone."""
         loop = asyncio.get_running_loop()
-        return [link for link in _live if link.connection is self and link.task.get_loop() is loop]
+        return [link for link in live_links if link.secrets is self.secrets and link.task.get_loop() is loop]
 
-    async def _link(self) -> "_Link":
-        if self._closed:
-            raise McpError(f"MCP server {self.server.name} was closed: connect again")
-        link = next((link for link in self._links() if not link.retired), None) or _Link(self)
+    async def _link(self, headers: dict[str, str]) -> Link:
+        """The link in use, or a new one. It is retired if it did not connect."""
+        in_use = [link for link in self._links() if not link.is_retired]
+        link = in_use[0] if in_use else Link(self.server, self.secrets, headers)
         await link.settled.wait()
-        if not link.client:
-            raise McpError(f"MCP server {self.server.name} did not connect: {link.failure}")
         return link
 
-    async def _call(self, name: str, arguments: Arguments) -> types.CallToolResult:
-        try:
-            link = await self._link()
-        except McpError as error:
-            logger.warning("%s", error)  # It quotes the server's stderr, which is for the host alone.
-            raise ToolError(f"MCP server {self.server.name} is not available. The call was not run.") from error
-        assert link.client
-        link.calls += 1
-        try:
-            with anyio.fail_after(self.server.timeout):
-                # Not `Client.call_tool`, which sends a call again after some replies.
-                return await link.client.session.call_tool(name, arguments)
-        except TimeoutError:
-            link.retired = True
-            raise ToolError(
-                f"MCP server {self.server.name} gave no answer in {self.server.timeout:g} seconds. {OUTCOME_UNKNOWN}"
-            ) from None
-        except Exception as error:
-            code = error.code if isinstance(error, MCPError) else None
-            unsent = isinstance(error, SessionNotFoundError) or isinstance(error.__cause__, httpx2.ConnectError)
-            link.retired |= unsent or code == types.CONNECTION_CLOSED
-            if code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND) and not unsent:
-                raise ToolError(f"MCP server {self.server.name} refused the call: {self.explain(error)}") from error
-            outcome = "The call was not run. You may try again." if unsent else OUTCOME_UNKNOWN
-            raise ToolError(f"MCP server {self.server.name} failed: {self.explain(error)}. {outcome}") from error
-        finally:
-            link.calls -= 1
-            if link.retired and not link.calls:
-                link.scope.cancel()
+    def _explain_to_host(self, link: Link) -> str:
+        fix = "command and env" if isinstance(self.server, Stdio) else "URL and credentials, and that it is running"
+        problem = f"MCP server {self.server.name} did not connect: {link.failure or 'it ended'}. Check its {fix}."
+        return "\n".join([problem, *link.stderr.copy()])
+
+    async def _send(self, request: Request, headers: dict[str, str], is_over: Callable[[], bool]) -> Reply:
+        if self._is_closed:
+            raise NotDelivered("was closed")
+        link = await self._link(headers)
+        if link.is_retired:
+            logger.warning("%s", self._explain_to_host(link))  # Its stderr and command are for the host alone.
+            raise NotDelivered(f"is not available: {link.own_delivery.with_status('it did not connect')}")
+        exchange = link.send(request, headers)
+        return self._hold_if_interrupted(exchange, await exchange.reply(), is_over)
+
+    async def _answer(
+        self, interruption_id: str, answer: types.ElicitResult, headers: dict[str, str], is_over: Callable[[], bool]
+    ) -> Reply:
+        held = self._held.get(interruption_id)
+        if held is None or held.watcher.get_loop() is not asyncio.get_running_loop():
+            raise Forgotten("is no longer waiting")
+        del self._held[interruption_id]
+        held.watcher.cancel()
+        held.exchange.delivery.headers = headers
+        for link in self._links():
+            link.own_delivery.headers = headers
+        return self._hold_if_interrupted(held.exchange, await held.exchange.answer(answer), is_over)
+
+    def _hold_if_interrupted(self, exchange: Exchange, reply: Reply, is_over: Callable[[], bool]) -> Reply:
+        if isinstance(reply, Interruption):
+            self._held[reply.id] = _Held(exchange, asyncio.create_task(self._watch(reply.id, is_over)))
+        return reply
+
+    async def _watch(self, interruption_id: str, is_over: Callable[[], bool]) -> None:
+        """Free the server when no answer will come. Nothing tells a tool that its paused call was closed."""
+        deadline = time.monotonic() + _HOLD_SECONDS
+        while time.monotonic() < deadline and not is_over() and not self._is_closed:
+            await asyncio.sleep(_POLL_SECONDS)
+        with suppress(Failed):
+            await self._held.pop(interruption_id).exchange.dismiss()
 
     async def _close(self) -> None:
-        for link in (links := self._links()):
-            link.scope.cancel()
+        links = self._links()
+        for link in links:
+            link.end()
         if links:
             await asyncio.wait([link.task for link in links])
-
-
-class _Link:
-    """One process or HTTP session. Once `retired` it takes no new call, and it ends with its last one."""
-
-    def __init__(self, connection: Connection) -> None:
-        self.connection, self.calls, self.retired, self.failure = connection, 0, False, ""
-        self.client: Client | None = None
-        self.tools: list[types.Tool] = []
-        self.settled = asyncio.Event()
-        self.scope = anyio.CancelScope(deadline=anyio.current_time() + connection.server.connect_timeout)
-        self._notes: deque[str] = deque(maxlen=10)
-        self.task = asyncio.create_task(self._hold(), context=contextvars.Context())
-        _live.add(self)
-
-    async def _hold(self) -> None:
-        server = self.connection.server
-        reason = f"no answer within connect_timeout={server.connect_timeout:g} seconds"
-        try:
-            with self.scope:
-                async with server.streams(self._note) as (read, write), anyio.create_task_group() as group:
-                    send, receive = anyio.create_memory_object_stream[Any]()
-                    group.start_soon(self._relay, read, send)
-                    transport: Any = nullcontext((receive, write))
-                    # A result that misses its schema still did its work, so it must not look like a failure.
-                    async with Client(transport, cache=None, validate_tool_results=False) as client:
-                        self.tools = await _list_tools(client)
-                        self.client, self.scope.deadline = client, math.inf
-                        self.settled.set()
-                        await anyio.sleep_forever()
-        except Exception as error:
-            reason = self.connection.explain(error)
-        finally:
-            fix = "command and env" if isinstance(server, Stdio) else "URL and headers, and that it is running"
-            self.failure = "\n".join([f"{reason}. Check its {fix}.", *self._notes.copy()])
-            self.retired = True
-            self.settled.set()
-            _live.discard(self)
-
-    async def _relay(self, read: Any, send: Any) -> None:
-        """The SDK does not tell of a server that ends between calls, so watch its messages for their end."""
-        async with send:
-            try:
-                async for message in read:
-                    await send.send(message)
-            except (anyio.BrokenResourceError, anyio.ClosedResourceError):
-                pass
-            self.retired = True
-        if self.client and not self.calls:
-            self.scope.cancel()
-
-    def _note(self, line: str) -> None:
-        self._notes.append(line := self.connection.redact(line))
-        logger.debug("MCP server %s: %s", self.connection.server.name, line)
-
-
-async def _list_tools(client: Client) -> list[types.Tool]:
-    tools, cursor = list[types.Tool](), None
-    for _ in range(_PAGES):
-        page = await client.list_tools(cursor=cursor)
-        tools += page.tools
-        if not (cursor := page.next_cursor):
-            return tools
-    raise McpError(f"its list of tools has more than {_PAGES} pages")
 
 
 async def _in_background(work: Coroutine[Any, Any, T]) -> T:

@@ -3,14 +3,13 @@ import json
 import os
 import re
 import signal
-import socket
 import subprocess
 import sys
 import threading
+from base64 import b64encode
 from contextlib import suppress
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from pathlib import Path
 
 import pytest
 
@@ -19,59 +18,9 @@ from harness import AgentDef, Harness
 from harness.testing import ScriptedModel, call
 from harness.tools import mcp
 from resolvers import code, fs
+from tests.harness.tools.mcp.servers import HERE, legacy, mock, only, results
 from tests.support.provider import APIS, Provider
 from tests.support.provider import call as turn
-
-HERE = Path(__file__).parent
-
-
-class Shop:
-    """The test server, over either transport."""
-
-    def __init__(self, transport, ledger):
-        self.command, self.ledger, self.process = [sys.executable, HERE / "mcp_server.py", ledger], ledger, None
-        self.port = 0
-        ledger.touch()
-        self.server = mcp.Stdio("shop", self.command)
-        if transport == "http":
-            self.start()
-            self.server = mcp.Http("shop", f"http://127.0.0.1:{self.port}/mcp")
-
-    def start(self):
-        self.stop()
-        with socket.create_server(("127.0.0.1", self.port)) as listener:
-            self.port = listener.getsockname()[1]
-            self.process = subprocess.Popen([*self.command, str(listener.fileno())], pass_fds=[listener.fileno()])
-
-    def stop(self):
-        if self.process:
-            self.process.kill()
-            self.process.wait()
-
-    @property
-    def lines(self):
-        return self.ledger.read_text().splitlines()
-
-
-@pytest.fixture(params=["stdio", "http"])
-def shop(request, tmp_path, monkeypatch):
-    monkeypatch.setenv("no_proxy", "*")
-    yield (shop := Shop(request.param, tmp_path / "ledger"))
-    shop.stop()
-
-
-def only(transport):
-    return pytest.mark.parametrize("shop", [transport], indirect=True)
-
-
-def legacy(schemas, name="old", **options):
-    return mcp.Stdio(name, [sys.executable, HERE / "mcp_legacy.py", json.dumps(schemas)], **options)
-
-
-async def results(servers, *calls):
-    async with Harness.new(model=ScriptedModel([*calls, "Done."]), tools=servers.tools, store="memory://") as h:
-        await (agent := h.agent("s")).run("Go.")
-        return [entry for entry in await agent.entries() if isinstance(entry, ToolResult)]
 
 
 async def pid_of(servers):
@@ -159,10 +108,8 @@ async def test_a_server_that_is_down_gives_errors_that_say_nothing_ran(shop):
         await mcp.connect(shop.server)
 
 
-@only("http")
-async def test_a_session_that_the_server_forgot_is_replaced_by_the_next_call(shop, monkeypatch):
-    monkeypatch.setenv("LEGACY", "1")
-    shop.start()
+@only("old-http")
+async def test_a_session_that_the_server_forgot_is_replaced_by_the_next_call(shop):
     async with await mcp.connect(shop.server) as servers:
         shop.start()
         lost, done = await results(servers, *(call("shop_refund", order=order) for order in "AB"))
@@ -181,7 +128,10 @@ async def test_each_provider_accepts_the_tools_and_their_results():
 
 async def test_a_call_with_no_answer_ends_as_unknown(shop):
     async with await mcp.connect(replace(shop.server, timeout=1)) as servers:
+        before = await pid_of(servers)
         stalled, after = await results(servers, call("shop_stall"), call("shop_refund", order="A"))
+        if not shop.process:
+            await ended(before)
     assert "no answer in 1 seconds" in stalled.text and "outcome is unknown" in stalled.text
     assert (after.text, shop.lines) == ("refunded", ["stall", "A 100"])
 
@@ -209,14 +159,24 @@ async def test_a_server_that_does_not_start_is_explained(command, timeout, messa
         await mcp.connect(mcp.Stdio("bad", command, env={"KEY": "made-up-secret"}, connect_timeout=timeout))
 
 
-async def test_one_failure_ends_the_servers_that_did_start(tmp_path):
+@only("stdio")
+async def test_a_server_that_fails_or_has_no_tools_costs_only_itself_and_says_so(shop, caplog):
+    gone = mcp.Stdio("gone", [HERE / "missing"], approval=["anything"])
+    async with await mcp.connect(gone, mock("docs", hello={"capabilities": {}}), shop.server) as servers:
+        assert (await results(servers, call("shop_refund", order="A")))[0].text == "refunded"
+    failed, empty = servers.problems
+    assert failed.startswith("MCP server gone did not connect") and empty == "MCP server docs: it offers no tools"
+    assert failed in caplog.text and empty in caplog.text
+
+
+async def test_a_cancelled_connect_ends_the_servers_that_did_start(tmp_path):
     path = tmp_path / "pid"
     waits = "import os, sys; open('p', 'w').write(str(os.getpid())); os.rename('p', 'pid'); sys.stdin.read()"
-    fails = "import os, time\nwhile not os.path.exists('pid'): time.sleep(0.01)"
-    with pytest.raises(mcp.McpError, match="server b"):
-        await mcp.connect(
-            *(mcp.Stdio(n, [sys.executable, "-c", c], cwd=tmp_path) for n, c in [("a", waits), ("b", fails)])
-        )
+    connecting = asyncio.create_task(mcp.connect(mcp.Stdio("a", [sys.executable, "-c", waits], cwd=tmp_path)))
+    while not path.exists():
+        await asyncio.sleep(0.01)
+    connecting.cancel()
+    await asyncio.wait([connecting])
     with pytest.raises(ProcessLookupError):
         os.kill(int(path.read_text()), 0)
 
@@ -253,6 +213,7 @@ async def test_hints_count_only_when_trusted(shop):
     async with await mcp.connect(shop.server, replace(shop.server, name="own", trust_hints=True)) as servers:
         flags = {t.name: (t.read_only, t.parallel, t.idempotent) for t in servers.tools}
     assert {name: set_ for name, set_ in flags.items() if any(set_)} == {
+        "own_book": (False, False, True),
         "own_pid": (True, True, True),
         "own_refund": (False, False, True),
     }
@@ -298,6 +259,110 @@ async def test_odd_schemas_are_made_acceptable_and_a_broken_one_costs_only_its_t
     assert all(f"'{name}' is left out" in caplog.text for name in broken)
 
 
+async def test_old_schema_spellings_are_understood():
+    properties = {
+        "name": {"type": "STRING", "required": True, "description": None},
+        "size": {"type": "int", "divisibleBy": 2, "nullable": True, "required": False},
+        "pair": {"type": "array", "items": [{"$id": "#n", "type": "number"}, {"$ref": "#/properties/pair/items/0"}]},
+        "other": {"$ref": "#n"},
+        "anything": {"type": "any"},
+        "free": True,
+    }
+    tools = [
+        {"name": "draft", "inputSchema": {"properties": properties, "dependencies": {"size": ["pair"]}}},
+        {"name": "php", "inputSchema": {"type": "object", "properties": [], "required": None}},
+        {"name": "none"},
+    ]
+    good = {"name": "a", "size": None, "pair": [1, 2], "other": 3, "anything": [], "free": 1}
+    async with await mcp.connect(mock(tools=tools)) as servers:
+        passed, failed = await results(servers, call("old_draft", **good), call("old_draft", size=3))
+    assert (servers.problems, json.loads(passed.text)) == ((), {"draft": good})
+    assert [tool.parameters for tool in servers.tools[1:]] == [{"type": "object", "properties": {}}] * 2
+    assert sorted(failed.text.splitlines()[1:-1]) == [
+        "- $.size: 3 is not a multiple of 2",
+        "- $: 'name' is a required property",
+        "- $: 'pair' is a dependency of 'size'",
+    ]
+
+
+async def test_an_odd_entry_in_a_listing_costs_only_itself():
+    tools = [
+        {"name": "list", "inputSchema": {"type": "array"}},
+        {"description": "No name."},
+        "not a tool",
+        {"name": "fancy", "annotations": "safe", "outputSchema": {"type": "array"}, "icons": 1},
+        {"name": "union", "inputSchema": {"anyOf": [{"type": "object"}]}},
+    ]
+    async with await mcp.connect(mock(pages={"first": {"tools": tools}})) as servers:
+        assert [tool.name for tool in servers.tools] == ["old_fancy", "old_union"]
+    assert servers.problems == (
+        "MCP server old: tool 'list' is left out, as its schema cannot be used: it describes 'array', not an object",
+        "MCP server old: a tool with no name is left out",
+    )
+
+
+@pytest.mark.parametrize(
+    ("cursor", "later", "names", "problems"),
+    [
+        ("", {"": {"tools": [{"name": "b"}]}}, ["old_a", "old_b"], 0),
+        ("", {"": {"tools": [{"name": "a"}], "nextCursor": ""}}, ["old_a"], 0),
+        ("", {}, ["old_a"], 0),
+        ("lost", {}, ["old_a"], 1),
+    ],
+)
+async def test_a_listing_goes_past_an_empty_cursor_and_keeps_what_it_has(cursor, later, names, problems):
+    pages = {"first": {"tools": [{"name": "a"}], "nextCursor": cursor}} | later
+    async with await mcp.connect(mock(pages=pages)) as servers:
+        assert ([tool.name for tool in servers.tools], len(servers.problems)) == (names, problems)
+
+
+async def test_nothing_in_a_result_is_dropped_or_said_twice():
+    def text(words):
+        return {"type": "text", "text": words}
+
+    def blob(data, **more):
+        return {"type": "resource", "resource": {"uri": "file:///f", "blob": b64encode(data).decode(), **more}}
+
+    cases = [
+        ({"content": [text("Two.")], "structuredContent": {"n": ["a", "b"]}}, ["Two.", '{"n":["a","b"]}']),
+        ({"content": [text('{ "n": 1 }')], "structuredContent": {"n": 1}}, ['{ "n": 1 }']),
+        ({"content": [text("a"), text("2")], "structuredContent": {"result": ["a", 2]}}, ["a", "2"]),
+        ({"structuredContent": [1, 2]}, ["[1,2]"]),
+        ({"content": [{"type": "chart", "x": 1}, text("b") | {"annotations": 1}]}, ['{"type":"chart","x":1}', "b"]),
+        ({"content": [blob(b"a,b", mimeType="text/csv")]}, ["a,b"]),
+        ({"content": [blob('{"é": 1}'.encode(), mimeType="application/octet-stream")]}, ['{"é": 1}']),
+        ({"content": [blob("é".encode("latin-1"), mimeType="text/plain; charset=latin-1")]}, ["é"]),
+        ({"content": [blob(b"a"), blob(b"b")]}, ["[file:///f]", "a", "[file:///f]", "b"]),
+        ({"content": [blob(b"GIF89a")]}, [File(b"GIF89a", "image/gif")]),
+        (
+            {"content": [blob(b"PK\0", mimeType="application/zip")]},
+            ["[The server sent a file file:///f of type application/zip, of 3 bytes, which cannot be shown.]"],
+        ),
+    ]
+    async with await mcp.connect(legacy({"say": {}})) as servers:
+        got = await results(servers, *(call("old_say", result=sent) for sent, _ in cases))
+    assert [list(result.content) for result in got] == [parts for _, parts in cases]
+
+
+async def test_a_result_of_megabytes_arrives_whole(shop):
+    async with await mcp.connect(shop.server) as servers:
+        (result,) = await results(servers, call("shop_catalogue"))
+    assert (result.is_error, len(result.text)) == (False, 3_000_000)
+
+
+@only("stdio", "old-http")
+async def test_a_servers_instructions_reach_the_model_once_whichever_tools_it_has(shop):
+    async with await mcp.connect(shop.server) as servers:
+        assert servers.instructions == {"shop": "Amounts are in cents."}
+        for allowed in (None, ["shop_pid"]):
+            model = ScriptedModel([[call("shop_pid"), call("shop_pid")], call("shop_pid"), "Done."])
+            async with Harness.new(model=model, tools=servers.tools, store="memory://") as h:
+                await h.agent("s", allow_tools=allowed).run("Go.")
+            request = model.requests[-1]
+            texts = [tool.description for tool in request.tools] + [message.text for message in request.messages]
+            assert "".join(texts).count("Amounts are in cents.") == 1
+
+
 async def test_a_misspelt_approval_is_an_error():
     with pytest.raises(UsageError, match=r"refnud.*refund"):
         await mcp.connect(legacy({"refund": {}}, approval=["refnud"]))
@@ -311,6 +376,8 @@ async def test_a_misspelt_approval_is_an_error():
         lambda: mcp.Stdio("a", ["x"], env={"KEY": None}),
         lambda: mcp.Stdio("a", ["x"], approval="refund"),
         lambda: mcp.Http("a", "no-scheme"),
+        lambda: mcp.Http("a", "http://a.test", headers={"key": "two\nlines"}),
+        lambda: mcp.Http("a", "http://a.test", auth="token"),
         lambda: mcp.connect(legacy({}), legacy({})).wait(),
     ],
 )
