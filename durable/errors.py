@@ -108,7 +108,10 @@ class ModelError(HarnessError):
     """A model call failed, and repeating it as it is would not help."""
 
     usage: "Usage | None" = None
-    """What the provider counted before the call failed. A model sets it, so that the attempt is charged."""
+    """What the provider counted before the call failed. A model sets it, so that the attempt is charged.
+
+    An empty one says that the model had begun but nothing was counted, and the attempt is then estimated.
+    """
 
 
 class ModelUnavailable(ModelError):

@@ -136,10 +136,9 @@ class Requests:
         try:
             reply = await request.model.complete(request, on_delta)
         except BaseException as error:  # A provider also bills a call that broke off or was cancelled.
-            if isinstance(error, ModelError) and error.usage and error.usage.total_tokens:
-                run.add(Spent(request.model.name, error.usage))
-            elif characters:
-                run.add(Spent(request.model.name, Usage(size, characters // CHARS_PER_TOKEN)))
+            billed = _billed(error, size, characters)
+            if billed:
+                run.add(Spent(request.model.name, billed))
             raise
         if reply.usage.total_tokens and reply.model:
             return reply
@@ -157,3 +156,16 @@ class Requests:
             last_accepted = max((turn.id for turn in run.log.view if isinstance(turn, Reply)), default=0)
             named = [turn.id for turn in run.log.view if turn.id > last_accepted]
         return RequestRejected(f"{error} One of the entries {named} may be the cause", named, remedy=Remedy.WITHHOLD)
+
+
+def _billed(error: BaseException, size: int, characters: int) -> Usage | None:
+    """What a failed attempt cost, given its request's estimated `size` and the `characters` that it streamed."""
+    counted = error.usage if isinstance(error, ModelError) else None
+    streamed = characters // CHARS_PER_TOKEN
+    if counted is None and not characters:
+        return None
+    if counted is None or not counted.total_tokens:
+        return Usage(size, streamed)
+    if isinstance(error, ModelUnavailable):  # A stream that broke has not brought its last count.
+        return replace(counted, output_tokens=max(counted.output_tokens, streamed))
+    return counted

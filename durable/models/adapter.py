@@ -54,7 +54,7 @@ class _Encoded:
 class Adapter(ABC):
     """A `Model` for one provider API. `client` is the host's async SDK client, or a function that makes one per loop.
 
-    `extra` is merged into every request body. `idle_timeout` is how many seconds of silence count as a stall.
+    `extra` is merged into every request body. `idle_timeout` is how many seconds without progress count as a stall.
     """
 
     api: ClassVar[str]
@@ -142,7 +142,13 @@ class Adapter(ABC):
         try:
             return await exchange.reply_to(self.path, encoded.body())
         except Fault as fault:
-            raise fault.classify(encoded.sources(), self.sdk.key_variable) from None
+            error = fault.classify(encoded.sources(), self._endpoint.key_source)
+        except ModelError as raised:
+            error = raised
+        usage = decoder.usage()
+        if usage.total_tokens or decoder.has_begun:
+            error.usage = usage
+        raise error
 
     def _encode(self, request: Request, url: str) -> _Encoded:
         # Taken out while it changes, so that a failure leaves nothing half done.

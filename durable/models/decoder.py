@@ -26,11 +26,13 @@ class Decoder(ABC):
         self.origin = origin
         self.ended = False
         """Whether the provider has said that the response is whole."""
+        self.has_begun = False
+        """Whether the model has written anything, which is billed even if the provider never counts it."""
         self._on_delta = on_delta
 
     @abstractmethod
-    def event(self, event: Json) -> None:
-        """Take one event of a stream."""
+    def event(self, event: Json) -> bool:
+        """Take one event of a stream. Say whether it shows progress, and is not just a keep-alive."""
 
     @abstractmethod
     def body(self, body: Json) -> None:
@@ -46,6 +48,9 @@ class Decoder(ABC):
 
     def done(self) -> None:  # noqa: B027
         """Take the "[DONE]" that ends some streams."""
+
+    def closed(self) -> None:  # noqa: B027
+        """Take note that the server ended the stream in good order."""
 
     def tell_text(self, piece: Json) -> None:
         """Pass a piece of the reply on to whoever is watching."""

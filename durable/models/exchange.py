@@ -1,5 +1,6 @@
 """Posts one request through an SDK client, and feeds the response to a decoder."""
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import aclosing, contextmanager
 from typing import Any
@@ -13,6 +14,7 @@ from durable.models.faults import Fault
 from durable.models.wire import EventSplitter, load
 
 _CONNECT_SECONDS = 10.0
+_SECONDS_TO_CLOSE = 5.0  # How long a stream may stay open after its last event.
 
 
 class Exchange:
@@ -36,7 +38,7 @@ class Exchange:
                     await self._read(response)
         except sdk.APIStatusError as error:
             raise Fault(error.body, error.status_code, error.response.headers) from None
-        except (sdk.APIConnectionError, httpx2.RequestError, OSError) as error:
+        except (sdk.APIConnectionError, httpx2.RequestError, OSError) as error:  # TimeoutError is an OSError.
             if not self._decoder.ended:
                 raise self._unavailable(error) from None
         except self._sdk.error_class as error:
@@ -50,7 +52,7 @@ class Exchange:
         import httpx2
 
         timeout = httpx2.Timeout(self._idle_timeout, connect=min(self._idle_timeout, _CONNECT_SECONDS))
-        options = {"max_retries": 0, "timeout": timeout, "headers": self._endpoint.headers}
+        options = {"max_retries": 0, "timeout": timeout, "headers": self._endpoint.headers(self._client)}
         if type(self._client) is self._sdk.client_class:
             payload = {"content": body}
         else:  # The clients for cloud platforms rewrite the body, so they need it parsed.
@@ -66,32 +68,56 @@ class Exchange:
         content_type = response.headers.get("content-type", "")
         if "html" in content_type:
             raise ModelError("the server answered with a web page. Check the base URL")
-        if "json" in content_type:
-            self._decoder.body(load(await response.aread()))
-        else:
-            await self._read_events(response)
+        # The connection's own timeout is not enough: keep-alives would satisfy it for ever.
+        async with asyncio.timeout(self._idle_timeout) as deadline:
+            if "json" in content_type:
+                await self._read_whole(response, deadline)
+            else:
+                await self._read_events(response, deadline)
 
-    async def _read_events(self, response: Any) -> None:
+    async def _read_whole(self, response: Any, deadline: asyncio.Timeout) -> None:
+        body = []
+        async with aclosing(response.aiter_bytes()) as chunks:
+            async for chunk in chunks:
+                body.append(chunk)
+                if chunk.strip():  # Some servers keep the connection alive with blank lines.
+                    self._put_off(deadline)
+        self._decoder.body(load(b"".join(body)))
+
+    async def _read_events(self, response: Any, deadline: asyncio.Timeout) -> None:
         splitter = EventSplitter()
         async with aclosing(response.aiter_bytes()) as chunks:
             async for chunk in chunks:
-                self._decode(splitter.feed(chunk))
+                if self._decode(splitter.feed(chunk)):
+                    self._put_off(deadline)
         self._decode(splitter.feed(b"\n\n"))  # Some servers leave out the blank line after their last event.
+        self._decoder.closed()
 
-    def _decode(self, events: list[bytes]) -> None:
+    def _decode(self, events: list[bytes]) -> bool:
+        """Pass the events on, and say whether any was more than a keep-alive."""
+        has_progressed = False
         for data in events:
             if data == b"[DONE]":
                 self._decoder.done()
-            else:
-                self._decoder.event(load(data))
+                has_progressed = True
+            elif self._decoder.event(load(data)):
+                has_progressed = True
+        return has_progressed
+
+    def _put_off(self, deadline: asyncio.Timeout) -> None:
+        seconds = self._idle_timeout
+        if self._decoder.ended:
+            seconds = min(seconds, _SECONDS_TO_CLOSE)
+        if not deadline.expired():
+            deadline.reschedule(asyncio.get_running_loop().time() + seconds)
 
     def _unavailable(self, error: Exception) -> ModelUnavailable:
         import httpx2
 
         host = urlsplit(str(self._client.base_url)).netloc.rpartition("@")[2]
         cause = error.__cause__ or error
-        if isinstance(error, httpx2.ReadTimeout) or isinstance(cause, httpx2.ReadTimeout):
-            return ModelUnavailable(f"{host} sent nothing for {self._idle_timeout:g} s (idle_timeout)")
+        if isinstance(error, TimeoutError | httpx2.ReadTimeout) or isinstance(cause, httpx2.ReadTimeout):
+            return ModelUnavailable(f"{host} sent nothing of its reply for {self._idle_timeout:g} s (idle_timeout)")
         return ModelUnavailable(f"the connection to {host} failed: {str(cause) or type(cause).__name__}")
 
 

@@ -19,7 +19,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from tests.support.provider_rules import Call, Rejected, Said, Seen, read
 from tests.support.provider_streams import error_body, stream
 
-__all__ = ["APIS", "KEY", "MODELS", "Call", "Provider", "Said", "Seen", "Turn", "call", "fail", "say"]
+__all__ = ["APIS", "KEY", "MODELS", "Call", "Provider", "Said", "Seen", "Turn", "call", "fail", "say", "streamed"]
 
 APIS = ("anthropic", "openai", "openai-chat")
 MODELS = {
@@ -47,6 +47,7 @@ class Turn:
     cut: bool = False  # Drop the connection after the content and before the stop reason.
     end_early: bool = False  # End the response cleanly there.
     stall: bool = False  # Go silent there, until `provider.release()`.
+    keep_alive: bytes = b""  # While it stalls, send this again and again.
     raw: bytes | None = None  # Send exactly this body; set its content-type in `headers`.
 
 
@@ -57,6 +58,13 @@ def say(text="", **options):
 def call(name, /, **arguments):
     """A turn with one tool call. For more, write `Turn(calls=(Call("a", {...}), Call("b")), think=...)`."""
     return Turn(calls=(Call(name, arguments),))
+
+
+def streamed(*events):
+    """A turn that sends exactly these events. A str, such as "[DONE]", is sent as it is."""
+    lines = [event if isinstance(event, str) else json.dumps(event) for event in events]
+    raw = "".join(f"data: {line}\n\n" for line in lines)
+    return Turn(raw=raw.encode(), headers={"content-type": "text/event-stream"})
 
 
 def fail(status, error="scripted failure", *, retry_after=None):
@@ -182,7 +190,9 @@ class _Handler(BaseHTTPRequestHandler):
         self._chunks(content)
         if turn.stall:
             provider.stalled.set()
-            provider._released.wait()
+            while not provider._released.wait(0.02):
+                if turn.keep_alive:
+                    self._chunks([turn.keep_alive])
         if turn.cut:
             raise ConnectionResetError
         return self._chunks([b""] if turn.end_early else [*ending, b""])

@@ -56,6 +56,7 @@ class ChatDecoder(Decoder):
         self._reason = ""
         self._is_ollama = False
         self._counts: Json = None
+        self._has_final_count = False  # Gemini puts running totals in every event, which prove nothing.
 
     def body(self, body: Json) -> None:
         for choice in body.get("choices") or ():
@@ -63,22 +64,28 @@ class ChatDecoder(Decoder):
             for index, call in enumerate(choice["delta"].get("tool_calls") or ()):
                 call["index"] = index
         self.event(body)
-        self.done()
+        self.ended = bool(self._reason) or self.has_begun
 
     def done(self) -> None:
-        # Snowflake never gives a finish reason.
-        self.ended = bool(self._reason or self._text or self._calls or self._refusal)
+        # A gateway may send "[DONE]" after its own source broke off, so that alone does not make the reply whole.
+        # Snowflake gives no finish reason, but it does give a final count.
+        self.ended = bool(self._reason) or (self.has_begun and self._has_final_count)
 
-    def event(self, event: Json) -> None:
+    def closed(self) -> None:
+        if self._reason and self._counts:  # Nothing is missing, though some servers never send "[DONE]".
+            self.ended = True
+
+    def event(self, event: Json) -> bool:
+        if event.get("usage"):
+            self._counts = event["usage"]
+            self._has_final_count = not event.get("choices")
         if event.get("error"):
             raise Fault(event)
         if event.get("system_fingerprint") == "fp_ollama":
             self._is_ollama = True
-        if event.get("choices"):
-            self._choice(event["choices"][0])
-        if event.get("usage"):
-            self._counts = event["usage"]
-            self.ended = bool(self._reason)  # Nothing is missing, though some servers never send "[DONE]".
+        if not event.get("choices"):
+            return False
+        return self._choice(event["choices"][0])
 
     def usage(self) -> Usage:
         return openai_usage(self._counts, "prompt", "completion")
@@ -89,13 +96,17 @@ class ChatDecoder(Decoder):
         calls = [tool_call(call.id, call.name, "".join(call.arguments)) for call in self._calls]
         return self.reply("".join(self._text), "".join(self._reasoning), calls, stop, self._native())
 
-    def _choice(self, choice: Json) -> None:
+    def _choice(self, choice: Json) -> bool:
+        self._counts = choice.get("usage") or self._counts
         if choice.get("error"):
             raise Fault(choice)
-        if choice.get("delta"):
-            self._delta(choice["delta"])
+        delta = choice.get("delta") or {}
+        has_output = any(value for name, value in delta.items() if name != "role")
+        if has_output:
+            self.has_begun = True
+            self._delta(delta)
         self._reason = choice.get("finish_reason") or self._reason
-        self._counts = choice.get("usage") or self._counts
+        return has_output or bool(choice.get("finish_reason"))
 
     def _delta(self, delta: Json) -> None:
         for name in ("reasoning_content", "reasoning"):  # Some servers send the same text in both.

@@ -37,7 +37,7 @@ class MessagesDecoder(Decoder):
         self._ending = body
         self.ended = True
 
-    def event(self, event: Json) -> None:
+    def event(self, event: Json) -> bool:
         match event.get("type"):
             case "content_block_delta":
                 self._delta(event["index"], event["delta"])
@@ -52,6 +52,9 @@ class MessagesDecoder(Decoder):
                 self.ended = True
             case kind if kind == "error" or event.get("error"):
                 raise Fault(event)
+            case _:
+                return False
+        return True
 
     def usage(self) -> Usage:
         return anthropic_usage(self._counts)
@@ -76,6 +79,7 @@ class MessagesDecoder(Decoder):
         return self.reply(text, reasoning, calls, stop, native)
 
     def _start(self, index: int, block: Json) -> None:
+        self.has_begun = True
         self._blocks[index] = block
         self._show(block)
 

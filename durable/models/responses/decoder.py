@@ -3,12 +3,16 @@
 from typing import ClassVar
 
 from durable.entries import Json, Reply, StopReason, Usage
+from durable.errors import ModelUnavailable
 from durable.models.base import OnDelta
 from durable.models.decoder import Decoder, tool_call
 from durable.models.faults import Fault
 from durable.models.responses.history import CALL, MESSAGE, unreasoned
 from durable.models.usage import openai_usage
 from durable.models.wire import without, without_nulls
+
+# An event that has none of these is about no part of the reply.
+_ITEM_FIELDS = frozenset(("output_index", "item_id", "item", "delta"))
 
 
 class ResponsesDecoder(Decoder):
@@ -17,6 +21,8 @@ class ResponsesDecoder(Decoder):
     def __init__(self, model: str, origin: str, on_delta: OnDelta) -> None:
         super().__init__(model, origin, on_delta)
         self._by_index: dict[int, Json] = {}
+        self._items_begun = 0
+        self._counts: Json = None
         self._response: Json = {}
 
     def body(self, body: Json) -> None:
@@ -24,8 +30,11 @@ class ResponsesDecoder(Decoder):
         self.tell_reasoning(_reasoning(self._items()))
         self.tell_text(_text(self._items()))
 
-    def event(self, event: Json) -> None:
+    def event(self, event: Json) -> bool:
         match event.get("type"):
+            case "response.output_item.added":
+                self.has_begun = True
+                self._items_begun += 1
             case "response.output_text.delta":
                 self.tell_text(event["delta"])
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
@@ -36,15 +45,18 @@ class ResponsesDecoder(Decoder):
                 self._end({"status": event["type"].removeprefix("response."), **event["response"]})
             case kind if kind == "error" or event.get("error"):
                 raise Fault(event)
+        return self.ended or not _ITEM_FIELDS.isdisjoint(event)
 
     def usage(self) -> Usage:
-        return openai_usage(self._response.get("usage"), "input", "output")
+        return openai_usage(self._counts, "input", "output")
 
     def finish(self) -> Reply:
         items = self._items()
         refusal = "".join(_joined(item.get("content"), "refusal") for item in _of_type("message", items))
         reason = (self._response.get("incomplete_details") or {}).get("reason") or self._response.get("status")
         stop = self.stop("refusal" if refusal else reason, refusal)
+        if stop == "end" and len(items) < self._items_begun:  # A gateway has rounded off a stream that broke.
+            raise ModelUnavailable("the response ended before the reply did")
         calls = [
             tool_call(item.get("call_id"), item.get("name"), item.get("arguments") or "")
             for item in _of_type("function_call", items)
@@ -55,7 +67,7 @@ class ResponsesDecoder(Decoder):
         return [self._by_index[index] for index in sorted(self._by_index)]
 
     def _end(self, response: Json) -> None:
-        self._response = response
+        self._counts = response.get("usage")
         if response.get("error"):
             raise Fault(response)
         output = response.get("output") or ()
@@ -64,6 +76,7 @@ class ResponsesDecoder(Decoder):
             # They are matched by id, because a call that the two numbered differently would run twice.
             streamed = {item.get("id") or index: item for index, item in self._by_index.items()}
             self._by_index = {index: streamed.get(item.get("id") or index, item) for index, item in enumerate(output)}
+        self._response = response
         self.ended = True
 
 

@@ -232,7 +232,8 @@ async def test_a_sync_client_is_refused():
 async def test_a_broken_anthropic_profile_is_a_matter_of_access(monkeypatch):
     monkeypatch.setenv("ANTHROPIC_PROFILE", "missing")
     with Provider() as provider, pytest.raises(AccessDenied, match="missing"):
-        await Talk(provider.model("anthropic", api_key=None)).ask("Go.")
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", provider.url)
+        await Talk(AnthropicModel("claude")).ask("Go.")
 
 
 async def test_cloud_platform_clients_can_route_the_request():

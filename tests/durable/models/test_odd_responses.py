@@ -7,16 +7,11 @@ import pytest
 from durable import errors
 from durable.entries import Usage
 from durable.log import codec
-from tests.support.provider import Turn, fail
+from tests.support.provider import Turn, fail, streamed
 from tests.support.provider_talk import PNG, Talk
 
 DEEP = json.loads("[" * 196 + "]" * 196)
 CALL = {"type": "function_call", "id": "fc_1", "call_id": "c", "name": "look", "arguments": "{}"}
-
-
-def streamed(*events):
-    raw = "".join(f"data: {json.dumps(event)}\n\n" for event in events)
-    return Turn(raw=raw.encode(), headers={"content-type": "text/event-stream"})
 
 
 def claude(*blocks, stop="end_turn", **usage):
