@@ -1,58 +1,43 @@
 """What running as an agent definition changes. A definition can narrow what the host allows, never widen it."""
 
 import math
-import re
-from collections.abc import Collection, Iterable
-from fnmatch import fnmatchcase
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, TypeGuard
 
-from resolvers import AgentDef, Skill
+from harness.tool_names import advice, forbids, grants
+from resolvers import WRITING_TOOLS, AgentDef, Diagnostic, Skill
 
 _STEP_KEYS = ("max_steps", "maxSteps", "maxTurns", "steps")
-# Other products' names for our tools, in lower case.
-_OURS = {
-    "read": ("notebookread", "view", "readfile", "read/readfile"),
-    "write": ("create", "edit/createfile", "editfiles", "edit/editfiles"),
-    "edit": ("multiedit", "patch", "notebookedit", "editfiles", "edit/editfiles"),
-    "list": ("ls", "glob", "search", "codebase", "search/codebase"),
-    "grep": ("search", "codebase", "search/codebase"),
-    "shell": ("bash", "execute", "terminal", "runcommands", "runinterminal", "execute/runinterminal"),
-    "fetch": ("webfetch", "web", "web/fetch"),
-    "todo": ("todowrite", "todos"),
-    "ask_user": ("askuserquestion",),
-    "agent": ("task", "runsubagent"),
-}
+_SHARED_LIMITS = ("tool_calls", "tokens", "cost", "seconds")
 
 
 def matching(written: str, names: Iterable[str]) -> list[str]:
-    """The tools that a name in a definition stands for: by our name, another product's, or a wildcard."""
-    lower = written.lower()
-    pattern = re.sub(r"/|(?<=\w)__(?=.)", "_", lower.removeprefix("mcp__"))
-    return [
-        name
-        for name in names
-        if lower == name.lower() or lower in _OURS.get(name, ()) or fnmatchcase(name.lower(), pattern)
-    ]
+    """The tools that a name in a definition grants: by our name, another product's, or a wildcard."""
+    return [name for name in names if grants(written, name)]
 
 
 def tools_of(role: AgentDef | None, names: Collection[str]) -> list[str]:
-    """Those of the host's tools that the role may use. `Bash(git *)` grants nothing, and forbids all of `shell`."""
-    if role is None:
-        return list(names)
-    granted = names if role.tools is None else {name for written in role.tools for name in matching(written, names)}
-    return [name for name in not_forbidden(role, names) if name in granted]
+    """Those of the host's tools that the role may use. `Bash(make *)` grants nothing, and forbids all of `shell`."""
+    allowed = not_forbidden(role, names)
+    if role is None or role.tools is None:
+        return allowed
+    granted = {name for written in role.tools for name in matching(written, allowed)}
+    return [name for name in allowed if name in granted]
 
 
 def not_forbidden(role: AgentDef | None, names: Collection[str]) -> list[str]:
     """For tools that a role need not list, those of middleware and of skills, but can forbid."""
-    written = role.disallowed_tools if role else ()
-    forbidden = {name for item in written for name in matching(item.partition("(")[0], names)}
+    if role is None:
+        return list(names)
+    forbidden = {name for written in role.disallowed_tools for name in _forbidden_by(written, names)}
     return [name for name in names if name not in forbidden]
 
 
 def may_delegate(role: AgentDef | None) -> bool:
     """A role that lists its tools must list `agent` too, or it could act through others. One with none is a planner."""
-    return bool(tools_of(role.model_copy(update={"tools": role.tools or None}) if role else None, ["agent"]))
+    if role and role.tools:
+        return bool(tools_of(role, ["agent"]))
+    return bool(not_forbidden(role, ["agent"]))
 
 
 def may_use(role: AgentDef | None, skill: Skill) -> bool:
@@ -68,20 +53,63 @@ def max_steps_of(role: AgentDef | None, allowed_by_host: int) -> int:
     """The most steps that the agent itself may take in a run."""
     if role is None:
         return allowed_by_host
-    declared = [_declared_limits(role).get("steps"), *(role.extra.get(key) for key in _STEP_KEYS)]
-    return max(1, min([allowed_by_host, *(int(amount) for amount in declared if _is_amount(amount))]))
+    written = [_limits_in(role).get("steps"), *(role.extra.get(key) for key in _STEP_KEYS)]
+    amounts = [int(amount) for amount in written if _is_amount(amount)]
+    return max(1, min([allowed_by_host, *amounts]))
 
 
 def budget_of(role: AgentDef | None) -> dict[str, Any]:
     """The role's other limits, as keywords of `Limits`. They bind its sub-agents, or delegating would evade them."""
-    declared = _declared_limits(role) if role else {}
-    amounts = {name: declared.get(name) for name in ("tool_calls", "tokens", "cost", "seconds")}
-    return {
-        name: int(amount) if name == "tool_calls" else amount for name, amount in amounts.items() if _is_amount(amount)
-    }
+    if role is None:
+        return {}
+    written = _limits_in(role)
+    budget = {name: written[name] for name in _SHARED_LIMITS if _is_amount(written.get(name))}
+    if "tool_calls" in budget:
+        budget["tool_calls"] = int(budget["tool_calls"])
+    return budget
 
 
-def _declared_limits(role: AgentDef) -> dict[str, Any]:
+def idle_denials(role: AgentDef, names: Collection[str]) -> Iterator[Diagnostic]:
+    """A warning for each name in `disallowedTools` that forbids none of these tools."""
+    for written in role.disallowed_tools:
+        if written in WRITING_TOOLS:  # The author wrote "readonly", and may never have heard of these.
+            continue
+        if not _forbidden_by(written, names):
+            remedy = advice(_without_scope(written), names)
+            fix = f"the agent {role.key!r} disallows {written!r}, which forbids no tool of this build: {remedy}"
+            yield Diagnostic("matches-nothing", role.source, 1, fix, "warning")
+
+
+def idle_limits(role: AgentDef) -> Iterator[Diagnostic]:
+    """A warning for each limit that is not applied, because its name is unknown or its value is no amount."""
+    known = ("steps", *_SHARED_LIMITS)
+    faults = []
+    if not isinstance(role.extra.get("limits"), dict | None):
+        faults.append("write its limits as in `limits: {steps: 10}`")
+    amounts = {key: role.extra[key] for key in _STEP_KEYS if key in role.extra}
+    for name, amount in _limits_in(role).items():
+        if name in known:
+            amounts[f"limits.{name}"] = amount
+        else:
+            faults.append(f"replace {name!r} with one of {', '.join(known)}")
+    for name, amount in amounts.items():
+        if amount is not None and not _is_amount(amount):
+            faults.append(f"give {name} a plain number, not {amount!r:.40}")
+    for fault in faults:
+        fix = f"a limit of the agent {role.key!r} is not applied: {fault}"
+        yield Diagnostic("bad-limit", role.source, 1, fix, "warning")
+
+
+def _forbidden_by(written: str, names: Iterable[str]) -> list[str]:
+    bare = _without_scope(written)
+    return [name for name in names if forbids(bare, name)]
+
+
+def _without_scope(written: str) -> str:
+    return written.partition("(")[0]
+
+
+def _limits_in(role: AgentDef) -> dict[str, Any]:
     limits = role.extra.get("limits")
     return limits if isinstance(limits, dict) else {}
 

@@ -3,14 +3,28 @@
 from dataclasses import replace
 from pathlib import Path
 
-from durable import AnyTool, HarnessError, Remedy, UsageError, clean, toolbox
+from durable import AnyTool, HarnessError, Remedy, UsageError, clean, get_logger, toolbox
+from harness.build.idle_guards import idle_guards
 from harness.builtin.delegation import delegate
 from harness.builtin.skills.library import Library
 from harness.options import RESERVED_TOOLS, Options
 from harness.roles import may_delegate, not_forbidden, tools_of
 from harness.snapshot import Artifacts, Snapshot
 from prompt import Env
-from resolvers import AgentDef, Catalog, LocalResolver, Skill, SourceError, UnknownName, bundle, gather, layer
+from resolvers import (
+    AgentDef,
+    Catalog,
+    Diagnostic,
+    LocalResolver,
+    Skill,
+    SourceError,
+    UnknownName,
+    bundle,
+    gather,
+    layer,
+)
+
+logger = get_logger(__name__)
 
 
 class _Unreachable(SourceError, HarnessError):
@@ -52,7 +66,7 @@ def compile_snapshot(options: Options, workdir: Path, artifacts: Artifacts, abov
     library = Library(artifacts.skills, role, options)
     agents = _subagents(options, artifacts, role, depth)
 
-    tools = [*_host_tools(options, role, library), *library.tools()]
+    tools = [*_host_tools(options, role, library), *_skill_tools(library, role)]
     if agents:
         tools.append(delegate)
     box = toolbox(tools)
@@ -62,8 +76,8 @@ def compile_snapshot(options: Options, workdir: Path, artifacts: Artifacts, abov
         model=model.name if model else "",
         tools={name: tool.spec for name, tool in box.items()},
         agents=agents,
-        skills=library.listed,
-        unlisted_skills=library.unlisted,
+        skills=library.listed if "skill" in box else {},
+        unlisted_skills=library.unlisted if "skill_search" in box else 0,
         instructions=artifacts.instructions,
         workdir=workdir,
         role=role,
@@ -75,7 +89,7 @@ def compile_snapshot(options: Options, workdir: Path, artifacts: Artifacts, abov
         skills=artifacts.skills,
         agents=artifacts.agents,
         instructions=artifacts.instructions,
-        diagnostics=(*artifacts.diagnostics, *library.diagnostics),
+        diagnostics=_diagnostics(options, artifacts, library),
         roots=artifacts.roots,
         system_prompt=clean(prompt),
         tools=box,
@@ -101,7 +115,8 @@ def _role(options: Options, artifacts: Artifacts, above: Snapshot | None) -> Age
 def _subagents(options: Options, artifacts: Artifacts, role: AgentDef | None, depth: int) -> dict[str, AgentDef]:
     if depth >= options.max_depth or not may_delegate(role):
         return {}
-    return {key: agent for key, agent in artifacts.agents.items() if role is None or key != role.key}
+    own_key = role.key if role else None
+    return {key: agent for key, agent in artifacts.agents.items() if key != own_key}
 
 
 def _host_tools(options: Options, role: AgentDef | None, library: Library) -> list[AnyTool]:
@@ -110,7 +125,27 @@ def _host_tools(options: Options, role: AgentDef | None, library: Library) -> li
     offered = toolbox([own[name] for name in tools_of(role, own)], options.middleware)
     names = [name for name in not_forbidden(role, offered) if name not in RESERVED_TOOLS]
     if options.allow_tools is not None:
-        if unknown := options.allow_tools - {*own, *offered, *RESERVED_TOOLS, *library.function_names}:
+        unknown = options.allow_tools - {*own, *offered, *RESERVED_TOOLS, *library.function_names}
+        if unknown:
             raise UsageError(f"allow_tools names {sorted(unknown)}, but the tools are {sorted({*own, *offered})}")
         names = [name for name in names if name in options.allow_tools]
     return [offered[name] for name in names]
+
+
+def _skill_tools(library: Library, role: AgentDef | None) -> list[AnyTool]:
+    """The library's tools, less those that the role forbids."""
+    tools = library.tools()
+    allowed = set(not_forbidden(role, ["skill", *(tool.name for tool in tools)]))
+    if "skill" not in allowed:  # What a search found could not be loaded.
+        allowed.discard("skill_search")
+    return [tool for tool in tools if tool.name in allowed]
+
+
+def _diagnostics(options: Options, artifacts: Artifacts, library: Library) -> tuple[Diagnostic, ...]:
+    """Those that came with the artifacts, which have been logged, and those that this build adds."""
+    found = dict.fromkeys(artifacts.diagnostics)
+    for diagnostic in (*library.diagnostics, *idle_guards(options, artifacts, library)):
+        if diagnostic not in found:
+            logger.warning("%s", diagnostic)
+            found[diagnostic] = None
+    return tuple(found)

@@ -1,20 +1,18 @@
 """Data bounds: decorators that hold a tool to the run's settings, whatever the model sent. All fail closed."""
 
-import inspect
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, date, datetime, time, timedelta
-from decimal import Decimal
-from functools import cache, wraps
-from typing import Any, Protocol, TypeVar, get_type_hints
+from functools import partial
+from typing import Any, Protocol, TypeVar, cast
 
-from pydantic import TypeAdapter, ValidationError
-from pydantic_core import to_json, to_jsonable_python
+from pydantic import ValidationError
+from pydantic_core import to_jsonable_python
 
-from durable import Tool, ToolContext, ToolError, UsageError, is_context, tool
+from durable import Call, Json, RunContext, ToolError, UsageError
+from harness.policies import comparing
+from harness.policies.bounding import Bound, Parameter, bounds_of, wrap
 
-__all__ = ["clamp", "filter_rows", "inject"]
+__all__ = ["clamp", "clamped", "filter_rows", "inject"]
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -25,74 +23,61 @@ class Decorator(Protocol):
 
 def inject(parameter: str, *, setting: str | None = None) -> Decorator:
     """Hide a parameter from the model and fill it from the setting of that name, or from `setting`."""
-    name = setting or parameter
-
-    def fill(bound: Any, _: Any, convert: Callable[[Any], Any]) -> Any:
-        with suppress(ValidationError):
-            return convert(bound)
-        raise ToolError(f"Not run: the host's setting {name!r} does not fit the type of {parameter}.")
-
-    return _decorator(name, parameter, fill, hidden=True)
+    return _decorator(_Injection(setting or parameter, parameter, is_hidden=True))
 
 
 def clamp(parameter: str, *, at_most: str | None = None, at_least: str | None = None) -> Decorator:
     """Replace a number or date that is None, or past the named setting, with the nearest one that is not."""
-    rule = _Rule.of("clamp", at_most=at_most, at_least=at_least)
-
-    def limit(bound: Any, value: Any, convert: Callable[[Any], Any]) -> Any:
-        if rule.admits(value, bound, parameter):
-            return value
-        fitting = []
-        for candidate in _near(bound):
-            with suppress(ValidationError):
-                fitting.append(convert(candidate))
-        if not (fitting := [value for value in fitting if rule.admits(value, bound, parameter)]):
-            raise ToolError(f"Not run: the host's setting {rule.setting!r} does not fit the type of {parameter}.")
-        return max(fitting, key=lambda v: _span(v)[1]) if at_most else min(fitting, key=lambda v: _span(v)[0])
-
-    return _decorator(rule.setting, parameter, limit)
+    edge = _Edge.of("clamp", at_most=at_most, at_least=at_least)
+    return _decorator(_Clamp(edge.setting, parameter, edge=edge))
 
 
 def filter_rows(
     field: str, *, at_most: str | None = None, at_least: str | None = None, equals: str | None = None
 ) -> Decorator:
     """Drop the returned rows (mappings or objects) whose `field` is None or outside the named setting."""
-    rule = _Rule.of("filter_rows", at_most=at_most, at_least=at_least, equals=equals)
+    edge = _Edge.of("filter_rows", at_most=at_most, at_least=at_least, equals=equals)
+    return _decorator(_RowFilter(edge.setting, field=field, edge=edge))
 
-    def read(row: Any) -> Any:
-        try:
-            return row[field] if hasattr(row, "keys") else getattr(row, field)
-        except (LookupError, AttributeError):
-            raise ToolError(f"The result was withheld: a row has no {field!r} to check.") from None
 
-    def keep(bound: Any, rows: Any) -> list[Any]:
-        if not isinstance(rows, list | tuple | Iterator):
-            raise ToolError(f"The result was withheld: it must be a list of rows, not a {type(rows).__name__}.")
-        return [row for row in rows if rule.admits(read(row), bound, field)]
+def clamped(run: RunContext, call: Call) -> Call:
+    """The call with the arguments that its tool's `clamp` will give it, for a policy to judge or to ask about."""
+    for bound, parameter in bounds_of(call.tool):
+        if not isinstance(bound, _Clamp) or bound.parameter not in call.values:
+            continue
+        setting = bound.read(run)
+        if not bound.edge.admits(call.values[bound.parameter], setting, bound.parameter):
+            call = replace(call, arguments={**call.arguments, bound.parameter: bound.nearest(setting, parameter)})
+    return call
 
-    return _decorator(rule.setting, after=keep)
+
+def _decorator(bound: Bound) -> Decorator:
+    return cast(Decorator, partial(wrap, bound=bound))
 
 
 @dataclass(frozen=True)
-class _Rule:
-    kind: str
+class _Edge:
+    """A setting, and on which side of it a value must be: "at_most", "at_least" or "equals"."""
+
+    side: str
     setting: str
 
     @staticmethod
-    def of(decorator: str, **options: str | None) -> "_Rule":
-        given = [_Rule(kind, setting) for kind, setting in options.items() if setting is not None]
+    def of(decorator: str, **options: str | None) -> "_Edge":
+        given = [_Edge(side, setting) for side, setting in options.items() if setting is not None]
         if len(given) != 1 or not isinstance(given[0].setting, str):
             raise UsageError(f"{decorator} takes a setting's name in one of {'=, '.join(options)}=; stack two for both")
         return given[0]
 
-    def admits(self, value: Any, bound: Any, what: str) -> bool:
+    def admits(self, value: object, setting: Json, what: str) -> bool:
         if value is None:
             return False
-        if self.kind == "equals":
-            return bool(to_jsonable_python(value, fallback=repr) == bound)
+        if self.side == "equals":
+            return bool(to_jsonable_python(value, fallback=repr) == setting)
         try:
-            (first, last), (least, most) = _span(value), _span(bound)
-            return bool(last <= most if self.kind == "at_most" else first >= least)
+            if self.side == "at_most":
+                return bool(comparing.span(value).last <= comparing.span(setting).last)
+            return bool(comparing.span(value).first >= comparing.span(setting).first)
         except (TypeError, ValueError, ArithmeticError):  # The value may be past the bound, so it is not quoted.
             raise ToolError(
                 f"Refused: {what} cannot be compared with the host's setting {self.setting!r}. "
@@ -100,75 +85,60 @@ class _Rule:
             ) from None
 
 
-def _moment(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    with suppress(ValueError):
-        return date.fromisoformat(value)
-    return datetime.fromisoformat(value)
+class _Injection(Bound):
+    def argument(self, sent: object, setting: Json, parameter: Parameter) -> object:
+        try:
+            return parameter.convert(setting)
+        except ValidationError:
+            raise _does_not_fit(self) from None
 
 
-def _span(value: Any) -> tuple[Any, Any]:
-    """The first and last point that a value covers: a date is its whole day. UTC, unless a time names its zone."""
-    match value := _moment(value):
-        case datetime():
-            return (value if value.tzinfo else value.replace(tzinfo=UTC),) * 2
-        case date():
-            return datetime.combine(value, time.min, UTC), datetime.combine(value, time.max, UTC)
-        case int() | float() | Decimal() if not isinstance(value, bool):
-            return value, value
-    raise TypeError
+@dataclass(frozen=True, kw_only=True)
+class _Clamp(Bound):
+    edge: _Edge
+
+    def argument(self, sent: object, setting: Json, parameter: Parameter) -> object:
+        if self.edge.admits(sent, setting, self.parameter):
+            return sent
+        return parameter.convert(self.nearest(setting, parameter))
+
+    def nearest(self, setting: Json, parameter: Parameter) -> Json:
+        """The allowed value that is closest to the setting and fits the parameter, as the model would send it."""
+        allowed: list[tuple[comparing.Span, Json]] = []
+        for candidate in to_jsonable_python([setting, *comparing.neighbours(setting)]):
+            try:
+                value = parameter.convert(candidate)
+            except ValidationError:
+                continue
+            if self.edge.admits(value, setting, self.parameter):
+                allowed.append((comparing.span(value), candidate))
+        if not allowed:
+            raise _does_not_fit(self)
+        if self.edge.side == "at_most":
+            _, nearest = max(allowed, key=lambda option: option[0].last)
+        else:
+            _, nearest = min(allowed, key=lambda option: option[0].first)
+        return nearest
 
 
-def _near(bound: Any) -> list[Any]:
-    """The bound, then its neighbours as a time and as a date, in case the parameter has the other type."""
-    with suppress(ValueError):
-        if isinstance(moment := _moment(bound), datetime):
-            return [bound, *(moment.date() + timedelta(days) for days in (-2, -1, 0, 1, 2))]
-        if isinstance(moment, date):
-            return [bound, datetime.combine(moment, time.max)]
-    return [bound]
+@dataclass(frozen=True, kw_only=True)
+class _RowFilter(Bound):
+    field: str
+    edge: _Edge
+
+    def result(self, returned: object, setting: Json) -> object:
+        if not isinstance(returned, list | tuple | Iterator):
+            raise ToolError(f"The result was withheld: it must be a list of rows, not a {type(returned).__name__}.")
+        return [row for row in returned if self.edge.admits(self._field_of(row), setting, self.field)]
+
+    def _field_of(self, row: Any) -> object:
+        try:
+            if hasattr(row, "keys"):  # As `dict()` tells a mapping. Database rows often are no `Mapping`.
+                return row[self.field]
+            return getattr(row, self.field)
+        except (LookupError, AttributeError):
+            raise ToolError(f"The result was withheld: a row has no {self.field!r} to check.") from None
 
 
-def _decorator(
-    setting: str,
-    parameter: str = "",
-    before: Callable[[Any, Any, Callable[[Any], Any]], Any] | None = None,
-    after: Callable[[Any, Any], Any] = lambda _, result: result,
-    hidden: bool = False,
-) -> Decorator:
-    def decorate(function: Callable[..., Any]) -> Any:
-        if isinstance(function, Tool):
-            made = tool(decorate(function.function), name=function.name)
-            changed = {name: getattr(made, name) for name in ("function", "parameters", "validate", "context")}
-            return replace(function, **changed)
-        signature, hints = inspect.signature(function), get_type_hints(function, include_extras=True)
-        if before and parameter not in signature.parameters:
-            raise UsageError(f"{function.__name__} has no parameter {parameter!r} to hold to the setting {setting!r}")
-        own = next((name for name in signature.parameters if is_context(hints.get(name))), "")
-        adapter = cache(lambda: TypeAdapter(hints.get(parameter, Any)))
-
-        def prepare(values: dict[str, Any]) -> Any:
-            if not isinstance(context := values.get(own) if own else values.pop("_context", None), ToolContext):
-                raise UsageError(f"{function.__name__} is bound to a run's settings, so only an agent can call it")
-            if (bound := context.run.settings.get(setting)) is None or bound == "":
-                raise ToolError(f"Not run: the host must start the run with settings={{{setting!r}: ...}}.")
-            bound = to_jsonable_python(bound)  # As a resumed run reads it from the log.
-            if before:
-                values[parameter] = before(bound, values.get(parameter), lambda v: adapter().validate_json(to_json(v)))
-            return bound
-
-        def bounded(*args: Any, **values: Any) -> Any:
-            return after(prepare(values), function(*args, **values))
-
-        async def bounded_async(*args: Any, **values: Any) -> Any:
-            return after(prepare(values), await function(*args, **values))
-
-        wrapper: Any = wraps(function)(bounded_async if inspect.iscoroutinefunction(function) else bounded)
-        shown = [item for item in signature.parameters.values() if not (hidden and item.name == parameter)]
-        shown += [] if own else [inspect.Parameter("_context", inspect.Parameter.KEYWORD_ONLY)]
-        wrapper.__signature__ = signature.replace(parameters=sorted(shown, key=lambda item: item.kind))
-        wrapper.__annotations__ = hints | {own or "_context": ToolContext}
-        return wrapper
-
-    return decorate
+def _does_not_fit(bound: Bound) -> ToolError:
+    return ToolError(f"Not run: the host's setting {bound.setting!r} does not fit the type of {bound.parameter}.")

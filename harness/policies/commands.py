@@ -1,46 +1,139 @@
-"""Two readings of a shell command: a narrow one to allow it by, and a wide one to refuse it by."""
+"""Readings of a shell command: a narrow one to allow it by, and wide ones to refuse it by."""
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-_WORD = r"""(?:[\w@%+=:,./^~*?\[\]-]|'[^']*'|"[^"$`\\]*")++"""
-_TOKEN = re.compile(rf"[ \t]*+(?:2>&1(?=[ \t\n;|]|&&|\Z)|(?P<word>{_WORD})|(?P<joint>&&|\|\||[;|\n]|\Z))")
-_REDIRECTION = re.compile(r"(?:(?<!\S)\d+|&)?[<>]++[&|]?[ \t]*+[^\s;&|()`<>]*+")
-_RUNS_ANOTHER = re.compile(
-    r"\w+\+?=.*|!|if|then|elif|else|while|until|do|time|coproc|function|eval|exec|command|builtin|trap|(ba|da|k|z)?sh"
-    r"|sudo|doas|su|env|nice|ionice|nohup|setsid|stdbuf|timeout|watch|flock|xargs|find|parallel|busybox"
+_PLAIN_TOKEN = re.compile(
+    r"""
+    [ \t]*+
+    (?:
+        2>&1 (?= [ \t\n;|] | && | \Z )
+      | (?P<word> (?: [\w@%+=:,./^~*?\[\]-] | '[^']*' | "[^"$`\\]*" )++ )
+      | (?P<joint> && | \|\| | [;|\n] | \Z )
+    )
+    """,
+    re.VERBOSE,
 )
-_MAX_WORDS = 2000
+_ANY_WORD = r"""(?: '[^']*+' | "(?: \\. | [^"\\] )*+" | \\. | [^\s;&|()<>] )++"""
+_ANY_TOKEN = re.compile(
+    rf"""
+        (?P<redirection> (?: \d++ | & )? [<>]++ [&|]? [ \t]*+ (?: {_ANY_WORD} )? )
+      | (?P<word> {_ANY_WORD} )
+      | (?P<joint> [;&|()\n] )
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_QUOTING = re.compile(r"""\\\n|\$?["']|\\""")
+_QUOTED = re.compile(r"""\$?'([^']*)'|\$?"((?:\\.|[^"\\])*+)"|\\(.)""", re.DOTALL)
+_REDIRECTION = re.compile(r"(?:(?<!\S)\d+|&)?[<>]++[&|]?[ \t]*+[^\s;&|()`<>]*+")
+_SEPARATOR = re.compile(r"[;&|()`{}<>\n]")
+_INNERMOST_SUBSTITUTION = re.compile(r"\$\(([^()]*+)\)|`([^`]*+)`")
+_ASSIGNMENT = re.compile(r"\w+\+?=")
+_KEYWORDS = "! { if then elif else while until do time coproc function eval exec command builtin trap"
+_SHELLS = "sh bash dash ksh zsh busybox"
+_LAUNCHERS = "sudo doas su env nice ionice nohup setsid stdbuf timeout watch flock xargs find parallel npx uvx"
+_RUN_ANOTHER = frozenset(f"{_KEYWORDS} {_SHELLS} {_LAUNCHERS}".split())
+_RUN_ANOTHER_ON_REQUEST = ("uv", "poetry", "pipenv", "conda", "bundle", "pnpm")  # As in `uv run pytest`.
+_MOST_WORDS = 2000
+_MOST_NESTING = 20
 
 
 def plain_parts(command: str) -> list[str]:
     """The commands of a chain or pipe, as written. Empty if it holds more than words: `$`, a redirection, a group."""
-    if re.search(r"\$\(|`", command.partition("[")[2]):  # Some builtins expand a subscript, even a quoted one.
+    _, _, after_bracket = command.partition("[")
+    if "$(" in after_bracket or "`" in after_bracket:  # Some builtins expand a subscript, even a quoted one.
         return []
     parts: list[list[str]] = [[]]
-    at = 0
-    while at < len(command):
-        if not (token := _TOKEN.match(command, at)):
+    position = 0
+    while position < len(command):
+        token = _PLAIN_TOKEN.match(command, position)
+        if token is None:
             return []
         if token["word"]:
             parts[-1].append(token["word"])
         elif token["joint"]:
             parts.append([])
-        at = token.end()
+        position = token.end()
     return [" ".join(words) for words in parts if words]
 
 
 def possible_parts(command: str) -> Iterator[str]:
     """The whole, and all that may run as a command in it. Quotes are dropped, since `sh -c` runs what they hold."""
     yield command
-    bare = re.sub(r"""\\\n|\$?["']|\\""", "", command)
+    bare = _QUOTING.sub("", command)
     for reading in {bare, _REDIRECTION.sub(" ", bare)}:
-        for part in re.split(r"[;&|()`{}<>\n]", reading):
-            words = part.split()
-            wrapped = words and any(map(_RUNS_ANOTHER.fullmatch, (words[0], posixpath.basename(words[0]))))
-            if wrapped and len(words) > _MAX_WORDS:
-                raise ValueError(f"a command of over {_MAX_WORDS} words cannot be judged")
-            for start, program in enumerate(words if wrapped else words[:1]):
-                for name in {program, posixpath.basename(program)}:
-                    yield " ".join([name, *words[start + 1 :]])
+        for part in _SEPARATOR.split(reading):
+            for words in _commands_in(part.split()):
+                yield " ".join(words)
+
+
+def possible_words(command: str, nesting: int = 0) -> Iterator[list[str]]:
+    """The words of all that may run as a command in it. Text in quotes is one word, and so is a substitution."""
+    if nesting > _MOST_NESTING:
+        raise ValueError(f"a command that is nested over {_MOST_NESTING} deep cannot be judged")
+    command = command.replace("\\\n", "")
+    substitutions = _INNERMOST_SUBSTITUTION.findall(command)
+    if substitutions:
+        for in_brackets, in_backticks in substitutions:
+            yield from possible_words(in_brackets or in_backticks, nesting + 1)
+        yield from possible_words(_INNERMOST_SUBSTITUTION.sub("_", command), nesting + 1)
+        return
+    # Each line is also read alone, as an apostrophe in a comment or a here-document would hide the lines after it.
+    for script in {command, *command.split("\n")}:
+        for words in _split(script):
+            yield from _commands_in(words)
+            if _runs_another(words):
+                yield from _scripts_in(words, script, nesting)
+
+
+def words_of(pattern: str) -> list[str]:
+    """The words of a rule's pattern. Empty unless it is one command."""
+    commands = _split(pattern)
+    has_redirection = any(token["redirection"] for token in _ANY_TOKEN.finditer(pattern))
+    if len(commands) != 1 or has_redirection:
+        return []
+    return commands[0]
+
+
+def _split(script: str) -> list[list[str]]:
+    commands: list[list[str]] = [[]]
+    for token in _ANY_TOKEN.finditer(script):
+        if token["word"]:
+            commands[-1].append(_QUOTED.sub(_unquoted, token["word"]))
+        elif token["joint"]:
+            commands.append([])
+    return [words for words in commands if words]
+
+
+def _unquoted(quoted: re.Match[str]) -> str:
+    in_single_quotes, in_double_quotes, escaped = quoted.groups("")
+    return in_single_quotes or in_double_quotes.replace('\\"', '"') or escaped
+
+
+def _scripts_in(words: Sequence[str], script: str, nesting: int) -> Iterator[list[str]]:
+    """The commands inside the quoted words of a wrapper such as `sh -c`."""
+    for word in words:
+        if word != script and len(word.split()) > 1:
+            yield from possible_words(word, nesting + 1)
+
+
+def _commands_in(words: list[str]) -> Iterator[list[str]]:
+    """The words as a command, with and without its program's folder. After a wrapper, any word may start one."""
+    if not words:
+        return
+    starts = range(1)
+    if _runs_another(words):
+        if len(words) > _MOST_WORDS:
+            raise ValueError(f"a command of over {_MOST_WORDS} words cannot be judged")
+        starts = range(len(words))
+    for start in starts:
+        for program in {words[start], posixpath.basename(words[start])}:
+            yield [program, *words[start + 1 :]]
+
+
+def _runs_another(words: Sequence[str]) -> bool:
+    program = posixpath.basename(words[0])
+    if program in _RUN_ANOTHER_ON_REQUEST:
+        return "run" in words or "exec" in words
+    return program in _RUN_ANOTHER or _ASSIGNMENT.match(words[0]) is not None

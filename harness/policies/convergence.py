@@ -1,11 +1,13 @@
 """Keeping a run on its way: no stuck call, no endless repeat, and no answer without the work."""
 
 import asyncio
+import json
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from durable import (
+    AnyTool,
     Call,
     Custom,
     Entry,
@@ -13,9 +15,11 @@ from durable import (
     Message,
     Middleware,
     NextModel,
+    NextRun,
     NextTool,
     Reply,
     Request,
+    Result,
     RunContext,
     ToolCall,
     ToolError,
@@ -23,9 +27,13 @@ from durable import (
     UsageError,
 )
 from harness import RESERVED_TOOLS
-from harness.policies.scope import binds, names
+from harness.policies.diagnosis import Origin, unknown_names
+from harness.policies.scope import binds, log_idle_names, names
+from resolvers import Diagnostic
 
 __all__ = ["MinToolCalls", "StopRepeats", "Timeouts"]
+
+_REFUSAL = "harness.min_tool_calls"
 
 
 class Timeouts(Middleware):
@@ -33,13 +41,22 @@ class Timeouts(Middleware):
 
     def __init__(self, default: float | None = None, *, tools: Mapping[str, float | None] | None = None) -> None:
         self._default = default
-        self._tools = dict(tools or {})
-        for seconds in (default, *self._tools.values()):
+        self._by_tool = dict(tools or {})
+        self._origin = Origin.of_caller()
+        for seconds in (default, *self._by_tool.values()):
             if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
                 raise UsageError(f"Timeouts takes positive seconds or None, not {seconds!r}; name tools in tools=")
 
+    def diagnose_tools(self, tools: Sequence[AnyTool]) -> Iterator[Diagnostic]:
+        return unknown_names("Timeouts(tools=)", self._by_tool, tools, self._origin)
+
+    async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
+        log_idle_names(self, run)
+        return await next()
+
     async def wrap_tool(self, run: RunContext, call: Call, next: NextTool) -> ToolResult:
-        seconds = self._tools.get(call.name, None if call.tool.delegates else self._default)
+        default = None if call.tool.delegates else self._default
+        seconds = self._by_tool.get(call.name, default)
         try:
             async with asyncio.timeout(seconds) as clock:
                 return await next(call)
@@ -62,50 +79,79 @@ class StopRepeats(Middleware):
     def __init__(self, times: int = 3, *, ignore: Collection[str] = ()) -> None:
         if not isinstance(times, int) or times < 2:
             raise UsageError(f"StopRepeats takes a whole number from 2, not {times!r}")
-        self._times, self._ignore = times, names("ignore", ignore)
+        self._times = times
+        self._ignore = names("ignore", ignore)
+        self._origin = Origin.of_caller()
+
+    def diagnose_tools(self, tools: Sequence[AnyTool]) -> Iterator[Diagnostic]:
+        return unknown_names("StopRepeats(ignore=)", self._ignore, tools, self._origin)
 
     async def wrap_model(self, run: RunContext, request: Request, next: NextModel) -> Reply:
-        if request.purpose == "step":
-            repeats: _Repeats = run.locals.setdefault(self, _Repeats())
-            name, count = repeats.worst(run.entries, self._ignore)
-            fact = f"the same {name} call gave the same result {count} times"
-            if count > self._times:
-                request = run.last_answer(request, fact)
-            elif count == self._times:
-                request = run.tell(request, f"No progress: {fact}. Try another way, or answer. A repeat ends the run.")
+        if request.purpose != "step":
+            return await next(request)
+        if self not in run.locals:
+            run.locals[self] = _Repeats(self._ignore)
+        repeats: _Repeats = run.locals[self]
+        repeats.catch_up(run.entries)
+        name, count = repeats.worst()
+        fact = f"the same {name} call gave the same result {count} times"
+        if count > self._times:
+            request = run.last_answer(request, fact)
+        elif count == self._times:
+            request = run.tell(request, f"No progress: {fact}. Try another way, or answer. A repeat ends the run.")
         return await next(request)
 
 
-@dataclass
-class _Repeats:
-    read: int = 0
-    asked: dict[str, ToolCall] = field(default_factory=dict)
-    known: set[tuple[str, int]] = field(default_factory=set)
-    step: set[tuple[str, int]] = field(default_factory=set)
-    counts: Counter[tuple[str, int]] = field(default_factory=Counter)
+class _Outcome(NamedTuple):
+    """A call with its result."""
 
-    def worst(self, entries: Sequence[Entry], ignore: Collection[str]) -> tuple[str, int]:
-        """The tool most repeated since anything new was learned. Twins within one reply count once."""
-        for entry in entries[self.read :]:
+    tool: str
+    fingerprint: int
+
+
+class _Repeats:
+    """How often each outcome has come since anything new was learned. Twins within one reply count once."""
+
+    def __init__(self, ignore: Collection[str]) -> None:
+        self._ignore = ignore
+        self._entries_read = 0
+        self._calls: dict[str, ToolCall] = {}
+        self._this_step: set[_Outcome] = set()
+        self._ever_seen: set[_Outcome] = set()
+        self._counts: Counter[_Outcome] = Counter()
+
+    def catch_up(self, entries: Sequence[Entry]) -> None:
+        for entry in entries[self._entries_read :]:
             if isinstance(entry, Reply):
                 self._close_step()
-                self.asked = {call.call_id: call for call in entry.calls}
-            elif isinstance(entry, ToolResult) and entry.name not in ignore and entry.call_id in self.asked:
-                arguments = repr(sorted(self.asked[entry.call_id].arguments.items()))
-                self.step.add((entry.name, hash((arguments, entry.content))))
+                self._calls = {call.call_id: call for call in entry.calls}
+            elif isinstance(entry, ToolResult):
+                self._note(entry)
             elif isinstance(entry, Message) and not entry.injection:
                 self._close_step()
-                self.counts.clear()
-        self.read = len(entries)
+                self._counts.clear()
+        self._entries_read = len(entries)
         self._close_step()
-        return next(((name, count) for (name, _), count in self.counts.most_common(1)), ("", 0))
+
+    def worst(self) -> tuple[str, int]:
+        """The tool of the most repeated outcome, and its count."""
+        if not self._counts:
+            return "", 0
+        [(outcome, count)] = self._counts.most_common(1)
+        return outcome.tool, count
+
+    def _note(self, result: ToolResult) -> None:
+        call = self._calls.get(result.call_id)
+        if call is not None and result.name not in self._ignore:
+            arguments = json.dumps(call.arguments, sort_keys=True)
+            self._this_step.add(_Outcome(result.name, hash((arguments, result.content))))
 
     def _close_step(self) -> None:
-        if not self.step <= self.known:
-            self.counts.clear()
-        self.counts.update(self.step)
-        self.known |= self.step
-        self.step = set()
+        if not self._this_step <= self._ever_seen:
+            self._counts.clear()
+        self._counts.update(self._this_step)
+        self._ever_seen |= self._this_step
+        self._this_step = set()
 
 
 class MinToolCalls(Middleware):
@@ -119,32 +165,52 @@ class MinToolCalls(Middleware):
     ) -> None:
         if not isinstance(count, int) or count < 1:
             raise UsageError(f"MinToolCalls takes a whole number from 1, not {count!r}")
-        self._count, self._retries = count, retries
-        self._tools, self._roles = names("tools", tools), names("roles", roles)
+        self._count = count
+        self._retries = retries
+        self._tools = names("tools", tools)
+        self._roles = names("roles", roles)
+        self._origin = Origin.of_caller()
+
+    def diagnose_tools(self, tools: Sequence[AnyTool]) -> Iterator[Diagnostic]:
+        return unknown_names("MinToolCalls(tools=)", self._tools, tools, self._origin)
 
     async def veto_stop(self, run: RunContext) -> str | None:
-        if not binds(run, self._roles) or (made := await self._made(run, run.agent, run.entries)) >= self._count:
+        if not binds(run, self._roles):
             return None
-        need = f"{self._count} successful {' or '.join(self._tools) or 'tool'} call{'s' * (self._count > 1)}"
-        refusal = ("harness.min_tool_calls", need)
-        if sum(isinstance(e, Custom) and (e.kind, e.data) == refusal for e in run.entries) >= self._retries:
+        made = await self._calls_made(run, run.agent, run.entries)
+        if made >= self._count:
+            return None
+        need = self._need()
+        if _refusals(run.entries, need) >= self._retries:
             run.stop(f"the answer was refused: it needs {need}, and had {made}")
             return None
-        run.add(Custom(*refusal))
+        run.add(Custom(_REFUSAL, need))
         usable = ", ".join(name for name in run.agent.tools if name != "read_result")
         return f"Your answer is not accepted: it must rest on at least {need}, and has {made}. Your tools: {usable}."
 
-    async def _made(self, run: RunContext, session: Handle, entries: Iterable[Entry]) -> int:
+    def _need(self) -> str:
+        which = " or ".join(self._tools) or "tool"
+        calls = "call" if self._count == 1 else "calls"
+        return f"{self._count} successful {which} {calls}"
+
+    async def _calls_made(self, run: RunContext, session: Handle, entries: Iterable[Entry]) -> int:
+        """Those that count among a session's entries and its sub-agents', which are read only while too few do."""
         results = [entry for entry in entries if isinstance(entry, ToolResult) and not entry.is_error]
-        made = sum(self._counts(run, result.name) for result in results)
+        made = len(self._counted(run, results))
+        delegating = {"agent", *(name for name, tool in run.agent.tools.items() if tool.delegates)}
         for result in results:
-            if result.name == "agent" and made < self._count:
+            if result.name in delegating and made < self._count:
                 child = session.subagent(result.call_id)
-                made += await self._made(run, child, (await child.log()).current_run())
+                its_log = await child.log()
+                made += await self._calls_made(run, child, its_log.current_run())
         return made
 
-    def _counts(self, run: RunContext, name: str) -> bool:
+    def _counted(self, run: RunContext, results: Iterable[ToolResult]) -> list[ToolResult]:
         if self._tools:
-            return name in self._tools
-        bookkeeping = [tool.name for item in run.agent.middleware for tool in item.tools]
-        return name not in (*RESERVED_TOOLS, *bookkeeping)
+            return [result for result in results if result.name in self._tools]
+        bookkeeping = {*RESERVED_TOOLS, *(tool.name for item in run.agent.middleware for tool in item.tools)}
+        return [result for result in results if result.name not in bookkeeping]
+
+
+def _refusals(entries: Iterable[Entry], need: str) -> int:
+    return sum(1 for entry in entries if isinstance(entry, Custom) and entry.kind == _REFUSAL and entry.data == need)

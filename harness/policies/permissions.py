@@ -1,44 +1,41 @@
 """Allow, ask or deny each call, by rules that may differ between named modes."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
-from typing import Annotated, get_args
-
-from pydantic import Field
+from typing import get_args
 
 from durable import (
     AnyTool,
     Call,
-    Custom,
     Middleware,
     NextRun,
     NextTool,
     Result,
     RunContext,
-    ToolContext,
     ToolError,
     ToolResult,
     UsageError,
     get_logger,
-    text,
-    tool,
 )
+from harness import Agent
+from harness.policies import idle_rules
+from harness.policies.bounds import clamped
 from harness.policies.commands import plain_parts
+from harness.policies.modes import Modes, is_switch
 from harness.policies.rules import Effect, Rule, allow, ask, deny
+from harness.policies.scope import log_idle_names
 from harness.policies.unattended import Unattended
+from harness.tools import ask_user
 from harness.workdir import Places
+from resolvers import Diagnostic
 
 __all__ = ["READ_ONLY", "Permissions", "Rule", "Unattended", "allow", "ask", "deny"]
 
 logger = get_logger(__name__)
 READ_ONLY = deny("*", when=lambda call: not call.tool.read_only, reason="Only tools that change nothing may be used.")
 """A rule that refuses every tool not declared `read_only`."""
-_MODE = "mode"
-_MODE_NOTE = "harness.mode"
-_HARMLESS = ("read_result", "skill", "skill_search", "switch_mode", "ask_user")
 
 
 class Permissions(Middleware):
@@ -56,44 +53,50 @@ class Permissions(Middleware):
     ) -> None:
         if default not in get_args(Effect):
             raise UsageError(f'default= is "allow", "ask" or "deny", not {default!r}')
-        self._default, self._always = default, _checked(rules)
-        self._modes = {name: _checked(own) for name, own in (modes or {}).items()}
-        self._first = next(iter(self._modes), "") if mode is None else self._known(mode)
-        self.tools = [self._switch()] if len(self._modes) > 1 else []
+        self._default = default
+        self._common = _checked(rules)
+        self._modes = Modes({name: _checked(own) for name, own in (modes or {}).items()}, mode)
+        self._of_any_mode = [*self._common, *(rule for own in self._modes.rules.values() for rule in own)]
+        self.tools = self._modes.tools()
 
     def mode(self, run: RunContext) -> str:
         """The mode that binds this run: for a sub-agent, the root's. Empty if there are no modes."""
-        return self._known(run.root.log.state(_MODE) or self._first) if self._modes else ""
+        return self._modes.current(run)
+
+    def diagnose_tools(self, tools: Sequence[AnyTool]) -> Iterator[Diagnostic]:
+        for rule in self._of_any_mode:
+            yield from idle_rules.diagnose(rule, tools)
 
     async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
-        for rule in chain(self._always, *self._modes.values()):
-            for target in filter(None, map(run.agent.tools.get, rule.tools)):
-                rule.check(target)
-        if self._modes:
-            chosen = run.settings.get(_MODE) if run is run.root and not run.entries else None
-            self._enter(run, self.mode(run) if chosen is None else self._known(chosen))
+        for tool in run.agent.tools.values():
+            _check_arguments(self._of_any_mode, tool)
+        log_idle_names(self, run)
+        self._modes.begin(run)
         return await next()
 
     async def wrap_tool(self, run: RunContext, call: Call, next: NextTool) -> ToolResult:
-        mode = self.mode(run)
         Places.of(run).hide(self._hides)
-        for item in self._rules(run):  # A skill's function is not among the agent's tools.
-            item.check(call.tool)
-        try:
-            rule = self._deciding(run, call)
-        except Exception as error:
-            logger.warning("a permission rule failed on %s in session %r", call.name, run.session_id, exc_info=True)
-            raise ToolError(
-                run.refusal(call.call_id, f"the permissions could not judge this call ({type(error).__name__}).")
-            ) from error
-        effect = rule.effect if rule else "allow" if call.name in _HARMLESS else self._default
-        reason = rule.reason if rule else ""
+        rules = [rule for rule in self._rules(run) if rule.names(call.name)]
+        _check_arguments(rules, call.tool)  # A skill's function is not among the agent's tools.
+        call = clamped(run, call)
+        rule = _deciding_rule(rules, run, call)
+        if rule is None:
+            if self._default == "allow" or _is_harmless(run, call.tool):
+                return await next(call)
+            self._enforce(run, call, self._default, reason="")
+        else:
+            self._enforce(run, call, rule.effect, rule.reason)
+        return await next(replace(call, approved=True))
+
+    def _enforce(self, run: RunContext, call: Call, effect: Effect, reason: str) -> None:
+        """Return only if the call may go ahead."""
         if effect == "deny":
+            mode = self.mode(run)
             where = f" in {mode} mode" if mode else ""
             raise ToolError(run.refusal(call.call_id, f"this call of {call.name} is not permitted{where}. {reason}"))
         if effect == "ask":
-            run.ask(call, (reason or f"{call.name} needs approval") + _detours(call, _workdir(run)))
-        return await next(replace(call, approved=True) if rule or effect == "ask" else call)
+            question = reason or f"{call.name} needs approval"
+            run.ask(call, question + _detours(call, _workdir(run)))
 
     def _hides(self, run: RunContext, search: Call, file: Path) -> bool:
         """Whether a search must leave out this file, as a rule on its path would stop `read`, or the search itself."""
@@ -108,59 +111,56 @@ class Permissions(Middleware):
         )
 
     def _rules(self, run: RunContext) -> tuple[Rule, ...]:
-        return (*self._always, *self._modes.get(self.mode(run), ()))
+        return (*self._common, *self._modes.rules.get(self.mode(run), ()))
 
-    def _deciding(self, run: RunContext, call: Call) -> Rule | None:
-        if not (rules := [rule for rule in self._rules(run) if rule.names(call.name)]):
-            return None
-        workdir = _workdir(run)
+
+def _deciding_rule(rules: Sequence[Rule], run: RunContext, call: Call) -> Rule | None:
+    """The strictest rule that matches. If one of them fails, the call is refused."""
+    if not rules:
+        return None
+    workdir = _workdir(run)
+    try:
         for effect in ("deny", "ask", "allow"):
             for rule in rules:
                 if rule.effect == effect and rule.matches(call, workdir):
                     return rule
-        # A chain is also allowed when each of its commands is, by different rules.
         allows = [rule for rule in rules if rule.effect == "allow"]
-        parts = plain_parts(command) if isinstance(command := call.values.get("command"), str) else []
-        if parts and all(any(rule.matches(call, workdir, command=part) for rule in allows) for part in parts):
-            return allows[0]
-        return None
+        return allows[0] if _allow_each_command(allows, call, workdir) else None
+    except Exception as error:
+        logger.warning("a permission rule failed on %s in session %r", call.name, run.session_id, exc_info=True)
+        why = f"the permissions could not judge this call ({type(error).__name__})."
+        raise ToolError(run.refusal(call.call_id, why)) from error
 
-    def _known(self, mode: object) -> str:
-        if not isinstance(mode, str) or mode not in self._modes:
-            raise UsageError(
-                f'there is no mode {mode!r}: the modes are {[*self._modes]}, set by settings={{"mode": ...}}'
-            )
-        return mode
 
-    def _enter(self, run: RunContext, mode: str) -> None:
-        if run is run.root and run.log.state(_MODE) != mode:
-            run.add(Custom(_MODE, mode))
-        notes = [f"You are in {mode} mode.", *(rule.reason for rule in self._modes[mode] if rule.reason)]
-        if run is run.root and "switch_mode" in run.agent.tools:
-            notes.append("To work in another mode, call switch_mode with your plan.")
-        if not (told := run.log.pins.get(_MODE_NOTE)) or told.text != " ".join(notes):
-            run.add(text(" ".join(notes), injection="meta", pin=_MODE_NOTE))
+def _allow_each_command(allows: Sequence[Rule], call: Call, workdir: Path) -> bool:
+    """A chain is also allowed when each of its commands is, by different rules."""
+    command = call.values.get("command")
+    if not isinstance(command, str):
+        return False
+    parts = plain_parts(command)
+    for part in parts:
+        if not any(rule.matches(call, workdir, command=part) for rule in allows):
+            return False
+    return bool(parts)
 
-    def _switch(self) -> AnyTool:
-        @tool(idempotent=True, read_only=True)
-        async def switch_mode(
-            ctx: ToolContext, mode: Annotated[str, Field(json_schema_extra={"enum": [*self._modes]})], plan: str
-        ) -> str:
-            """Ask the user to change the mode, which decides the calls that you may make.
 
-            Args:
-                plan: What you will do in that mode, for the user to approve.
-            """
-            if ctx.run is not ctx.run.root:
-                raise ToolError("A sub-agent cannot change the mode. Say in your answer what you could not do.")
-            if mode not in self._modes:
-                raise ToolError(f"There is no mode {mode!r}. The modes are: {', '.join(self._modes)}.")
-            # Asked here, not by the `approval` flag, which an allow rule would waive.
-            remark = ctx.ask(f"switch to {mode} mode") if mode != self.mode(ctx.run) else ""
-            self._enter(ctx.run, mode)
-            return f"The mode is now {mode}. {remark}".strip()
+def _is_harmless(run: RunContext, tool: AnyTool) -> bool:
+    """Whether this is a built-in that only reads the session or its skills, or that asks a person by itself."""
+    if tool.function is ask_user.function or is_switch(tool):
+        return True
+    if run.agent.tools.get(tool.name) is not tool:  # A skill's function may have any name.
+        return False
+    if isinstance(run.agent, Agent):  # A harness lets no other tool have these names.
+        return tool.name in ("read_result", "skill", "skill_search")
+    return tool.name == "read_result"
 
-        return switch_mode
+
+def _check_arguments(rules: Iterable[Rule], tool: AnyTool) -> None:
+    """A misspelt argument would make a deny rule match nothing."""
+    for rule in rules:
+        misfit = rule.misfit(tool)
+        if misfit:
+            raise UsageError(misfit)
 
 
 def _workdir(run: RunContext) -> Path:
@@ -168,15 +168,21 @@ def _workdir(run: RunContext) -> Path:
 
 
 def _detours(call: Call, workdir: Path) -> str:
-    """One yes covers all that a call asks, a write to .git included, so the person must know where its links lead."""
-    given = (call.values.get(name) for name in call.tool.paths)
-    paths = (workdir / path for path in given if isinstance(path, str | Path) and "\0" not in str(path))
-    reals = (real for path in paths if (real := os.path.realpath(path)) != os.path.abspath(path))
-    return "".join(f", and a link leads it to {os.path.relpath(real, workdir)!r}" for real in reals)
+    """Where links lead the call's paths, which the person who approves it must know."""
+    notes = ""
+    for name in call.tool.paths:
+        path = call.values.get(name)
+        if not isinstance(path, str | Path) or "\0" in str(path):
+            continue
+        real = os.path.realpath(workdir / path)
+        if real != os.path.abspath(workdir / path):
+            notes += f", and a link leads it to {os.path.relpath(real, workdir)!r}"
+    return notes
 
 
 def _checked(rules: Iterable[Rule]) -> tuple[Rule, ...]:
     listed = (rules,) if isinstance(rules, Rule | str) else tuple(rules)
-    if wrong := [rule for rule in listed if not isinstance(rule, Rule)]:
-        raise UsageError(f"a rule comes from allow(), ask() or deny(), not {wrong[0]!r}; spread a list with *")
+    for rule in listed:
+        if not isinstance(rule, Rule):
+            raise UsageError(f"a rule comes from allow(), ask() or deny(), not {rule!r}; spread a list with *")
     return listed

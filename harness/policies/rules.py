@@ -1,19 +1,21 @@
 """Rules that pick out calls. In doubt, an `allow` does not match, and an `ask` or a `deny` does."""
 
-import inspect
-import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from enum import Enum
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Literal, TypeAlias
 
 from durable import AnyTool, Call, UsageError
-from harness.policies import commands
-from harness.workdir import globs
+from harness.policies import conditions
+from harness.policies.diagnosis import Origin
+from harness.tool_names import forbids, is_group
 
 Effect: TypeAlias = Literal["allow", "ask", "deny"]
+When: TypeAlias = Callable[[Call], object] | None
+# Other products use these for tools like ours, but in a host's own code they more likely mean the host's own tool.
+_EVERYDAY_WORDS = ("codebase", "create", "execute", "patch", "search", "task", "terminal", "todos", "view", "web")
 
 
 @dataclass(frozen=True)
@@ -23,97 +25,94 @@ class Rule:
     effect: Effect
     tools: tuple[str, ...]
     arguments: Mapping[str, object]
-    when: Callable[[Call], object] | None = None
+    when: When = None
     reason: str = ""
+    origin: Origin = field(default_factory=Origin.of_caller, compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.effect}({', '.join(map(repr, self.tools))})"
 
     def names(self, tool: str) -> bool:
-        return any(fnmatchcase(tool, pattern) for pattern in self.tools)
+        """Whether the rule is about the tool of this name."""
+        return any(self.stands_for(written, tool) for written in self.tools)
 
-    def check(self, target: AnyTool) -> None:
-        """A misspelt argument would make a deny rule match nothing."""
-        known = target.parameters.get("properties", {})
-        if target.name in self.tools and (unknown := sorted(self.arguments.keys() - known)):
-            raise UsageError(f"{self.effect}({target.name!r}) names {unknown}, but its arguments are {[*known]}")
+    def stands_for(self, written: str, tool: str) -> bool:
+        """Whether one of the rule's names means this tool."""
+        if self.effect == "allow":
+            return fnmatchcase(tool, written)
+        if written in _EVERYDAY_WORDS:
+            return written == tool.lower()
+        return fnmatchcase(tool, written) or forbids(written, tool)
+
+    def lacking(self, tool: AnyTool) -> list[str]:
+        """The arguments that the rule names and the tool does not have."""
+        return sorted(self.arguments.keys() - tool.parameters.get("properties", {}))
+
+    def misfit(self, tool: AnyTool) -> str | None:
+        """What is wrong, if the rule singles this tool out and names an argument that it lacks."""
+        lacking = self.lacking(tool)
+        if not lacking:
+            return None
+        if not any(self.stands_for(name, tool.name) and not is_group(name) for name in self.tools):
+            return None
+        known = list(tool.parameters.get("properties", {}))
+        return f"{self.effect}({tool.name!r}) names {lacking}, but its arguments are {known}"
 
     def matches(self, call: Call, workdir: Path, **instead: object) -> bool:
         """Whether the rule is about this call, judged with the arguments in `instead` in place of its own."""
         if not self.names(call.name):
             return False
-        values = call.values | instead
+        values = _values_of(call) | instead
         for name in self.arguments:
             if name not in values or not self.holds(name, values[name], workdir, is_path=name in call.tool.paths):
                 return False
-        return self.when is None or _truth(self.when(call))
+        return self.when is None or conditions.is_true(self.when(call))
 
     def holds(self, name: str, value: object, workdir: Path, *, is_path: bool) -> bool:
         """Whether one argument meets its condition: every reading of it for `allow`, else any."""
-        wide, outcomes = self.effect != "allow", []
-        for item in _each(value):
-            if isinstance(item, os.PathLike) or (isinstance(item, str) and (is_path or name == "path")):
-                readings: Iterable[object] = _paths(Path(item), workdir, wide)
-            elif name == "command" and isinstance(item, str):
-                readings = commands.possible_parts(item) if wide else commands.plain_parts(item) or (_OPAQUE,)
-            else:
-                readings = [item]
-            outcomes += [
-                reading is not _OPAQUE
-                and any(_fits(condition, name, reading, workdir, wide) for condition in _each(self.arguments[name]))
-                for reading in readings
-            ]
-        return any(outcomes) if wide else bool(outcomes) and all(outcomes)
+        meets = conditions.surely_meets if self.effect == "allow" else conditions.may_meet
+        return meets(conditions.listed(self.arguments[name]), name, value, workdir, is_path=is_path)
 
 
-class _Maker(Protocol):
-    def __call__(
-        self, *tools: str, when: Callable[[Call], object] | None = None, reason: str = "", **arguments: object
-    ) -> Rule: ...
+def allow(*tools: str, when: When = None, reason: str = "", **arguments: object) -> Rule:
+    """Let calls of these tools run unasked. A keyword is an argument's glob, value or predicate, or a list of them."""
+    return _rule("allow", tools, arguments, when, reason)
 
 
-def _maker(effect: Effect) -> _Maker:
-    def make(*tools: str, when: Callable[[Call], object] | None = None, reason: str = "", **arguments: object) -> Rule:
-        """A rule for tools by name or glob. A keyword is an argument's glob, value or predicate, or a list."""
-        if not tools or not all(isinstance(name, str) and name and not {*"( ,"} & {*name} for name in tools):
-            raise UsageError(f'{effect}() takes tool names or globs, as in {effect}("shell", command="git *"): {tools}')
-        if "skill_call" in tools:
-            raise UsageError(f"{effect}() judges a skill's function under its own name: give that, not skill_call")
-        if when is not None and not callable(when):
-            raise UsageError(f"{effect}(when=) takes a function of the call, not {when!r}")
-        return Rule(effect, tools, arguments, when, reason)
-
-    make.__name__ = make.__qualname__ = effect
-    return make
+def ask(*tools: str, when: When = None, reason: str = "", **arguments: object) -> Rule:
+    """Have a person approve calls of these tools. The keywords are those of `allow`."""
+    return _rule("ask", tools, arguments, when, reason)
 
 
-allow, ask, deny = _maker("allow"), _maker("ask"), _maker("deny")
-_OPAQUE = object()
+def deny(*tools: str, when: When = None, reason: str = "", **arguments: object) -> Rule:
+    """Refuse calls of these tools. The keywords are those of `allow`."""
+    return _rule("deny", tools, arguments, when, reason)
 
 
-def _each(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple | set | frozenset) else [value]
+def _rule(effect: Effect, tools: tuple[str, ...], arguments: Mapping[str, object], when: When, reason: str) -> Rule:
+    if not tools or not all(map(_is_a_name, tools)):
+        example = f'{effect}("shell", command="git status *")'
+        raise UsageError(f"{effect}() takes tool names or globs, as in {example}: {tools}")
+    if "skill_call" in tools:
+        raise UsageError(f"{effect}() judges a skill's function under its own name: give that, not skill_call")
+    if when is not None and not callable(when):
+        raise UsageError(f"{effect}(when=) takes a function of the call, not {when!r}")
+    listed = {name: conditions.listed(condition) for name, condition in arguments.items()}
+    for name, alternatives in listed.items():
+        for condition in alternatives:
+            if isinstance(condition, re.Pattern | range):
+                raise UsageError(
+                    f"{effect}({name}=) takes a glob, a value, a function or a list, and no value equals "
+                    f"{condition!r}: pass a function that tests the value"
+                )
+    return Rule(effect, tools, listed, when, reason)
 
 
-def _paths(path: Path, workdir: Path, wide: bool) -> Iterator[Path]:
-    for spelling in {path, Path(os.path.expanduser(path))}:  # Whether the tool expands ~ is not known here.
-        yield Path(os.path.realpath(workdir / spelling))
-        if wide:
-            yield Path(os.path.normpath(workdir / spelling))
+def _values_of(call: Call) -> dict[str, object]:
+    """As the function gets them. One that it gets under another name, or can read only once, is taken as sent."""
+    readable = {name: value for name, value in call.values.items() if not isinstance(value, Iterator)}
+    return call.arguments | readable
 
 
-def _fits(condition: object, name: str, value: object, workdir: Path, wide: bool) -> bool:
-    if isinstance(value, Path):
-        if isinstance(condition, str | os.PathLike):
-            return (globs.may_cover if wide else globs.surely_covers)(os.fspath(condition) or ".", value, workdir)
-        value = (value.relative_to(workdir) if value.is_relative_to(workdir) else value).as_posix()
-    if callable(condition):
-        return _truth(condition(value))
-    if not isinstance(condition, str):
-        return condition == value
-    text = str(value.value if isinstance(value, Enum) else value)
-    return fnmatchcase(text, condition) or (name == "command" and fnmatchcase(text, condition.removesuffix(" *")))
-
-
-def _truth(answer: object) -> bool:
-    if inspect.iscoroutine(answer):  # It would count as true.
-        answer.close()
-        raise TypeError("a rule's predicate cannot be async")
-    return bool(answer)
+def _is_a_name(written: object) -> bool:
+    return isinstance(written, str) and re.fullmatch(r"[^(, ]+", written) is not None

@@ -1,23 +1,33 @@
-"""Which agents a policy about final answers applies to."""
+"""Which agents and tools a policy applies to."""
 
 from collections.abc import Collection
 
-from durable import RunContext, UsageError
+from durable import RunContext, UsageError, get_logger
 from harness import Agent
+from harness.policies.diagnosis import ToolPolicy
+from resolvers import AgentDef
 
 __all__ = ["binds", "names"]
+
+logger = get_logger(__name__)
 
 
 def binds(run: RunContext, roles: Collection[str]) -> bool:
     """With no roles, the agent that a person started; else agents in those roles, where "*" is every agent."""
     if not roles:
         return run.caller is None
-    role, agents = None, []
+    role: AgentDef | None = None
+    agents: list[AgentDef] = []
     if isinstance(run.agent, Agent):
-        role, agents = run.agent.snapshot.env.role, list(run.agent.snapshot.agents.values())
-    if unknown := {*roles} - {"*", *(name for agent in agents for name in (agent.name, agent.key))}:
-        raise UsageError(f"roles= names {sorted(unknown)}, but the agents are {[agent.key for agent in agents]}")
-    return "*" in roles or (role is not None and (role.name in roles or role.key in roles))
+        role = run.agent.snapshot.env.role
+        agents = list(run.agent.snapshot.agents.values())
+    keys = [agent.key for agent in agents]
+    unknown = set(roles) - {"*", *keys, *(agent.name for agent in agents)}
+    if unknown:
+        raise UsageError(f"roles= names {sorted(unknown)}, but the agents are {keys}")
+    if "*" in roles:
+        return True
+    return role is not None and (role.name in roles or role.key in roles)
 
 
 def names(option: str, given: Collection[str]) -> tuple[str, ...]:
@@ -25,3 +35,17 @@ def names(option: str, given: Collection[str]) -> tuple[str, ...]:
     if isinstance(given, str) or not all(isinstance(name, str) for name in given):
         raise UsageError(f"{option}= takes a list of names, not {given!r}")
     return tuple(sorted(given))
+
+
+def log_idle_names(policy: ToolPolicy, run: RunContext) -> None:
+    """At the start of a run, log what no build could ask the policy: it is wrapped, or the agent has no harness."""
+    if run.caller or run.entries:
+        return
+    tools = list(run.agent.tools.values())
+    if isinstance(run.agent, Agent):
+        if any(item is policy for item in run.agent.middleware if isinstance(item, ToolPolicy)):
+            return
+        for functions in run.agent.snapshot.library.functions.values():
+            tools += functions.values()
+    for diagnostic in policy.diagnose_tools(tools):
+        logger.warning("%s", diagnostic)

@@ -29,10 +29,12 @@ class Unattended(Middleware):
 
     async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
         # Middleware listed earlier pauses outside `wrap_tool`, so its asks are answered here.
-        while (result := await next()).status == "paused" and run.log.paused:
+        result = await next()
+        while result.status == "paused" and run.log.paused:
             for call_id, pending in list(run.log.paused.items()):
                 refusal = _refusal(run, call_id, pending)
                 run.add(ToolResult((refusal,), call_id, run.log.open_calls[call_id].name, is_error=True))
+            result = await next()
         return result
 
 

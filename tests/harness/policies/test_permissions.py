@@ -5,14 +5,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from durable import UsageError
-from harness import AgentDef, Harness, tool
+from durable import Agent, UsageError
+from harness import AgentDef, Harness, Skill, tool
+from harness.policies.bounds import clamp
 from harness.policies.commands import plain_parts
 from harness.policies.permissions import READ_ONLY, Permissions, Unattended, allow, ask, deny
 from harness.testing import ScriptedModel, call
 from harness.tools import ask_user, workspace
 from resolvers import code
 from tests.support.calling import answer, fate, results, scripted
+from tests.support.files import write
 
 HELPER = [code.agents(AgentDef(name="helper", description="Helps.", prompt="Help."))]
 WRITE = call("write", path="a.txt", content="a")
@@ -188,6 +190,178 @@ async def test_a_deny_sees_inside_chains(tmp_path, command):
 async def test_a_deny_spares_a_mere_mention(tmp_path):
     made = call("shell", command="git commit -m 'rm dead code' && rmdir x")
     assert await judged(tmp_path, made, allow("*"), deny("shell", command="rm *")) == "ran"
+
+
+PUSHES = [
+    "git -C . push",
+    "git --no-pager push origin main",
+    "git -c k=v push",
+    "git --git-dir=.git --work-tree . -p push",
+    "git -C 'my dir' -c user.name=\"A B\" push",
+    'git -C "$(git rev-parse --show-toplevel)" push',
+    "git -C $(dirname $(pwd)) -c a=`b c` -C ${HOME} push",
+    "git -C '' push",
+    "git -C a\\ b \\\n push",
+    "a && /usr/bin/git -C . 2>/dev/null push",
+    "{ git -C . push; }",
+    "A=1 sudo git -C . push",
+    "sh -c 'a; git -C \"b c\" push'",
+    "uv run git -C . push",
+    'echo "$(git -C . push)"',
+    "# don't\ngit -C . push # won't",
+]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "command"),
+    [
+        *(("git push *", command) for command in PUSHES),
+        ("git push", "git -C . push"),
+        ("git push*", "git -C . push origin"),
+        ("git push:*", "git push origin"),
+        ("git  'push' *", "git push origin"),
+        ("git push --force *", "git -C . push origin main --force"),
+        ("kubectl delete *", "kubectl -n prod delete pod a"),
+        ("docker compose down *", "docker --context c compose -f a.yml down -v"),
+        ("cargo publish *", "cargo +nightly publish"),
+        ("aws s3 * s3://keep*", "aws --profile p s3 rm s3://keep/a"),
+        ("rm app/[id]/*", "rm -f app/[id]/page.tsx"),
+    ],
+)
+async def test_a_deny_sees_past_any_programs_options(tmp_path, pattern, command):
+    made = call("shell", command=command)
+    assert await judged(tmp_path, made, allow("*"), deny("shell", command=pattern)) == "refused"
+    assert await judged(tmp_path, made, allow("*"), ask("shell", command=pattern)) == "asked"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "command"),
+    [
+        ("git push *", 'git commit -m "push it"'),
+        ("git push *", "git commit -m push"),
+        ("git push *", "git -C . commit -m push"),
+        ("git push *", "git -P commit -m 'push it'"),
+        ("git push *", "git --no-pager log --grep push"),
+        ("git push *", "git --git-dir=.git stash push"),
+        ("git push *", "git -C . status && echo push"),
+        ("git push *", "echo git -C . push"),
+        ("git commit --amend *", "git commit -m 'do not use --amend'"),
+        ("git branch -D *", "git branch -d old"),
+        ("pytest", "pytest -k one"),
+    ],
+)
+async def test_a_deny_spares_its_words_where_they_are_only_arguments(tmp_path, pattern, command):
+    assert await judged(tmp_path, call("shell", command=command), allow("*"), deny("shell", command=pattern)) == "ran"
+
+
+async def test_an_allow_does_not_see_past_options(tmp_path):
+    made = call("shell", command="git -c core.pager=b status")
+    assert await judged(tmp_path, made, allow("shell", command="git status *")) == "asked"
+
+
+async def test_a_deny_reads_a_list_as_the_words_of_a_command(tmp_path):
+    def execute(command: list[str]) -> None: ...
+
+    options = {"tools": [execute], "middleware": [Permissions(deny("execute", command="git push *"))]}
+    assert await fate(tmp_path, call("execute", command=["git", "-C", ".", "push"]), **options) == "refused"
+    assert await fate(tmp_path, call("execute", command=["git", "status"]), **options) == "ran"
+
+
+@pytest.mark.parametrize(
+    ("glob", "path", "other"),
+    [
+        ("app/[id]/page.tsx", "app/[id]/page.tsx", "app/x/page.tsx"),
+        ("app/\\[id\\]/*.tsx", "app/[id]/page.tsx", "app/[id]/page.ts"),
+        ("app/[id]", "app/[id]/a/page.tsx", "app/id/page.tsx"),
+        ("[[...slug]]", "app/[[...slug]]/page.tsx", "app/slug/page.tsx"),
+        ("pages/[post-id].[jt]sx", "pages/[post-id].tsx", "pages/[post-id].css"),
+        ("report [1].txt", "report [1].txt", "report.txt"),
+        ("{{name}}/*.{py,md}", "{{name}}/a.md", "{{name}}/a.txt"),
+        ("*.py[co]", "a.pyc", "a.py"),
+        ("logs/[0-9].txt", "logs/7.txt", "logs/a.txt"),
+    ],
+)
+async def test_a_glob_matches_the_name_that_it_spells_in_every_rule_and_search(tmp_path, glob, path, other):
+    for name, denied, allowed in ((path, "refused", "ran"), (other, "ran", "asked")):
+        made = call("write", path=name, content="word")
+        assert await judged(tmp_path, made, deny("write", path=glob)) == denied
+        assert await judged(tmp_path, made, allow("write", path=glob), default="ask") == allowed
+    assert (await answer(tmp_path, call("list", glob=glob))).text == path
+    assert (await answer(tmp_path, call("grep", pattern="word", glob=glob))).text == f"{path}:1:word"
+
+
+@pytest.mark.parametrize(
+    ("glob", "path", "expected"),
+    [
+        ("*.md", "docs/a.md", "ran"),
+        ("*.md", "x.md/run.py", "asked"),
+        ("*.md", "there.md/run.py", "asked"),
+        ("docs/**/*.{md,txt}", "docs/x.txt/run.py", "asked"),
+        ("README.md", "README.md/run.py", "asked"),
+        ("app/[id]/page.tsx", "app/d/page.tsx", "asked"),
+        ("there.md", "there.md/run.py", "ran"),
+        ("docs", "docs/new/run.py", "ran"),
+        (".github", ".github/run.py", "ran"),
+        ("docs/*", "docs/new/run.py", "ran"),
+        ("build-*/", "build-1/run.py", "ran"),
+        ("packages/*/src", "packages/a/src/new/run.py", "ran"),
+    ],
+)
+async def test_an_allow_covers_what_is_in_a_folder_only_if_it_names_a_folder(tmp_path, glob, path, expected):
+    (tmp_path / "there.md").mkdir()
+    assert await judged(tmp_path, call("pack", files=[path]), allow("pack", files=glob)) == expected
+    assert await judged(tmp_path, call("pack", files=[path]), deny("pack", files=glob)) == "refused"
+
+
+async def test_a_search_for_files_by_pattern_leaves_out_what_a_folder_of_that_name_holds(tmp_path):
+    write(tmp_path, {"a.md": "", "x.md/run.py": ""})
+    assert (await answer(tmp_path, call("list", glob="*.md"))).text == "a.md"
+
+
+@pytest.mark.parametrize("name", ["ask_user", "switch_mode"])
+@pytest.mark.parametrize(("default", "expected"), [("ask", "asked"), ("deny", "refused")])
+async def test_a_hosts_tool_gets_the_default_whatever_its_name(tmp_path, name, default, expected):
+    options = {"tools": [tool(lambda: "ran", name=name)], "middleware": [Permissions(default=default)]}
+    assert await fate(tmp_path, call(name), **options) == expected
+
+
+@pytest.mark.parametrize("name", ["ask_user", "switch_mode", "skill", "skill_search", "read_result"])
+async def test_a_skills_function_gets_the_default_whatever_its_name(tmp_path, name):
+    skill = Skill(name="k", description="D.", body="B.", functions=[tool(lambda: "ran", name=name)])
+    script = call("skill", name="k"), call("skill_call", function=name, arguments={})
+    agent = scripted(tmp_path, *script, skills=[code.skills(skill)], middleware=[Permissions(default="deny")])
+    await agent.run("go")
+    assert [result.is_error for result in await results(agent)] == [False, True]
+
+
+async def test_a_tool_called_skill_gets_the_default_without_a_harness():
+    model = ScriptedModel([call("skill")])
+    options = {"tools": [tool(lambda: "ran", name="skill")], "middleware": [Permissions(default="ask")]}
+    assert (await Agent("s", model=model, store="memory://", **options).run("go")).status == "paused"
+
+
+async def test_the_real_built_ins_escape_the_default_of_any_permissions(tmp_path):
+    step = [call("ask_user", question="Which?"), call("switch_mode", mode="edit", plan="p")]
+    agent = scripted(tmp_path, step, tools=[ask_user], middleware=[Permissions(default="deny"), planning()])
+    await agent.approve((await agent.run("go")).pending[0].call_id, "This.")
+    assert [item.reason for item in (await agent.resume()).pending] == ["switch to edit mode"]
+
+
+async def test_rules_and_the_person_see_a_bounded_tools_arguments_as_it_will_get_them(tmp_path):
+    @tool(approval=True)
+    @clamp("cents", at_most="most")
+    @clamp("cents", at_least="least")
+    def pay(cents: int | None = None) -> str:
+        return f"paid {cents}"
+
+    rules = [Permissions(allow("pay", cents=lambda cents: cents <= 500))]
+    agent = scripted(tmp_path, call("pay", cents=1), "done", call("pay"), tools=[pay], middleware=rules)
+    (pending,) = (await agent.run("go", settings={"least": 1000, "most": 2000})).pending
+    assert pending.arguments == {"cents": 1000}
+    await agent.approve(pending.call_id)
+    await agent.resume()
+    assert (await agent.run("go", settings={"least": 1, "most": 300})).status == "completed"
+    assert [result.text for result in await results(agent)] == ["paid 1000", "paid 300"]
 
 
 async def test_a_plan_is_approved_from_another_harness_and_the_mode_lasts(tmp_path):

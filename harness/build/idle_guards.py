@@ -1,0 +1,53 @@
+"""Finding the guards of a build that guard nothing: in agent definitions, and in the host's policies."""
+
+from collections.abc import Iterator
+
+from durable import AnyTool, toolbox
+from harness.builtin.delegation import delegate
+from harness.builtin.skills import functions
+from harness.builtin.skills.library import Library
+from harness.options import Options
+from harness.policies.diagnosis import ToolPolicy
+from harness.roles import idle_denials, idle_limits
+from harness.snapshot import Artifacts
+from resolvers import Diagnostic
+
+
+def idle_guards(options: Options, artifacts: Artifacts, library: Library) -> Iterator[Diagnostic]:
+    """Names are judged against the whole build, since a guard may be meant for a sub-agent's tools."""
+    for agent in artifacts.agents.values():
+        if agent.extra:
+            yield from idle_limits(agent)
+
+    forbidding = [agent for agent in artifacts.agents.values() if agent.disallowed_tools]
+    policies = [item for item in options.middleware if isinstance(item, ToolPolicy)]
+    if not forbidding and not policies:
+        return
+    tools = _every_tool(options, artifacts, library)
+    # A definition cannot take `read_result` away, as a long result could then never be read.
+    removable = {tool.name for tool in tools} - {"read_result"}
+    for agent in forbidding:
+        yield from idle_denials(agent, sorted(removable))
+    # A call of a tool that only dispatches is judged as a call of the tool that it picks.
+    judged = [tool for tool in tools if tool.route is None]
+    for policy in policies:
+        yield from policy.diagnose_tools(judged)
+
+
+def _every_tool(options: Options, artifacts: Artifacts, library: Library) -> list[AnyTool]:
+    tools = [*options.tools, *library.tools()]
+    if artifacts.agents:
+        tools.append(delegate)
+    return [*toolbox(tools, options.middleware).values(), *_skill_functions(artifacts, library)]
+
+
+def _skill_functions(artifacts: Artifacts, library: Library) -> list[AnyTool]:
+    """The library has those that this agent may use. The rest are slow to make, so they are made only if need be."""
+    found = [function for by_name in library.functions.values() for function in by_name.values()]
+    if library.function_names <= {function.name for function in found}:
+        return found
+    found = []
+    for skill in artifacts.skills.values():
+        by_name, _ = functions.of(skill)
+        found += by_name.values()
+    return found

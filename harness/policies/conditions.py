@@ -1,0 +1,164 @@
+"""Whether an argument meets a rule's conditions: surely, for an `allow`, or possibly, for an `ask` or a `deny`."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterator, Sequence, Set, ValuesView
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_json, to_jsonable_python
+
+from harness.policies import command_patterns, commands
+from harness.workdir import globs
+
+
+def surely_meets(conditions: Sequence[object], name: str, value: object, workdir: Path, *, is_path: bool) -> bool:
+    """Whether each item of the value, however it is read, meets one of the conditions."""
+    items = listed(value)
+    for item in items:
+        path = _as_path(item, name, conditions, is_path)
+        if path is not None:
+            places = _real_places(path, workdir)
+            is_met = all(_place_meets(conditions, place, workdir, globs.surely_covers) for place in places)
+        elif name == "command" and isinstance(item, str):
+            parts = commands.plain_parts(item)
+            is_met = bool(parts) and all(_command_meets(conditions, part) for part in parts)
+        else:
+            is_met = any(_surely_fits(condition, item) for condition in conditions)
+        if not is_met:
+            return False
+    return bool(items)
+
+
+def may_meet(conditions: Sequence[object], name: str, value: object, workdir: Path, *, is_path: bool) -> bool:
+    """Whether some item of the value, read in some way, meets one of the conditions."""
+    items = listed(value)
+    for item in items:
+        path = _as_path(item, name, conditions, is_path)
+        if path is not None:
+            places = _real_places(path, workdir) | _written_places(path, workdir)
+            is_met = any(_place_meets(conditions, place, workdir, globs.may_cover) for place in places)
+        elif name == "command" and isinstance(item, str):
+            is_met = _command_may_meet(conditions, item)
+        else:
+            is_met = any(_may_fit(condition, item) for condition in conditions)
+        if is_met:
+            return True
+    if name == "command" and len(items) > 1:  # The list may be the words of one command.
+        return command_patterns.may_run(_patterns_among(conditions), " ".join(map(str, items)))
+    return False
+
+
+def listed(value: Any) -> list[Any]:
+    """The items of a list or the like, or else the value alone."""
+    if isinstance(value, list | tuple | Set | ValuesView | Iterator):
+        return list(value)
+    return [value]
+
+
+def is_true(answer: object) -> bool:
+    """What a predicate returned, as a verdict."""
+    if inspect.iscoroutine(answer):  # It would count as true.
+        answer.close()
+        raise TypeError("a rule's predicate cannot be async")
+    return bool(answer)
+
+
+def json_text(value: object) -> str:
+    """The value as the model would write it, without the quotes around text."""
+    data = to_jsonable_python(value, fallback=str)
+    return data if isinstance(data, str) else to_json(data).decode()
+
+
+# Paths
+
+
+def _as_path(item: object, name: str, conditions: Sequence[object], is_path: bool) -> Path | None:
+    if isinstance(item, os.PathLike):
+        return Path(item)
+    if not isinstance(item, str):
+        return None
+    if is_path or name == "path" or any(isinstance(condition, os.PathLike) for condition in conditions):
+        return Path(item)
+    return None
+
+
+def _real_places(path: Path, workdir: Path) -> set[Path]:
+    return {Path(os.path.realpath(workdir / spelling)) for spelling in _spellings(path)}
+
+
+def _written_places(path: Path, workdir: Path) -> set[Path]:
+    return {Path(os.path.normpath(workdir / spelling)) for spelling in _spellings(path)}
+
+
+def _spellings(path: Path) -> set[Path]:
+    """Whether the tool expands `~` is not known here."""
+    return {path, Path(os.path.expanduser(path))}
+
+
+def _place_meets(
+    conditions: Sequence[object], place: Path, workdir: Path, covers: Callable[[str, Path, Path], bool]
+) -> bool:
+    shown = place.relative_to(workdir) if place.is_relative_to(workdir) else place
+    for condition in conditions:
+        if isinstance(condition, str | os.PathLike):
+            is_met = covers(os.fspath(condition) or ".", place, workdir)
+        else:
+            is_met = _surely_fits(condition, shown.as_posix())
+        if is_met:
+            return True
+    return False
+
+
+# Commands
+
+
+def _command_meets(conditions: Sequence[object], command: str) -> bool:
+    for condition in conditions:
+        if isinstance(condition, str):
+            is_met = command_patterns.fits(condition, command)
+        else:
+            is_met = _surely_fits(condition, command)
+        if is_met:
+            return True
+    return False
+
+
+def _command_may_meet(conditions: Sequence[object], command: str) -> bool:
+    if command_patterns.may_run(_patterns_among(conditions), command):
+        return True
+    others = [condition for condition in conditions if not isinstance(condition, str)]
+    if not others:
+        return False
+    return any(_may_fit(condition, part) for part in commands.possible_parts(command) for condition in others)
+
+
+def _patterns_among(conditions: Sequence[object]) -> list[str]:
+    return [condition for condition in conditions if isinstance(condition, str)]
+
+
+# Other values
+
+
+def _surely_fits(condition: object, value: object) -> bool:
+    if callable(condition):
+        return is_true(condition(value))
+    if isinstance(condition, str):
+        return globs.fits(condition, _text(value))
+    return condition == value
+
+
+def _may_fit(condition: object, value: object) -> bool:
+    """Also in another letter case, and in another type that is written the same, as `5` and `"5"` are."""
+    if _surely_fits(condition, value):
+        return True
+    if callable(condition):
+        return False
+    if isinstance(condition, str):
+        return any(globs.fits(condition.casefold(), text.casefold()) for text in (_text(value), json_text(value)))
+    return json_text(condition) == json_text(value)
+
+
+def _text(value: object) -> str:
+    return str(value.value if isinstance(value, Enum) else value)

@@ -1,0 +1,90 @@
+"""What a written name stands for: one of our tools, another product's name for it, an MCP server, or a wildcard.
+
+In doubt, a name does not grant a tool, and does forbid it.
+"""
+
+import re
+from collections.abc import Collection
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+__all__ = ["advice", "forbids", "grants", "is_group"]
+
+# Other products' names for our tools, in lower case.
+_OTHER_NAMES = {
+    "read": ("notebookread", "view", "readfile", "read/readfile"),
+    "write": ("create", "edit/createfile", "editfiles", "edit/editfiles"),
+    "edit": ("multiedit", "patch", "notebookedit", "editfiles", "edit/editfiles"),
+    "list": ("ls", "glob", "search", "codebase", "search/codebase"),
+    "grep": ("search", "codebase", "search/codebase"),
+    "shell": ("bash", "execute", "terminal", "runcommands", "runinterminal", "execute/runinterminal"),
+    "fetch": ("webfetch", "web", "web/fetch"),
+    "todo": ("todowrite", "todos"),
+    "ask_user": ("askuserquestion",),
+    "agent": ("task", "runsubagent"),
+}
+# An MCP tool is called SERVER_TOOL. These have that form too.
+_NOT_FROM_A_SERVER = ("ask_user", "read_result", "skill_call", "skill_search", "switch_mode")
+_WILDCARD = re.compile(r"[*?\[]")
+_HASHED = re.compile(r"(.+)_[0-9a-f]{8}")
+_KEPT_BEFORE_HASH = 55
+
+
+@lru_cache(maxsize=4096)
+def grants(written: str, name: str) -> bool:
+    """Whether `written` surely stands for the tool of this name."""
+    written = written.strip().lower()
+    name = name.lower()
+    if fnmatchcase(name, written) or written in _OTHER_NAMES.get(name, ()):
+        return True
+    server, tool = _server_and_tool(written)
+    if not server or _WILDCARD.search(server):  # By its name alone, "any server's tool" could be any tool.
+        return False
+    return fnmatchcase(name, _joined(server, tool)) or fnmatchcase(name, f"mcp__{server}__{tool}")
+
+
+@lru_cache(maxsize=4096)
+def forbids(written: str, name: str) -> bool:
+    """Whether `written` may stand for the tool of this name."""
+    if grants(written, name):
+        return True
+    server, tool = _server_and_tool(written.strip().lower())
+    if not server or name in _NOT_FROM_A_SERVER:
+        return False
+    pattern = _joined(server, tool)
+    hashed = _HASHED.fullmatch(name.lower())  # A name that is too long, or shared, is cut and ends in a hash.
+    if hashed and fnmatchcase(hashed[1], pattern[:_KEPT_BEFORE_HASH]):
+        return True
+    return fnmatchcase(name.lower(), pattern)
+
+
+def is_group(written: str) -> bool:
+    """Whether it stands for any number of tools, as a wildcard or a whole server does."""
+    _, tool = _server_and_tool(written.lower())
+    return tool == "*" or _WILDCARD.search(written) is not None
+
+
+def advice(written: str, names: Collection[str]) -> str:
+    """What to do about a name that matches none of these tools."""
+    meant = [name for name in names if forbids(written, name)] or get_close_matches(written.lower(), names, 1, 0.7)
+    if meant:
+        return f"did you mean {meant[0]!r}?"
+    return "correct it, unless it is meant for a build with other tools"
+
+
+def _server_and_tool(written: str) -> tuple[str, str]:
+    """The two parts of `mcp__server__tool` or `server/tool`, or none. A server alone stands for all its tools."""
+    bare = written.removeprefix("mcp__")
+    if "/" in bare:
+        server, _, tool = bare.rpartition("/")
+    elif "__" in bare or bare != written:
+        server, _, tool = bare.partition("__")
+    else:
+        return "", ""
+    return server, tool or "*"
+
+
+def _joined(server: str, tool: str) -> str:
+    """As MCP tools are named: with `_` for each character that providers refuse."""
+    return re.sub(r"[^a-z0-9_*?\[\]-]", "_", f"{server}_{tool}")
