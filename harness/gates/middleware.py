@@ -1,16 +1,18 @@
 """Holding a run until its gates pass, for as long as it is getting closer."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import AsyncIterable, Awaitable, Callable, Collection, Iterable, Sequence
+from typing import TypeAlias
 
 from pydantic_core import to_jsonable_python
 
 from durable import (
     Custom,
+    Entry,
     Message,
     Middleware,
     NextRun,
+    Reply,
     Result,
     RunContext,
     ToolContext,
@@ -19,8 +21,8 @@ from durable import (
     in_thread,
     tool,
 )
-from harness.gates.report import Failure, Report
-from harness.gates.stored import ACKNOWLEDGED, REPORT, acknowledged, is_report
+from harness.gates.report import Failure, Report, report_in
+from harness.gates.stored import ACKNOWLEDGED, REPORT, acknowledged
 from harness.policies.scope import binds, names
 
 Gate: TypeAlias = Callable[[RunContext], Iterable[Failure] | Awaitable[Iterable[Failure] | None] | None]
@@ -29,7 +31,10 @@ Gate: TypeAlias = Callable[[RunContext], Iterable[Failure] | Awaitable[Iterable[
 @tool(idempotent=True, read_only=True)
 async def check(ctx: ToolContext) -> str:
     """Run the checks that your work must pass. Use it before you finish: it costs you no attempt."""
-    return (await _report(ctx.run)).render() if _gates(ctx.run) else "No checks apply to your task."
+    if not _gates(ctx.run):
+        return "No checks apply to your task."
+    report = await _report(ctx.run)
+    return report.render()
 
 
 @tool(idempotent=True, read_only=True)
@@ -41,13 +46,15 @@ async def acknowledge(ctx: ToolContext, code: str, subject: str, reason: str) ->
         subject: The object that it was listed under.
         reason: Why the work is right as it is. A person will read this.
     """
-    report, id = await _report(ctx.run), f"{code}:{subject}"
-    warnings = [item.id for item in (*report.failures, *report.hidden) if item.warning]
-    if id not in (*warnings, *report.acknowledged):
+    report = await _report(ctx.run)
+    warning_id = f"{code}:{subject}"
+    warnings = [failure.id for failure in (*report.failures, *report.hidden) if failure.warning]
+    if warning_id not in warnings and warning_id not in report.acknowledged:
         raise ToolError(f"Only a warning can be acknowledged. They are: {', '.join(warnings[:20]) or 'none'}.")
-    if not (reason := " ".join(reason.split())):
+    reason = " ".join(reason.split())
+    if not reason:
         raise ToolError("Give a reason.")
-    ctx.run.add(Custom(ACKNOWLEDGED, {**acknowledged(ctx.run.log), id: reason}))
+    ctx.run.add(Custom(ACKNOWLEDGED, {**acknowledged(ctx.run.log), warning_id: reason}))
     return "Acknowledged."
 
 
@@ -60,31 +67,36 @@ class Gates(Middleware):
     tools = (check, acknowledge)
 
     def __init__(self, *gates: Gate, roles: Collection[str] = ()) -> None:
-        if wrong := [gate for gate in gates if not callable(gate)]:
-            raise UsageError(f"a gate is a function of the run, or command(...), not {wrong[0]!r}")
-        self._gates, self._roles = gates, names("roles", roles)
+        for gate in gates:
+            if not callable(gate):
+                raise UsageError(f"a gate is a function of the run, or command(...), not {gate!r}")
+        self._gates = gates
+        self._roles = names("roles", roles)
 
     def gates(self, run: RunContext) -> Sequence[Gate]:
         """Those that this run must pass."""
         return self._gates if binds(run, self._roles) else ()
 
     async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
+        binds(run, self._roles)  # A role that does not exist is an error now, and not once the work is done.
         _Panel.of(run).join(self)
         return await next()
 
     async def veto_stop(self, run: RunContext) -> str | None:
         panel = _Panel.of(run)
         panel.join(self)
-        if panel.judged_step == run.steps or not _gates(run):
+        if panel.passed_at_step == run.steps or not _gates(run):
             return None
-        panel.judged_step = run.steps
-        before, report = _last_count(run), await _report(run)
+        report = await _report(run)
+        before = _comparable_report(run.entries, report)
         run.add(Custom(REPORT, to_jsonable_python(report)))
-        if not report.count:
+        if report.count == 0:
+            panel.passed_at_step = run.steps
             return None
-        if before and report.count >= before:
-            first = report.render("lines").partition("\n")[0]
-            run.stop(f"a retry did not lower the gates' failure count ({before}, then {report.count}); first: {first}")
+        if before is not None and report.count >= before.count:
+            first, _, _ = report.render("lines").partition("\n")
+            counts = f"{before.count}, then {report.count}"
+            run.stop(f"a retry did not lower the gates' failure count ({counts}); first: {first}")
             return None
         rule = "The run ends unless your next answer leaves fewer failures, so call check before you give it."
         return f"Your work is not accepted yet. {rule}\n{report.render()}"
@@ -95,7 +107,7 @@ class _Panel:
 
     def __init__(self) -> None:
         self.members: list[Gates] = []
-        self.judged_step: int | None = None
+        self.passed_at_step: int | None = None
 
     @staticmethod
     def of(run: RunContext) -> "_Panel":
@@ -105,7 +117,7 @@ class _Panel:
     def join(self, member: Gates) -> None:
         if member not in self.members:
             self.members.append(member)
-            self.judged_step = None
+            self.passed_at_step = None
 
 
 def _gates(run: RunContext) -> list[Gate]:
@@ -115,25 +127,50 @@ def _gates(run: RunContext) -> list[Gate]:
 async def _report(run: RunContext) -> Report:
     found: list[Failure] = []
     for gate in _gates(run):
-        outcome: Any = gate(run) if inspect.iscoroutinefunction(gate) else await in_thread(gate, run)
-        if inspect.isawaitable(outcome):
-            outcome = await outcome
-        if inspect.isasyncgen(outcome):
-            outcome = [item async for item in outcome]
-        # False must not pass for "no failures".
-        items = await in_thread(list, outcome) if isinstance(outcome, Iterable) else [outcome]
-        if outcome is not None:
-            if wrong := [item for item in items if not isinstance(item, Failure)]:
-                raise UsageError(f"gate {gate!r} must yield Failure objects or return a list of them, not {wrong[0]!r}")
-            found += items
+        for item in await _ask(gate, run):
+            if not isinstance(item, Failure):
+                raise UsageError(f"gate {gate!r} must yield Failure objects or return a list of them, not {item!r}")
+            found.append(item)
     return Report.of(found, acknowledged(run.log))
 
 
-def _last_count(run: RunContext) -> int:
-    """At the previous attempt to stop. New words from the user are a new task, with a count of its own."""
-    for entry in reversed(run.entries):
-        if is_report(entry):
-            return len(entry.data["failures"]) + len(entry.data["hidden"])
+async def _ask(gate: Gate, run: RunContext) -> Sequence[object]:
+    """What a gate of any kind gives. Sync code, a generator's included, runs in a thread."""
+    outcome: object
+    if inspect.iscoroutinefunction(gate):
+        outcome = gate(run)
+    else:
+        outcome = await in_thread(gate, run)
+    if inspect.isawaitable(outcome):
+        outcome = await outcome
+    if outcome is None:
+        return []
+    if isinstance(outcome, list | tuple):
+        return outcome
+    if isinstance(outcome, AsyncIterable):
+        return [item async for item in outcome]
+    if isinstance(outcome, Iterable):
+        return await in_thread(list, outcome)
+    return [outcome]  # One failure, or a mistake such as False, which must not pass for "no failures".
+
+
+def _comparable_report(entries: Sequence[Entry], latest: Report) -> Report | None:
+    """The report on an earlier answer that the latest one must improve on, if there is one.
+
+    A true count is held against the last true count, and a partial one against the last partial one. New words from
+    the user, or an answer that passed, start afresh.
+    """
+    is_past_latest_answer = False
+    for entry in reversed(entries):
         if isinstance(entry, Message) and not entry.injection:
             break
-    return 0
+        if isinstance(entry, Reply):
+            is_past_latest_answer = True
+        report = report_in(entry) if is_past_latest_answer else None
+        if report is None:
+            continue
+        if report.count == 0:
+            break
+        if report.is_exact == latest.is_exact:
+            return report
+    return None
