@@ -7,6 +7,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
 from durable import (
+    AnyTool,
     Custom,
     Json,
     Log,
@@ -30,23 +31,19 @@ class Memory(Middleware, Generic[M]):
     """A pydantic state that the agent reads and updates with the tool `name`. Frozen fields are the host's to set."""
 
     def __init__(self, model: type[M], *, name: str = "memory") -> None:
-        if required := [key for key, field in model.model_fields.items() if field.is_required()]:
-            raise UsageError(f"memory starts empty, so give {model.__name__}.{required[0]} a default")
-        self._model, self._kind = model, f"memory:{name}"
+        for key, field in model.model_fields.items():
+            if field.is_required():
+                raise UsageError(f"memory starts empty, so give {model.__name__}.{key} a default")
+        self._model = model
+        self._tool_name = name
+        self._kind = f"memory:{name}"
         self._frozen = {key for key, field in model.model_fields.items() if field.frozen}
-        schema = model.model_json_schema(by_alias=False)
-        if root := schema.pop("$ref", None):  # A model that contains itself; providers want an object at the top.
-            schema |= schema["$defs"][root.rpartition("/")[2]]
-        schema["properties"] = {key: value for key, value in schema["properties"].items() if key not in self._frozen}
-        about = (
-            f"{schema.pop('description', 'Your working memory.')}\nReturns all of it; to read it, pass nothing. "
-            "Pass only what changes: objects are merged, lists are replaced whole, and null removes a key."
-        )
-        self.tools = [Tool(name, about, schema, self._update, _as_changes, "ctx", idempotent=True, read_only=True)]
+        self.tools = [self._tool()]
 
     def get(self, log: Log) -> M:
         """The state in `run.log` or `await agent.log()`, as a copy."""
-        return self._model.model_validate_json(to_json(log.state(self._kind) or {}), by_alias=False, by_name=True)
+        stored = log.state(self._kind) or {}
+        return self._model.model_validate_json(to_json(stored), by_alias=False, by_name=True)
 
     def set(self, run: RunContext, state: M) -> None:
         """Replace the state, from an async tool or a hook, and show it to the model."""
@@ -57,28 +54,61 @@ class Memory(Middleware, Generic[M]):
         shown = self._store(run, self._checked(_dump(state)))
         run.add(text(shown, injection="meta", pin=self._kind))
 
+    def _tool(self) -> AnyTool:
+        schema = self._model.model_json_schema(by_alias=False)
+        if "$ref" in schema:  # The model contains itself, and providers want an object at the top.
+            definition = schema.pop("$ref").removeprefix("#/$defs/")
+            schema |= schema["$defs"][definition]
+        schema["properties"] = {key: value for key, value in schema["properties"].items() if key not in self._frozen}
+        about = schema.pop("description", "Your working memory.")
+        description = (
+            f"{about}\nReturns all of it; to read it, pass nothing. "
+            "Pass only what changes: objects are merged, lists are replaced whole, and null removes a key."
+        )
+        return Tool(
+            name=self._tool_name,
+            description=description,
+            parameters=schema,
+            function=self._update,
+            validate=_as_changes,
+            context="ctx",
+            idempotent=True,
+            read_only=True,
+        )
+
     async def _update(self, ctx: ToolContext, changes: dict[str, Json]) -> ToolResult:
-        if frozen := sorted(self._frozen & changes.keys()):
+        frozen = sorted(self._frozen & changes.keys())
+        if frozen:
             raise ToolError(f"Nothing was changed: {frozen[0]} is kept by the host.")
+        # The changes go onto the stored data, so that the agent can mend a state that a changed model refuses.
+        stored = ctx.run.log.state(self._kind) or _dump(self._model())
         try:
-            # Onto the stored data, so that the agent can mend a state that a changed model no longer accepts.
-            state = self._checked(_merged(ctx.run.log.state(self._kind) or _dump(self._model()), changes))
+            state = self._checked(_merged(stored, changes))
         except ValidationError as error:
             raise ToolError(f"Nothing was changed:\n{describe_invalid(error)}") from None
-        log = ctx.run.log
-        shown, before = self._store(ctx.run, state), log.pins.get(self._kind)
-        # What `set` said earlier in this step follows all of the step's results, and would be the last word.
-        if isinstance(before, Message) and before.id > next(e.id for e in log.backwards() if isinstance(e, Reply)):
+        shown = self._store(ctx.run, state)
+        # The model reads a message after all of its step's results, so the older state would have the last word.
+        if self._was_set_in_this_step(ctx.run.log):
             ctx.run.add(text(shown, injection="meta", pin=self._kind))
         return ToolResult((shown,), pin=self._kind)
+
+    def _was_set_in_this_step(self, log: Log) -> bool:
+        for entry in log.backwards():
+            if isinstance(entry, Reply):
+                break
+            if isinstance(entry, Message) and entry.pin == self._kind:
+                return True
+        return False
 
     def _checked(self, data: Json) -> M:
         return self._model.model_validate_json(to_json(data), extra="forbid", by_alias=False, by_name=True)
 
     def _store(self, run: RunContext, state: M) -> str:
-        if (data := _dump(state)) != run.log.state(self._kind):
+        """Log the state if it has changed, and return what the model is to be told of it."""
+        data = _dump(state)
+        if data != run.log.state(self._kind):
             run.add(Custom(self._kind, data))
-        return f"Your {self.tools[0].name} is now: {to_json(data).decode()}"
+        return f"Your {self._tool_name} is now: {to_json(data).decode()}"
 
 
 def _as_changes(arguments: dict[str, Json]) -> dict[str, Json]:
@@ -93,9 +123,13 @@ def _merged(state: Json, patch: Json) -> Json:
     """JSON Merge Patch, RFC 7396."""
     if not isinstance(patch, dict):
         return patch
-    state = state if isinstance(state, dict) else {}
-    merged = state | {key: _merged(state.get(key), value) for key, value in patch.items()}
-    return {key: value for key, value in merged.items() if key not in patch or value is not None}
+    merged = dict(state) if isinstance(state, dict) else {}
+    for key, value in patch.items():
+        if value is None:
+            merged.pop(key, None)
+        else:
+            merged[key] = _merged(merged.get(key), value)
+    return merged
 
 
 class TodoItem(BaseModel):

@@ -1,18 +1,19 @@
 """Running the stages of a workflow."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from durable import (
     Agent,
     Json,
     Log,
+    Middleware,
     NextRun,
     Result,
     RunContext,
     RunEnded,
+    RunResumed,
     RunStarted,
     Usage,
     UsageError,
@@ -21,9 +22,11 @@ from durable import (
 )
 from harness.gates import Gate, Gates
 from harness.workdir import Places
-from harness.workflow.stages import Stage, read
+from harness.workflow.stages import GateFunctions, Stage, read
 
-_KEY = "workflow"
+_MARK = "workflow"  # The setting that says which workflow, stage and task a run is for.
+_STAGE_PIN = "workflow:stage"
+_TASK_PIN = "workflow:task"
 
 
 @dataclass(frozen=True)
@@ -33,24 +36,49 @@ class WorkflowResult(Result[None]):
     stage: str = ""
 
 
+@dataclass
+class _Attempt:
+    """One run of a stage. `ended` is how it stopped, unless it has been resumed since."""
+
+    stage: str
+    started: RunStarted
+    ended: RunEnded | None = None
+
+
 class Workflow(Gates):
     """Reads a workflow file, whose gates are named in `gates`. Give it to an agent as middleware, then `run` it."""
 
-    def __init__(self, path: str | os.PathLike[str], *, gates: Mapping[str, Callable[..., Any]] | None = None) -> None:
+    def __init__(self, path: str | os.PathLike[str], *, gates: GateFunctions | None = None) -> None:
         super().__init__()
-        self.title, self.brief, self.stages = read(path, gates or {})
+        outline = read(path, gates or {})
+        self.title = outline.name
+        self.brief = outline.brief
+        self.stages = outline.stages
         self._path = os.path.abspath(os.path.expanduser(path))
 
     def projection(self, stage: str) -> str:
         """What the agent is told of a stage."""
         current = self._named(stage)
         outline = " > ".join(f"[{item.id}]" if item is current else item.id for item in self.stages)
-        parts = [f"Workflow {self.title}: {outline}", self.brief, f"Do only the stage {current.id}.\n{current.brief}"]
+        paragraphs = [f"Workflow {self.title}: {outline}"]
+        if self.brief:
+            paragraphs.append(self.brief)
+        paragraphs.append(f"Do only the stage {current.id}.\n{current.brief}")
         if current.rules:
-            parts.append("It is done when these checks pass:\n" + "\n".join(f"- {rule}" for rule in current.rules))
-        if budgets := ", ".join(f"{name} {n:,.10g}" for name, n in current.limits.amounts.items()):
-            parts.append(f"Its limits: {budgets}.")
-        return "\n\n".join(filter(None, parts))
+            rules = "\n".join(f"- {rule}" for rule in current.rules)
+            paragraphs.append(f"It is done when these checks pass:\n{rules}")
+        if current.limits.amounts:
+            amounts = ", ".join(f"{name} {amount:,.10g}" for name, amount in current.limits.amounts.items())
+            paragraphs.append(f"Its limits: {amounts}.")
+        return "\n\n".join(paragraphs)
+
+    def progress(self, log: Log) -> dict[str, str]:
+        """Each stage's status in `await agent.log()`: "waiting", "unfinished", or how its latest run ended."""
+        statuses = {stage.id: "waiting" for stage in self.stages}
+        for attempt in self._attempts(log):
+            if attempt.stage in statuses:
+                statuses[attempt.stage] = attempt.ended.status if attempt.ended else "unfinished"
+        return statuses
 
     @verb
     async def run(self, agent: Agent, task: str = "", *, settings: Mapping[str, Json] | None = None) -> WorkflowResult:
@@ -58,85 +86,116 @@ class Workflow(Gates):
 
         The session remembers `task` and `settings`, so later calls can leave them out.
         """
-        if self not in agent.middleware:
-            raise UsageError("the agent does not have this workflow: build it with middleware=[workflow]")
-        if settings and _KEY in settings:
-            raise UsageError(f"the setting {_KEY!r} is reserved for the workflow's own progress: rename yours")
+        if settings and _MARK in settings:
+            raise UsageError(f"the setting {_MARK!r} is reserved for the workflow's own progress: rename yours")
+        if self not in agent.middleware and _WITNESS not in agent.middleware:
+            agent.middleware = (*agent.middleware, _WITNESS)
         log = await agent.log()
         attempts = self._attempts(log)
-        recorded = attempts[-1][0].settings if attempts else {_KEY: {"task": task}}
-        if task and task != recorded[_KEY]["task"]:
-            raise UsageError(f"session {agent.session_id!r} runs this workflow on another task: use a new session id")
-        task = recorded[_KEY]["task"]
-        carried = {**recorded, **(settings or {})}
+        settings = dict(settings or {})
+        if attempts:
+            remembered = attempts[-1].started.settings
+            if task and task != remembered[_MARK]["task"]:
+                problem = f"session {agent.session_id!r} runs this workflow on another task"
+                raise UsageError(f"{problem}: use a new session id")
+            task = remembered[_MARK]["task"]
+            settings = remembered | settings
+
         for stage in self.stages:
-            result = await self._run_stage(agent, log, stage, task, carried)
+            result = await self._run_stage(agent, log, stage, task, settings)
             log = await agent.log()
             if result.status != "completed":
                 break
-        attempts = self._attempts(log)
-        usage = sum((ended.usage for _, ended in attempts if ended), Usage())
+        # An ending has the usage of its whole run, with that of its earlier resumes and of its sub-agents.
+        usage = sum((attempt.ended.usage for attempt in self._attempts(log) if attempt.ended), Usage())
         return WorkflowResult(result.status, result.text, usage, result.pending, result.reason, stage=stage.id)
 
     async def _run_stage(
         self, agent: Agent, log: Log, stage: Stage, task: str, settings: Mapping[str, Json]
     ) -> Result[None]:
         attempts = self._attempts(log)
-        earlier = [(started, ended) for started, ended in attempts if self._stage_id(started) == stage.id]
+        earlier = [attempt for attempt in attempts if attempt.stage == stage.id]
         if earlier:
-            started, ended = earlier[-1]
-            if ended and ended.status == "completed":
-                return Result("completed", ended.text)
-            if started == log.started and log.unfinished:
+            latest = earlier[-1]
+            if latest.ended and latest.ended.status == "completed":
+                return Result("completed", latest.ended.text)
+            if latest.started == log.started and log.unfinished:
                 return await agent.resume()
-        input = [text(f"Try again to finish the stage {stage.id}." if earlier else f"Start the stage {stage.id}.")]
+            input = [text(f"Try again to finish the stage {stage.id}.")]
+        else:
+            input = [text(f"Start the stage {stage.id}.")]
         if task and not attempts:
-            input.insert(0, text(task, pin="workflow:task"))
-        settings = {**settings, _KEY: {"name": self.title, "stage": stage.id, "task": task}}
+            input.insert(0, text(task, pin=_TASK_PIN))
+        mark = {"name": self.title, "stage": stage.id, "task": task}
         # The key makes two callers that read the same log agree on one run.
-        return await agent.run(input, key=f"{_KEY}:{stage.id}:{log.head}", settings=settings)
-
-    def progress(self, log: Log) -> dict[str, str]:
-        """Each stage's status in `await agent.log()`: "waiting", "unfinished", or how its latest run ended."""
-        latest = {self._stage_id(started): end.status if end else "unfinished" for started, end in self._attempts(log)}
-        return {stage.id: latest.get(stage.id, "waiting") for stage in self.stages}
+        return await agent.run(input, key=f"{_MARK}:{stage.id}:{log.head}", settings={**settings, _MARK: mark})
 
     def gates(self, run: RunContext) -> Sequence[Gate]:
-        return stage.gates if not run.caller and (stage := self._stage(run)) else ()
+        stage = self._stage_of(run)
+        return stage.gates if stage else ()
 
     async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
         Places.of(run).protect(self._path)
-        stage = self._stage(run)
+        stage = self._stage_of(run)
         if stage:
+            run.locals[Workflow] = self
             run.limit(stage.limits)
-        if stage and not run.caller:
             # On a resume too: the file may have changed, and the agent must read the rules that the gates hold.
-            told, now = run.log.pins.get("workflow:stage"), self.projection(stage.id)
-            if not told or told.text != now:
-                run.add(text(now, injection="meta", pin="workflow:stage"))
+            projection = self.projection(stage.id)
+            told = run.log.pins.get(_STAGE_PIN)
+            if told is None or told.text != projection:
+                run.add(text(projection, injection="meta", pin=_STAGE_PIN))
         return await super().wrap_run(run, next)
 
-    def _stage(self, run: RunContext) -> Stage | None:
-        return self._named(name) if (name := self._stage_id(run)) else None
+    def _stage_of(self, run: RunContext) -> Stage | None:
+        stage_id = self._stage_id(_own_mark(run))
+        return self._named(stage_id) if stage_id else None
 
-    def _stage_id(self, run: RunContext | RunStarted) -> str:
-        mark = run.settings.get(_KEY)
-        return str(mark["stage"]) if isinstance(mark, dict) and mark.get("name") == self.title else ""
+    def _stage_id(self, mark: Json) -> str:
+        if isinstance(mark, dict) and mark.get("name") == self.title:
+            return str(mark["stage"])
+        return ""
 
-    def _named(self, id: str) -> Stage:
+    def _named(self, stage_id: str) -> Stage:
         for stage in self.stages:
-            if stage.id == id:
+            if stage.id == stage_id:
                 return stage
-        raise UsageError(f"workflow {self.title} has no stage {id!r}: it has {', '.join(s.id for s in self.stages)}")
+        known = ", ".join(stage.id for stage in self.stages)
+        raise UsageError(f"workflow {self.title} has no stage {stage_id!r}: it has {known}")
 
-    def _attempts(self, log: Log) -> list[tuple[RunStarted, RunEnded | None]]:
+    def _attempts(self, log: Log) -> list[_Attempt]:
         """This workflow's runs on the active path, oldest first."""
-        attempts, ended = [], None
-        for entry in log.backwards():
-            if isinstance(entry, RunEnded):
-                ended = ended or entry
-            elif isinstance(entry, RunStarted):
-                if self._stage_id(entry):
-                    attempts.append((entry, ended))
-                ended = None
-        return attempts[::-1]
+        runs: list[_Attempt] = []
+        for entry in reversed(list(log.backwards())):
+            if isinstance(entry, RunStarted):
+                runs.append(_Attempt(self._stage_id(entry.settings.get(_MARK)), entry))
+            elif isinstance(entry, RunResumed):
+                runs[-1].ended = None
+            elif isinstance(entry, RunEnded):
+                runs[-1].ended = entry
+        return [attempt for attempt in runs if attempt.stage]
+
+
+class _Witness(Middleware):
+    """Stops a stage before it begins unless its workflow has been entered, which a wrapper may or may not do.
+
+    Without its workflow, a stage would have no gates and no limits, and would count as completed.
+    """
+
+    required = False
+
+    async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
+        if _own_mark(run) and Workflow not in run.locals:
+            raise UsageError("the agent does not have this workflow: build it with middleware=[workflow]")
+        return await next()
+
+
+_WITNESS = _Witness()
+
+
+def _own_mark(run: RunContext) -> Json:
+    """A sub-agent inherits its caller's settings, but the stage is still the caller's, whose limits cover it."""
+    mark = run.settings.get(_MARK)
+    if run.caller and run.caller.settings.get(_MARK) == mark:
+        return None
+    return mark

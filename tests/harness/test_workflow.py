@@ -1,10 +1,11 @@
 import pytest
 
-from durable import ToolContext, UsageError
-from harness import Harness, tool
+from durable import Reply, ToolContext, ToolResult, Usage, UsageError
+from harness import AgentDef, Harness, tool
 from harness.gates import Failure, command
 from harness.testing import ScriptedModel, call
 from harness.workflow import Workflow, WorkflowError
+from resolvers import code
 from tests.support.crash import die, exit_code, note, notes
 
 FLOW = """\
@@ -98,6 +99,91 @@ def test_a_killed_workflow_continues_at_its_unfinished_stage(build, tmp_path, tu
     flow, agent = build([*DRAFT, *PUBLISH][turns:])
     assert flow.run(agent).wait().status == "completed"
     assert (len(agent.model.requests), notes(tmp_path / "published")) == (3 - turns, [("a",)])
+
+
+DELEGATING = """\
+name: errand
+stages:
+  - {id: first, brief: Say so.}
+  - {id: second, brief: Delegate., limits: {%s}}
+"""
+
+
+@pytest.fixture
+def errand(tmp_path, load):
+    """In the second stage a helper publishes twice, with approval. Each reply costs 100 tokens, and is noted."""
+
+    def build(limits="", dies_at=None):
+        def script(request):
+            if len(notes(tmp_path / "replies")) == dies_at:
+                die()
+            note(tmp_path / "replies", "reply")
+            if "HELPER" in request.system:
+                published = sum(isinstance(turn, ToolResult) for turn in request.messages)
+                calls = (call("publish"),) if published < 2 else ()
+            else:
+                is_starting = request.messages[-1].text.endswith("the stage second.")
+                calls = (call("agent", name="helper", task="Go."),) if is_starting else ()
+            return Reply("Done.", () if request.tool_choice == "none" else calls, usage=Usage(100, 0))
+
+        flow = load(DELEGATING % limits)
+        h = Harness.new(
+            model=ScriptedModel(script),
+            store=f"sqlite:///{tmp_path}/s.db",
+            tools=[tool(publish, approval=True)],
+            agents=[code.agents(AgentDef(name="helper", description="Helps.", prompt="HELPER"))],
+            middleware=[flow],
+        )
+        return flow, h.agent("s", tmp_path)
+
+    return build
+
+
+def approve_to_the_end(flow, agent, replies):
+    while True:
+        result = flow.run(agent, "An errand.").wait()
+        assert result.usage == Usage(100 * len(notes(replies)), 0)
+        if result.status != "paused":
+            return result
+        agent.approve(result.pending[0].call_id).wait()
+
+
+@pytest.mark.parametrize("dies_at", [None, 1, 2, 3, 4])
+@pytest.mark.parametrize(
+    ("limits", "status", "replies", "published"),
+    [("", "completed", 6, 2), ("steps: 4", "limit", 5, 1), ("tokens: 200", "limit", 5, 1)],
+)
+def test_usage_and_a_stages_limits_hold_across_pauses_kills_and_sub_agents(
+    errand, tmp_path, dies_at, limits, status, replies, published
+):
+    if dies_at is not None:
+        assert exit_code(lambda: approve_to_the_end(*errand(limits, dies_at), tmp_path / "replies")) == -9
+    flow, agent = errand(limits)
+    if dies_at is not None:
+        assert flow.progress(agent.log().wait()) == {"first": "completed", "second": "unfinished"}
+    result = approve_to_the_end(flow, agent, tmp_path / "replies")
+    assert (result.status, result.usage.total_tokens) == (status, 100 * replies)
+    assert len(notes(tmp_path / "published")) == published
+
+
+def test_usage_includes_an_attempt_that_was_killed_in_a_sub_agent_and_then_cancelled(errand, tmp_path):
+    assert exit_code(lambda: approve_to_the_end(*errand(dies_at=3), tmp_path / "replies")) == -9
+    flow, agent = errand()
+    agent.cancel().wait()
+    assert approve_to_the_end(flow, agent, tmp_path / "replies").usage == Usage(800, 0)
+
+
+async def test_a_workflow_that_a_sub_agent_runs_has_its_gates(load, tmp_path):
+    flow = load()
+
+    @tool(idempotent=True, delegates=True)
+    async def commission(ctx: ToolContext) -> str:
+        child = await h.open(ctx.subagent_id, create=True, caller=ctx.run, middleware=[flow])
+        return (await flow.run(child)).status
+
+    model = ScriptedModel([call("commission"), "one", "two", lambda request: request.messages[-1].text])
+    h = Harness.new(model=model, store="memory://", tools=[commission])
+    assert (await h.agent("s", tmp_path).run("Go.")).text == "limit"
 
 
 async def test_a_branch_reopens_the_later_stages(build):
