@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from durable import RunContext, UsageError, get_logger
+from durable import Middleware, RunContext, UsageError, get_logger
 from harness import Agent
 from harness.policies.diagnosis import ToolPolicy
 from resolvers import AgentDef
@@ -43,7 +43,7 @@ def log_idle_names(policy: ToolPolicy, run: RunContext) -> None:
         return
     tools = list(run.agent.tools.values())
     if isinstance(run.agent, Agent):
-        if any(item is policy for item in run.agent.middleware if isinstance(item, ToolPolicy)):
+        if isinstance(policy, Middleware) and policy in run.agent.middleware:
             return
         for functions in run.agent.snapshot.library.functions.values():
             tools += functions.values()

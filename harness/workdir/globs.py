@@ -12,7 +12,7 @@ __all__ = ["covers", "fits", "may_cover", "parse", "surely_covers"]
 
 _MOST_ALTERNATIVES = 256
 _CHOICE = re.compile(r"\{([^{}]*,[^{}]*)\}")
-_CHOICE_OF_ONE = re.compile(r"\{([^{},]*)\}")
+_ANY_BRACES = re.compile(r"\{([^{}]*)\}")
 _ESCAPED = re.compile(r"\\([\[\](){} ])")
 # As web frameworks name files and folders: `[id]`, `[...slug].tsx`. A range such as `[0-9]` is not one.
 _BRACKETED_STEM = re.compile(r"(?!\[(?:\w-\w)+\])\[+[\w.=-]+\]+(?=\.|$)")
@@ -22,7 +22,7 @@ def parse(glob: str) -> list[tuple[str, ...]]:
     """The names in each of the glob's `{a,b}` alternatives. One with no slash inside applies at any depth."""
     glob = _ESCAPED.sub(r"\1", glob)
     # Braces with no comma may be part of a name, as in `{{project}}`, or a choice of one, as in `*.{py}`.
-    alternatives = [glob, *_expand(glob), *_expand(_CHOICE_OF_ONE.sub(r"\1", glob))]
+    alternatives = [glob, *_expand(glob, _CHOICE), *_expand(glob, _ANY_BRACES)]
     return [_names_in(text) for text in dict.fromkeys(alternatives)]
 
 
@@ -81,14 +81,14 @@ def _may_cover_from(workdir: Path, parts: Sequence[str], names: Sequence[str]) -
     return False
 
 
-def _expand(glob: str) -> list[str]:
+def _expand(glob: str, braces: re.Pattern[str]) -> list[str]:
     expanded: list[str] = []
     waiting = [glob]
     while waiting:
         if len(expanded) + len(waiting) > _MOST_ALTERNATIVES:
             raise ValueError(f"a glob may have up to {_MOST_ALTERNATIVES} alternatives")
         text = waiting.pop()
-        group = _CHOICE.search(text)
+        group = braces.search(text)
         if group is None:
             expanded.append(text)
             continue
