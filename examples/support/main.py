@@ -64,9 +64,10 @@ def desk(store: str) -> Harness:
 
 
 def auth(request: Request) -> Access | None:
-    if tenant := TENANTS.get(request.headers.get("authorization", "")):
-        return Access(tenant, workdir=HERE / "tenants" / tenant, options={"deps": tenant}, approve=True)
-    return None
+    tenant = TENANTS.get(request.headers.get("authorization", ""))
+    if tenant is None:
+        return None
+    return Access(tenant, workdir=HERE / "tenants" / tenant, options={"deps": tenant}, approve=True)
 
 
 def host() -> FastAPI:
@@ -82,7 +83,8 @@ def host() -> FastAPI:
 def server(data: str) -> Iterator[list[httpx2.Client]]:
     """Run the host in a child process and give a client for each tenant. Leaving the block kills the child."""
     with socket.create_server(("127.0.0.1", 0)) as listener:  # Requests queue here until uvicorn is up.
-        url, fd = f"http://127.0.0.1:{listener.getsockname()[1]}/agent", listener.fileno()
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/agent"
+        fd = listener.fileno()
         command = [sys.executable, "-m", "uvicorn", "--factory", "main:host", f"--fd={fd}", "--log-level=warning"]
         child = subprocess.Popen(command, cwd=HERE, pass_fds=[fd], env=os.environ | {"SUPPORT_DATA": data})
     try:
@@ -97,7 +99,8 @@ def server(data: str) -> Iterator[list[httpx2.Client]]:
 def run(client: httpx2.Client, run_id: str, **fields: object) -> str:
     """Post an AG-UI run, read its events to the end, and say how it ended."""
     response = client.post("/run", json={"threadId": TICKET, "runId": run_id, "messages": [], **fields})
-    *_, last = (json.loads(line[5:]) for line in response.raise_for_status().iter_lines() if line.startswith("data:"))
+    events = [line for line in response.raise_for_status().iter_lines() if line.startswith("data:")]
+    last = json.loads(events[-1].removeprefix("data:"))
     if last["type"] == "RUN_ERROR":
         sys.exit(f"The run failed: {last['message']}")
     return f"{last['result']['status']}. {last['result']['text']}".strip()
@@ -130,7 +133,7 @@ def main(data: str) -> None:
     with server(data) as (kettlewick, mossgrove):
         print(f"A customer of kettlewick: {COMPLAINT}")
         print(" ", run(kettlewick, "complaint", messages=complaint))
-        (call_id, *_) = waiting(kettlewick)
+        call_id = waiting(kettlewick)[0]
         read = mossgrove.get("/session", params={"thread": TICKET})
         decided = mossgrove.post("/decide", params={"thread": TICKET}, json={"callId": call_id, "approved": True})
         print(f"mossgrove lists its tickets: {mossgrove.get('/sessions').json()['sessions']}")

@@ -28,7 +28,7 @@ class Access:
     tenant: str | Everything
     _: KW_ONLY
     workdir: Folder = None
-    """Where this caller's sessions run. By default, the harness's workdir."""
+    """Where this caller's sessions run. By default a tenant gets its own folder; ALL_SESSIONS, the harness's."""
     options: Overlay = field(default_factory=Overlay)
     """Overlays each build, as the keywords of `Harness.agent` do: `deps`, `allow_tools`, `middleware` and the rest."""
     settings: Mapping[str, Json] = field(default_factory=dict)
@@ -40,13 +40,16 @@ class Access:
     read_only: bool = False
 
     def __post_init__(self) -> None:
-        if self.tenant is not ALL_SESSIONS and not (isinstance(self.tenant, str) and self.tenant):
+        has_a_name = isinstance(self.tenant, str) and self.tenant != ""
+        if not has_a_name and self.tenant is not ALL_SESSIONS:
             raise UsageError(f"a tenant is a non-empty string or ALL_SESSIONS, not {self.tenant!r}")
 
     @property
     def prefix(self) -> str:
         """What goes before a thread id to make the session id."""
-        return "" if self.tenant is ALL_SESSIONS else quote(self.tenant, safe="@:") + "/"
+        if self.tenant is ALL_SESSIONS:
+            return ""
+        return quote(self.tenant, safe="@:") + "/"
 
 
 Auth: TypeAlias = Callable[[Request], Access | Awaitable[Access | None] | None]

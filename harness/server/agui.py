@@ -10,20 +10,27 @@ from durable import (
     CallStarted,
     Content,
     Event,
+    Log,
     Message,
     Pending,
     ReasoningDelta,
     Reply,
+    Retrying,
     RunEnded,
     SubagentEvent,
     TextDelta,
+    ToolCall,
     ToolResult,
     Turn,
 )
+from harness.viewer import concealed, questions
 
 # Streamed messages never take such an id: a client keeps the ids that it knows in place and appends the others,
 # so a snapshot that shared only some of them would come out in the wrong order.
-LOGGED = "entry-"
+_LOGGED = "entry-"
+_RELAYED = "relayed-"
+OUR_IDS = (_LOGGED, _RELAYED)
+"""How the ids start of the user's messages that the server sent, and that a client will send back as history."""
 _ANSWER = {
     "type": "object",
     "properties": {"approved": {"type": "boolean"}, "text": {"type": "string"}},
@@ -36,14 +43,21 @@ class Translator:
 
     def __init__(self, inspect: bool) -> None:
         self._inspect = inspect
-        self._id, self._text, self._reasoning = uuid4().hex, "", ""
-        self._thinking: str | None = None
+        self._message_id = uuid4().hex
+        self._text = ""
+        self._has_reasoned = False
+        self._thinking: str | None = None  # The id of the reasoning message that is open.
 
-    def contradicted_by(self, event: Event | None) -> bool:
-        """Whether the client now shows text that will never be in the log. None stands for the reply's loss."""
+    @property
+    def is_mid_reply(self) -> bool:
+        """Whether the client shows the start of a reply that has not been committed."""
+        return bool(self._text) or self._has_reasoned
+
+    def is_contradicted_by(self, event: Event) -> bool:
+        """Whether the client now shows text that will never be in the log."""
         if isinstance(event, Reply):
             return not event.text.startswith(self._text)
-        return event is None and bool(self._text or self._reasoning)
+        return isinstance(event, Retrying) and self.is_mid_reply
 
     def translate(self, event: Event) -> Iterator[ag.BaseEvent]:
         match event:
@@ -52,19 +66,13 @@ class Translator:
             case ReasoningDelta():
                 yield from self._think(event.text)
             case Reply():
-                yield from self._think("" if self._reasoning else event.reasoning)
-                yield from self._write(event.text[len(self._text) :])
-                reply = self._id
-                yield from self.close()
-                for call in event.calls:
-                    call_id = call.call_id
-                    yield ag.ToolCallStartEvent(tool_call_id=call_id, tool_call_name=call.name, parent_message_id=reply)
-                    yield ag.ToolCallArgsEvent(tool_call_id=call_id, delta=to_json(call.arguments).decode())
-                    yield ag.ToolCallEndEvent(tool_call_id=call_id)
+                yield from self._finish(event)
             case ToolResult():
-                yield ag.ToolCallResultEvent(message_id=uuid4().hex, tool_call_id=event.call_id, content=_text(event))
+                text = _result_text(event, self._inspect)
+                yield ag.ToolCallResultEvent(message_id=uuid4().hex, tool_call_id=event.call_id, content=text)
             case Message(injection=None):
-                yield ag.TextMessageStartEvent(message_id=(message_id := uuid4().hex), role="user")
+                message_id = f"{_RELAYED}{event.id}"
+                yield ag.TextMessageStartEvent(message_id=message_id, role="user")
                 yield ag.TextMessageContentEvent(message_id=message_id, delta=_text(event) or " ")
                 yield ag.TextMessageEndEvent(message_id=message_id)
             case SubagentEvent(event=CallStarted() as started):
@@ -75,16 +83,30 @@ class Translator:
         """End the message in progress."""
         yield from self._stop_thinking()
         if self._text:
-            yield ag.TextMessageEndEvent(message_id=self._id)
-        self._id, self._text, self._reasoning = uuid4().hex, "", ""
+            yield ag.TextMessageEndEvent(message_id=self._message_id)
+        self._message_id = uuid4().hex
+        self._text = ""
+        self._has_reasoned = False
+
+    def _finish(self, reply: Reply) -> Iterator[ag.BaseEvent]:
+        """Whatever of the reply has not been streamed."""
+        if not self._has_reasoned:
+            yield from self._think(reply.reasoning)
+        yield from self._write(reply.text.removeprefix(self._text))
+        parent = self._message_id
+        yield from self.close()
+        for call in reply.calls:
+            yield ag.ToolCallStartEvent(tool_call_id=call.call_id, tool_call_name=call.name, parent_message_id=parent)
+            yield ag.ToolCallArgsEvent(tool_call_id=call.call_id, delta=_arguments(call))
+            yield ag.ToolCallEndEvent(tool_call_id=call.call_id)
 
     def _write(self, text: str) -> Iterator[ag.BaseEvent]:
         if text:
             yield from self._stop_thinking()
             if not self._text:
-                yield ag.TextMessageStartEvent(message_id=self._id, role="assistant")
+                yield ag.TextMessageStartEvent(message_id=self._message_id, role="assistant")
             self._text += text
-            yield ag.TextMessageContentEvent(message_id=self._id, delta=text)
+            yield ag.TextMessageContentEvent(message_id=self._message_id, delta=text)
 
     def _think(self, text: str) -> Iterator[ag.BaseEvent]:
         if text and self._inspect:
@@ -92,7 +114,7 @@ class Translator:
                 self._thinking = uuid4().hex
                 yield ag.ReasoningStartEvent(message_id=self._thinking)
                 yield ag.ReasoningMessageStartEvent(message_id=self._thinking)
-            self._reasoning += text
+            self._has_reasoned = True
             yield ag.ReasoningMessageContentEvent(message_id=self._thinking, delta=text)
 
     def _stop_thinking(self) -> Iterator[ag.BaseEvent]:
@@ -106,62 +128,80 @@ def transcript(turns: Sequence[Turn], inspect: bool) -> list[ag.Message]:
     """A transcript as a chat shows it."""
     messages: list[ag.Message] = []
     for entry in turns:
-        name = f"{LOGGED}{entry.id}"
+        name = f"{_LOGGED}{entry.id}"
         match entry:
             case Message():
                 messages.append(ag.UserMessage(id=name, content=_text(entry)))
             case ToolResult():
-                text = _text(entry)
+                text = _result_text(entry, inspect)
                 error = text if entry.is_error else None
                 messages.append(ag.ToolMessage(id=name, content=text, tool_call_id=entry.call_id, error=error))
             case Reply():
                 if inspect and entry.reasoning:
                     messages.append(ag.ReasoningMessage(id=f"{name}-reasoning", content=entry.reasoning))
                 calls = [
-                    ag.ToolCall(
-                        id=call.call_id,
-                        function=ag.FunctionCall(name=call.name, arguments=to_json(call.arguments).decode()),
-                    )
+                    ag.ToolCall(id=call.call_id, function=ag.FunctionCall(name=call.name, arguments=_arguments(call)))
                     for call in entry.calls
                 ]
                 messages.append(ag.AssistantMessage(id=name, content=entry.text, tool_calls=calls or None))
     return messages
 
 
-def interrupts(pending: Sequence[Pending]) -> list[ag.Interrupt]:
+def interrupts(log: Log, pending: Sequence[Pending]) -> list[ag.Interrupt]:
     """The metadata names the call, as the client has not seen one that a sub-agent made."""
     return [
         ag.Interrupt(
-            id=item.call_id,
+            id=name,
             reason="tool_call" if item.kind == "approval" else "input_required",
             message=item.reason,
             tool_call_id=item.call_id,
             response_schema=_ANSWER,
             metadata={"name": item.name, "arguments": item.arguments},
         )
-        for item in pending
+        for name, item in questions(log).items()
+        if item in pending
     ]
 
 
-def ending(thread: str, run_id: str, ended: RunEnded | None, pending: Sequence[Pending], inspect: bool) -> ag.BaseEvent:
-    """The last event of a stream. A run that has not ended was set aside, or lost its worker."""
-    if ended is None:
-        return ag.RunErrorEvent(code="interrupted", message="the run was interrupted: post it again to carry it on")
+def beginning(thread: str, run_id: str) -> ag.BaseEvent:
+    """The first event of a stream."""
+    return ag.RunStartedEvent(thread_id=thread, run_id=run_id, protocol_version=ag.PROTOCOL_VERSION)
+
+
+def interruption() -> ag.BaseEvent:
+    """The last event of a stream that cannot see its run to the end, though another worker may."""
+    return ag.RunErrorEvent(code="interrupted", message="this stream ends before its run: post it again to go on")
+
+
+def ending(thread: str, run_id: str, ended: RunEnded, asked: list[ag.Interrupt], inspect: bool) -> ag.BaseEvent:
+    """The last event of a stream whose run has stopped."""
     if ended.status == "failed":
-        cause = ended.reason if inspect else ended.reason.partition(":")[0]
+        error_type, _, _ = ended.reason.partition(":")
+        cause = ended.reason if inspect else error_type
         return ag.RunErrorEvent(code="failed", message=f"the run failed ({cause}): post it again to retry")
     usage = ag.TokenUsage(
         input_tokens=ended.usage.input_tokens,
         output_tokens=ended.usage.output_tokens,
         cached_input_tokens=ended.usage.cache_read_tokens,
     )
-    result = {"status": ended.status, "text": ended.text, "reason": ended.reason}
+    reason = ended.reason
+    if ended.status == "limit" and not inspect:  # It may give the host's budget, or quote what a gate found.
+        reason = "the run met a limit"
+    result = {"status": ended.status, "text": ended.text, "reason": reason}
     finished = ag.RunFinishedEvent(thread_id=thread, run_id=run_id, result=result, usage=[usage])
-    if pending:
-        finished.outcome = ag.RunFinishedInterruptOutcome(interrupts=interrupts(pending))
+    if asked:
+        finished.outcome = ag.RunFinishedInterruptOutcome(interrupts=asked)
     elif ended.status == "cancelled":
         finished.outcome = ag.RunFinishedCancelledOutcome()
     return finished
+
+
+def _arguments(call: ToolCall) -> str:
+    return to_json(call.arguments).decode()
+
+
+def _result_text(result: ToolResult, inspect: bool) -> str:
+    return _text(result if inspect else concealed(result))
 
 
 def _text(entry: Content) -> str:

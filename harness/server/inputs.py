@@ -1,65 +1,89 @@
-"""What is taken from an AG-UI request: the user's new messages and their answers to interrupts. Nothing else."""
+"""What is taken from a request. Of an AG-UI run, that is the user's new messages and their answers to interrupts."""
 
 import base64
-from collections.abc import Sequence
-from itertools import takewhile
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 from ag_ui import core as ag
-from pydantic import BaseModel, ConfigDict, Field, StrictBool
-from pydantic.alias_generators import to_camel
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
 
-from durable import File, Log, Message, Part, UsageError, message
-from harness.server.agui import LOGGED
+from durable import File, Json, Message, Part, SessionStatus, message
+from harness.server.agui import OUR_IDS
+from harness.server.errors import BadRequest
 
-
-class BadRequest(UsageError):
-    """The caller's mistake, as opposed to the host's."""
+M = TypeVar("M", bound=BaseModel)
 
 
-class Forbidden(UsageError):
-    """The caller lacks the right."""
+class Query(BaseModel):
+    """The query parameters of all routes."""
+
+    thread: str = ""
+    agent: str = ""
+    after: int | None = Field(None, ge=0, lt=2**31)
+    status: SessionStatus | None = None
+    prefix: str = ""
+    limit: int = Field(100, ge=1, le=1000)
+    offset: int = Field(0, ge=0, lt=2**31)
 
 
 class Steering(BaseModel):
     """The body of a request to steer."""
 
-    text: str = Field(pattern=r"\S")
+    text: str
+    key: str | None = None
 
 
 class Verdict(BaseModel):
     """A decision on a pending call. `text` is the answer to a question, or the reason to deny."""
 
-    model_config = ConfigDict(alias_generator=to_camel, extra="forbid")
+    model_config = ConfigDict(extra="forbid")
 
-    call_id: str
+    question_id: str = Field(alias="callId")
     approved: StrictBool
     text: str = ""
+
+
+def parse(kind: type[M], data: bytes | Mapping[str, Json]) -> M:
+    """Raises `BadRequest`, which names the first field that is wrong."""
+    try:
+        if isinstance(data, bytes):
+            return kind.model_validate_json(data)
+        return kind.model_validate(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"])) or "the body"
+        raise BadRequest(f"{where}: {first['msg']}") from None
 
 
 def verdict(answer: ag.ResumeEntry) -> Verdict:
     """Only an explicit yes approves."""
     if answer.status == "cancelled":
-        return Verdict.model_validate({"callId": answer.interrupt_id, "approved": False})
+        return parse(Verdict, {"callId": answer.interrupt_id, "approved": False})
     if not isinstance(answer.payload, dict):
         raise BadRequest('a resolved interrupt needs a payload such as {"approved": true}')
-    return Verdict.model_validate(answer.payload | {"callId": answer.interrupt_id})
+    return parse(Verdict, {**answer.payload, "callId": answer.interrupt_id})
 
 
-def new_messages(body: ag.RunAgentInput, log: Log) -> list[Message]:
-    """The user's messages at the end of the client's history, less those that an earlier request brought."""
-    trailing = takewhile(lambda item: item.role == "user" and not item.id.startswith(LOGGED), reversed(body.messages))
-    sent = [message(*_parts(item.content)) for item in trailing if isinstance(item, ag.UserMessage)][::-1]
-    earlier = log.current_run() if body.resume else log.view
-    said = {entry.content for entry in earlier if isinstance(entry, Message) and not entry.injection}
-    # People do repeat themselves, so the last one counts as new unless the request is there to answer interrupts.
-    return [item for item in sent if item.content not in said or (item is sent[-1] and not body.resume)]
+def trailing_messages(body: ag.RunAgentInput) -> list[Message]:
+    """The user's messages at the end of the client's history, back to the last message that came from the server."""
+    messages = []
+    for item in reversed(body.messages):
+        if not isinstance(item, ag.UserMessage) or item.id.startswith(OUR_IDS):
+            break
+        messages.append(user_message(item.content))
+    messages.reverse()
+    return messages
 
 
-def _parts(content: str | Sequence[object]) -> list[Part]:
-    parts = [content] if isinstance(content, str) else [_part(item) for item in content]
+def user_message(content: str | Sequence[object]) -> Message:
+    parts: Sequence[Part]
+    if isinstance(content, str):
+        parts = [content]
+    else:
+        parts = [_part(item) for item in content]
     if not any(isinstance(part, File) or part.strip() for part in parts):
         raise BadRequest("the message is empty")
-    return [*parts]
+    return message(*parts)
 
 
 def _part(part: object) -> Part:

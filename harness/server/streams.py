@@ -1,189 +1,254 @@
 """Server-sent events, from a run in this process or from the log. An event's id is that of its entry."""
 
 import asyncio
-import logging
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
 from ag_ui import core as ag
 from ag_ui.encoder import EventEncoder
-from starlette.requests import ClientDisconnect
-from starlette.responses import StreamingResponse
-from starlette.types import Receive, Scope, Send
+from starlette.responses import Response
 
 from durable import (
     Branched,
     Entry,
     Event,
-    Handle,
     LeaseLost,
     Log,
     Message,
-    Pending,
-    Reply,
-    Retrying,
+    Result,
     Run,
     RunEnded,
     RunStarted,
-    SessionInfo,
     SessionNotFound,
+    StoreError,
     Suspended,
+    get_logger,
     in_thread,
 )
 from harness.server import agui
+from harness.server.caller import Caller
+from harness.server.delivery import POLL_SECONDS, Delivery
+from harness.server.outbox import Outbox
+from harness.server.reading import turn_to_read
 
-logger = logging.getLogger(__name__)
-_POLL_SECONDS = 0.2
-_PING_SECONDS = 15
-_keepers: set[asyncio.Task[None]] = set()
+logger = get_logger(__name__)
+_SET_ASIDE = (Suspended, LeaseLost, StoreError)
+_background: set[asyncio.Task[None]] = set()  # An event loop holds its tasks only weakly.
 
 
-@dataclass(frozen=True)
 class Feed:
-    """One client's view of one run."""
+    """One client's view of one run. It writes to an outbox, at the run's pace and not the client's."""
 
-    session: Handle
-    thread: str
-    run_id: str
-    inspect: bool
-    stopping: Callable[[], bool]
+    def __init__(self, caller: Caller, thread: str, run_id: str | None, stopping: Callable[[], bool]) -> None:
+        self._h = caller.h
+        self._session_id = caller.access.prefix + thread
+        self._inspect = caller.access.inspect
+        self._thread = thread
+        self._run_id = run_id or ""
+        self._stopping = stopping
+        self._outbox = Outbox()
+        self._translator = agui.Translator(self._inspect)
+        self._seen = 0  # The id of the newest entry that the client has.
 
-    async def start(self, run: Run[None], echoes: int, since: int | None) -> "EventStream | None":
+    # A run in this process
+
+    async def start(self, run: Run[None], *, echoes: int = 0, since: int | None = None) -> Response | None:
         """Start the run and stream it; None if it was over already. What stops it from starting is raised here.
 
         The client has the `echoes` messages that it sent. With `since`, it is first sent the transcript to that entry.
         """
         events = aiter(run)
-        if (first := await anext(events, None)) is None:
+        first = await anext(events, None)
+        if first is None:
             return None
-        keeper = asyncio.create_task(self._keep(run))
-        _keepers.add(keeper)
-        keeper.add_done_callback(_keepers.discard)
-        return EventStream(self._live(run, first, events, echoes, since), keeper)
-
-    def follow(self, after: int) -> "EventStream":
-        """The transcript up to an entry, then what any worker commits, until the session stands still."""
-        return EventStream(self._follow(after))
-
-    async def _live(
-        self, run: Run[None], event: Event | None, events: AsyncIterator[Event], echoes: int, since: int | None
-    ) -> AsyncGenerator[str]:
-        translator, seen, begun = agui.Translator(self.inspect), since or 0, False
-        yield self._opening() + ("" if since is None else await self._snapshot(since))
-        try:
-            while event is not None:
-                if translator.contradicted_by(None if isinstance(event, Retrying) else event):
-                    yield _frames(translator.close()) + await self._snapshot(seen)
-                begun |= isinstance(event, RunStarted)
-                if isinstance(event, Message) and not event.injection and begun and echoes:
-                    echoes -= 1
-                    told = []
-                else:
-                    told = list(translator.translate(event))
-                if isinstance(event, Entry):
-                    seen = event.id
-                    echoes = 0 if isinstance(event, Reply) else echoes
-                if told:
-                    yield _frames(told, event.id if isinstance(event, Entry) else None)
-                event = await anext(events, None)
-            result = await asyncio.shield(run)  # Cancelling a task that awaits a run would cancel the run.
-            last = self._ending(RunEnded(result.status, result.text, result.usage, result.reason), result.pending)
-        except (Suspended, LeaseLost):
-            last = self._ending(None)
-        except Exception as error:
-            last = self._ending(RunEnded("failed", reason=f"{type(error).__name__}: {error}"))
-        if translator.contradicted_by(None):
-            yield _frames(translator.close()) + await self._snapshot(seen)
-        yield _frames([last], seen)
-
-    async def _follow(self, after: int) -> AsyncGenerator[str]:
-        translator = agui.Translator(self.inspect)
-        yield self._opening() + await self._snapshot(after)
-        while not self.stopping() and (info := await self._info()):
-            log = await self.session.log() if info.head > after or info.status != "running" else Log()
-            for entry in log.after(after):
-                after = entry.id
-                if isinstance(entry, Branched):
-                    yield await self._snapshot(after)
-                elif told := list(translator.translate(entry)):
-                    yield _frames(told, after)
-            if info.status != "running" and info.head == log.head:
-                ended = log.ended if log.started else RunEnded("completed")
-                yield _frames([self._ending(ended, log.pending)], after)
-                return
-            await asyncio.sleep(_POLL_SECONDS)
-        yield _frames([self._ending(None)], after)
+        keeper = _in_background(self._keep(run))
+        self._write_with(self._relay(run, _events_of_run(first, events), echoes, since))
+        return self._response(keeper)
 
     async def _keep(self, run: Run[None]) -> None:
         """Outlast the run, whatever its client does, and set it aside when the server stops."""
-
-        async def watch() -> None:
-            try:
-                async for _ in run:
-                    pass
-            except Suspended:
-                pass
-            except Exception:
-                logger.exception("the run of session %r failed", self.session.session_id)
-
-        watching = asyncio.create_task(watch())
-        while not watching.done():
-            await asyncio.wait([watching], timeout=_POLL_SECONDS)
-            if self.stopping():
+        running = asyncio.create_task(run)
+        while not running.done():
+            await asyncio.wait([running], timeout=POLL_SECONDS)
+            if self._stopping():
                 await run.suspend()
+        error = running.exception()
+        if error and not isinstance(error, Suspended):
+            logger.error("the run of session %r failed", self._session_id, exc_info=error)
 
-    def _opening(self) -> str:
-        return _frames([ag.RunStartedEvent(thread_id=self.thread, run_id=self.run_id)])
+    async def _relay(self, run: Run[None], events: AsyncIterator[Event], echoes: int, since: int | None) -> None:
+        await self._send([agui.beginning(self._thread, self._run_id)])
+        if since is not None:
+            self._seen = since
+            await self._send_snapshot(await run.agent.log())
+        if echoes:
+            await self._relay_start(events, echoes)
+        async for event in events:
+            if self._translator.is_contradicted_by(event):
+                await self._send_snapshot(await run.agent.log())
+            await self._send_event(event)
+        last = await self._ending_of_run(run)
+        if self._translator.is_mid_reply:
+            await self._send_snapshot(await run.agent.log())
+        await self._send([last], self._seen)
 
-    def _ending(self, ended: RunEnded | None, pending: tuple[Pending, ...] = ()) -> ag.BaseEvent:
-        return agui.ending(self.thread, self.run_id, ended, pending, self.inspect)
+    async def _relay_start(self, events: AsyncIterator[Event], echoes: int) -> None:
+        """Send a new run's first events, less the client's own messages. Those come last, after queued steering."""
+        async for event in events:
+            await self._send_event(event)
+            if isinstance(event, RunStarted):
+                break
+        input: list[Message] = []
+        following = await anext(events, None)
+        while isinstance(following, Message):
+            if not following.injection:
+                input.append(following)
+            following = await anext(events, None)
+        for steering in input[:-echoes]:
+            await self._send_event(steering)
+        if input:
+            self._seen = input[-1].id
+        if following is not None:
+            await self._send_event(following)
 
-    async def _snapshot(self, head: int) -> str:
-        log = await self.session.log()
-        leaf = min(head, log.head)  # The session may have been deleted since.
-        messages = await in_thread(lambda: agui.transcript(log.transcript(leaf), self.inspect))
-        return _frames([ag.MessagesSnapshotEvent(messages=messages)], head)
-
-    async def _info(self) -> SessionInfo | None:
+    async def _ending_of_run(self, run: Run[None]) -> ag.BaseEvent:
         try:
-            return await self.session.info()
-        except SessionNotFound:
-            return None
+            result = await run
+        except _SET_ASIDE:
+            return agui.interruption()
+        except Exception as error:
+            return self._ending(RunEnded("failed", reason=f"{type(error).__name__}: {error}"))
+        if not result.pending:
+            return self._ending(_as_entry(result))
+        return self._ending(_as_entry(result), agui.interrupts(await run.agent.log(), result.pending))
+
+    # A run on any worker
+
+    def follow(self, after: int, started: RunStarted | None = None) -> Response:
+        """The transcript up to an entry, then what any worker commits, until that run or the session stands still."""
+        self._seen = after
+        self._write_with(self._follow(started))
+        return self._response()
+
+    async def _follow(self, started: RunStarted | None) -> None:
+        last = await self._catch_up(started, is_opening=True)
+        session = await self._h.session(self._session_id, missing_ok=True)
+        while last is None and not self._stopping() and not self._outbox.is_abandoned:
+            await asyncio.sleep(POLL_SECONDS)
+            info = await session.info()
+            needs_the_log = info.status != "running"
+            if not needs_the_log and info.head > self._seen:
+                needs_the_log = not await self._send_new_entries()
+            if needs_the_log:
+                last = await self._catch_up(started)
+        await self._send([last or agui.interruption()], self._seen)
+
+    async def _send_new_entries(self) -> bool:
+        """Sends them without reading the whole log. False if they begin another run or branch, which needs the log."""
+        async with turn_to_read(self._h, self._session_id) as session:
+            for entry in await session.entries(self._seen):
+                if isinstance(entry, RunStarted | Branched):
+                    return False
+                await self._send_event(entry)
+        return True
+
+    async def _catch_up(self, started: RunStarted | None, *, is_opening: bool = False) -> ag.BaseEvent | None:
+        """Send all that is committed, and return the stream's last event if there is nothing more to wait for."""
+        async with turn_to_read(self._h, self._session_id) as session:
+            log = await session.log()
+            info = await session.info()
+            if is_opening:
+                self._run_id = self._run_id or _name_of_latest_run(log)
+                await self._send([agui.beginning(self._thread, self._run_id)])
+                await self._send_snapshot(log)
+            for entry in log.after(self._seen):
+                await self._send_event(entry)
+                if isinstance(entry, Branched):
+                    await self._send_snapshot(log)
+
+            if started and started != log.started:
+                return self._ending(_as_entry(log.result(started)))
+            if info.status == "running" or info.head != log.head:
+                return None
+            if log.started is None:
+                return self._ending(RunEnded("completed"))
+            if log.ended is None:
+                return agui.interruption()
+            return self._ending(log.ended, agui.interrupts(log, log.pending))
+
+    # Writing
+
+    def _write_with(self, writing: Coroutine[None, None, None]) -> None:
+        async def write() -> None:
+            try:
+                await writing
+            except Exception as error:
+                if not isinstance(error, SessionNotFound):  # It was deleted meanwhile.
+                    logger.exception("a stream of session %r failed", self._session_id)
+                with suppress(OSError):
+                    await self._send([agui.interruption()])
+            finally:
+                self._outbox.complete()
+
+        _in_background(write())
+
+    def _response(self, keeper: asyncio.Task[None] | None = None) -> Response:
+        return Delivery(self._outbox, self._stopping, "text/event-stream", {"x-accel-buffering": "no"}, keeper)
+
+    def _ending(self, ended: RunEnded, asked: Sequence[ag.Interrupt] = ()) -> ag.BaseEvent:
+        return agui.ending(self._thread, self._run_id, ended, list(asked), self._inspect)
+
+    async def _send_event(self, event: Event) -> None:
+        if isinstance(event, Entry):
+            self._seen = event.id
+            await self._send(self._translator.translate(event), event.id)
+        else:
+            await self._send(self._translator.translate(event))
+
+    async def _send_snapshot(self, log: Log) -> None:
+        """Replace all that the client shows with the transcript as far as it has seen."""
+        await self._send(self._translator.close())
+        leaf = min(self._seen, log.head)  # The session may have been deleted, and begun again.
+
+        def encode() -> bytes:
+            messages = agui.transcript(log.transcript(leaf), self._inspect)
+            return _frames([ag.MessagesSnapshotEvent(messages=messages)], leaf)
+
+        await self._outbox.put(await in_thread(encode))
+
+    async def _send(self, events: Iterable[ag.BaseEvent], entry_id: int | None = None) -> None:
+        frames = _frames(events, entry_id)
+        if frames:
+            await self._outbox.put(frames)
 
 
-class EventStream(StreamingResponse):
-    """The request lasts as long as its run, as a server waits for requests before it stops its loop."""
-
-    def __init__(self, frames: AsyncGenerator[str], keeper: asyncio.Task[None] | None = None) -> None:
-        self._frames, self._keeper = _with_pings(frames), keeper
-        super().__init__(self._frames, headers={"x-accel-buffering": "no"}, media_type="text/event-stream")
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with suppress(ClientDisconnect):
-            await super().__call__(scope, receive, send)
-        await self._frames.aclose()
-        if self._keeper:
-            await asyncio.shield(self._keeper)
+async def _events_of_run(first: Event, rest: AsyncIterator[Event]) -> AsyncIterator[Event]:
+    yield first
+    with suppress(Exception):  # It is the run's own error, which awaiting the run raises again.
+        async for event in rest:
+            yield event
 
 
-async def _with_pings(frames: AsyncGenerator[str]) -> AsyncGenerator[str]:
-    """Proxies drop a connection that is silent through a long tool call."""
-    while True:
-        coming = asyncio.ensure_future(anext(frames, None))
-        try:
-            while not (await asyncio.wait([coming], timeout=_PING_SECONDS))[0]:
-                yield ": ping\n\n"
-        finally:
-            coming.cancel()
-        if (frame := coming.result()) is None:
-            return
-        yield frame
-
-
-def _frames(events: Iterable[ag.BaseEvent], entry_id: int | None = None) -> str:
+def _frames(events: Iterable[ag.BaseEvent], entry_id: int | None) -> bytes:
     """The id goes on an entry's last event, so a client that has the id has all of the entry."""
     frames = list(map(EventEncoder().encode, events))
-    if entry_id is not None:
+    if frames and entry_id is not None:
         frames[-1] = f"id: {entry_id}\n{frames[-1]}"
-    return "".join(frames)
+    return "".join(frames).encode()
+
+
+def _as_entry(result: Result[None]) -> RunEnded:
+    return RunEnded(result.status, result.text, result.usage, result.reason)
+
+
+def _name_of_latest_run(log: Log) -> str:
+    if log.started is None:
+        return "run-0"
+    return log.started.key or f"run-{log.started.id}"
+
+
+def _in_background(work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+    task = asyncio.create_task(work)
+    _background.add(task)
+    task.add_done_callback(_background.discard)
+    return task

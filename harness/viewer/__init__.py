@@ -1,6 +1,7 @@
 """A page that shows a session: served by `harness.server`, or exported as one file."""
 
+from harness.viewer.audience import concealed, questions
 from harness.viewer.page import export, render
 from harness.viewer.record import read
 
-__all__ = ["export", "read", "render"]
+__all__ = ["concealed", "export", "questions", "read", "render"]

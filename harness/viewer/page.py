@@ -32,12 +32,14 @@ async def export(h: Harness, session_id: str, *, inspect: bool = True) -> str:
 
 def render(data: str = "null") -> str:
     """The page around some JSON. With none, it asks the server that it came from."""
-    style, script = _asset("viewer.css"), "\n".join(map(_asset, _SCRIPTS))
+    style = _asset("viewer.css")
+    script = "\n".join(map(_asset, _SCRIPTS))
     policy = (
         f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; img-src data:; "
         "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
     )
-    policy += "; connect-src 'self'" if data == "null" else ""
+    if data == "null":
+        policy += "; connect-src 'self'"
     data = data.replace("<", "\\u003c")
     return Template(_asset("viewer.html")).substitute(policy=policy, style=style, script=script, data=data)
 

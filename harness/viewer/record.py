@@ -1,8 +1,7 @@
 """What the page is given of a session. It comes from the store alone: nothing is compiled."""
 
-import difflib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from pydantic_core import to_json
 
@@ -10,18 +9,18 @@ from durable import (
     Entry,
     Handle,
     Json,
-    Pending,
+    Log,
+    Message,
     Reply,
     SessionStatus,
     Setup,
-    Store,
-    StoreError,
+    ToolResult,
     as_json,
     in_thread,
     visual_type,
 )
-from harness import Change, Manifest
-from resolvers import Instructions
+from harness.viewer.audience import concealed, questions
+from harness.viewer.builds import Build, builds_after
 
 # What any reader may see of each type of entry, beside its place in the tree.
 _PUBLIC = {
@@ -41,23 +40,15 @@ _PUBLIC = {
 
 
 @dataclass(frozen=True)
-class Origin:
-    """An artifact, and where it came from."""
+class Question:
+    """A pending call. `id` is what a decision on it names."""
 
-    kind: str
+    id: str
+    call_id: str
     name: str
-    description: str
-    source: str
-
-
-@dataclass(frozen=True)
-class Build:
-    """A recorded snapshot, and how it differs from the one before it."""
-
-    system_prompt: str
-    artifacts: Sequence[Origin]
-    changes: Sequence[Change] = ()
-    prompt_diff: Sequence[str] = ()
+    arguments: dict[str, str]
+    reason: str
+    kind: str
 
 
 @dataclass(frozen=True)
@@ -71,86 +62,71 @@ class Record:
     entries: Sequence[Json]
     children: dict[str, str]
     builds: dict[int, Build]
-    pending: Sequence[Pending] | None
+    pending: Sequence[Question] | None
 
 
 async def read(session: Handle, after: int = 0, *, inspect: bool) -> Record:
     """The whole log is read only when a run has stopped or the build has changed."""
     info = await session.info()
-    new = await session.entries(after) if info.head > after else []
-    new = new[: max(0, info.head - after)]  # Any more came after `info`, and the next read brings them.
+    new: list[Entry] = []
+    if info.head > after:
+        # Any entries past the head came after `info`, and the next read brings them.
+        new = [entry for entry in await session.entries(after) if entry.id <= info.head]
     entries = await in_thread(lambda: [_shown(entry, inspect) for entry in new])
 
-    pending: Sequence[Pending] | None = None
+    pending: Sequence[Question] | None = None
     if info.status == "running":
         pending = ()
     elif new:
-        waiting = (await session.log()).pending
-        pending = [replace(item, arguments=_as_text(item.arguments), session_id="") for item in waiting]
+        pending = _waiting(await session.log())
 
     builds = {}
     if inspect and any(isinstance(entry, Setup) for entry in new):
-        builds = await _builds(session, after)
+        builds = await builds_after(after, await session.log(), session.store)
 
-    calls = [call for entry in new if isinstance(entry, Reply) for call in entry.calls if call.name == "agent"]
-    children = {call.call_id: session.subagent(call.call_id).session_id for call in calls}
-    return Record(info.status, info.head, info.created, inspect, entries, children, builds, pending)
+    return Record(info.status, info.head, info.created, inspect, entries, _children(session, new), builds, pending)
 
 
-async def _builds(session: Handle, after: int) -> dict[int, Build]:
-    builds = {}
-    before = ""
-    for setup in (await session.log()).everywhere(Setup):
-        if setup.id > after and setup.snapshot:
-            builds[setup.id] = await _build(session.store, setup.snapshot, before)
-        before = setup.snapshot
-    return builds
+def _waiting(log: Log) -> list[Question]:
+    pending = log.pending
+    return [
+        Question(name, item.call_id, item.name, _as_text(item.arguments), item.reason, item.kind)
+        for name, item in questions(log).items()
+        if item in pending
+    ]
 
 
-def _shown(stored: Entry, inspect: bool) -> Json:
-    entry = as_json(stored)
-    if not inspect:
-        if entry.get("injection") or entry["type"] not in _PUBLIC:
-            entry["type"] = "hidden"
-        allowed = ("type", "id", "parent", "at", *_PUBLIC.get(entry["type"], ()))
-        entry = {name: entry[name] for name in allowed if name in entry}
-    entry.pop("native", None)
-    for part in entry.get("content", ()):
+def _children(session: Handle, entries: Sequence[Entry]) -> dict[str, str]:
+    calls = [call for entry in entries if isinstance(entry, Reply) for call in entry.calls]
+    return {call.call_id: session.subagent(call.call_id).session_id for call in calls if call.name == "agent"}
+
+
+def _shown(entry: Entry, inspect: bool) -> Json:
+    data = as_json(entry) if inspect else _public(entry)
+    data.pop("native", None)
+    for part in data.get("content", ()):
         if isinstance(part, dict) and not _is_image(part["media_type"]):
             del part["data"]
-    for call in _calls(entry):
-        call["arguments"] = _as_text(call["arguments"])
-    return entry
+    if isinstance(entry, Reply):
+        for call in data.get("calls", ()):
+            call["arguments"] = _as_text(call["arguments"])
+    return data
+
+
+def _public(entry: Entry) -> Json:
+    place = {"id": entry.id, "parent": entry.parent, "at": entry.at}
+    if entry.type not in _PUBLIC or (isinstance(entry, Message) and entry.injection):
+        return {"type": "hidden", **place}
+    if isinstance(entry, ToolResult):
+        entry = concealed(entry)
+    fields = {name: value for name, value in as_json(entry).items() if name in _PUBLIC[entry.type]}
+    return {"type": entry.type, **place, **fields}
 
 
 def _is_image(media_type: str) -> bool:
     return media_type.startswith("image/") and visual_type(b"", media_type) == media_type
 
 
-def _calls(entry: Json) -> Sequence[Json]:
-    return list(entry.get("calls", ())) if entry["type"] == "reply" else ()
-
-
 def _as_text(arguments: dict[str, Json]) -> dict[str, str]:
     """JavaScript would round a long number, and a person must see exactly what they approve."""
     return {name: item if isinstance(item, str) else to_json(item).decode() for name, item in arguments.items()}
-
-
-def _reach(item: Instructions) -> str:
-    return f"under {item.dir}/" if item.nested else "in the system prompt"
-
-
-async def _build(store: Store, digest: str, before: str) -> Build:
-    try:
-        manifest = await Manifest.load(store, digest)
-        old = await Manifest.load(store, before) if before else manifest
-        found = await manifest.artifacts(store)
-    except StoreError as error:  # The transcript is worth showing without it.
-        return Build(f"[{error}]", ())
-    origins = [
-        *(Origin("skill", key, item.description, item.source) for key, item in found.skills.items()),
-        *(Origin("agent", key, item.description, item.source) for key, item in found.agents.items()),
-        *(Origin("instructions", _reach(item), "", item.source) for item in found.instructions),
-    ]
-    diff = difflib.unified_diff(old.system_prompt.splitlines(), manifest.system_prompt.splitlines(), n=1, lineterm="")
-    return Build(manifest.system_prompt, origins, list(manifest.changes(old)), list(diff)[2:])

@@ -89,7 +89,7 @@ function drawPending() {
     const hint = question ? "Your answer" : "Reason, if you deny";
     const input = Object.assign(el("input"), { placeholder: hint, ariaLabel: hint });
     const decide = (approved) => async () => {
-      await ask("decide", { thread: name }, { callId: item.call_id, approved, text: approved && !question ? "" : input.value });
+      await ask("decide", { thread: name }, { callId: item.id, approved, text: approved && !question ? "" : input.value });
       if (!(await (await ask("session", { thread: name })).json()).interrupts.length) await resume();
     };
     const yes = (question || listing.approve) && action(".primary", question ? "Answer" : "Approve", decide(true));

@@ -8,7 +8,7 @@ const say = (content) => agent.addMessage({ id: crypto.randomUUID(), role: "user
 const note = (step) => (seen[step] = agent.messages.map((m) => [m.role, m.content || m.toolCalls[0].function.name]));
 
 say("Refund me");
-await agent.runAgent();
+await agent.runAgent({}, { onRunStartedEvent: ({ event, input }) => void (seen.versions = [event.protocolVersion, input.protocolVersion]) });
 seen.interrupts = agent.pendingInterrupts.map((interrupt) => interrupt.metadata);
 const resume = agent.pendingInterrupts.map(({ id }) => ({ interruptId: id, status: "resolved", payload: { approved: true } }));
 await agent.runAgent({ resume });

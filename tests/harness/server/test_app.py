@@ -13,51 +13,9 @@ from harness.server import ALL_SESSIONS, Access, create_app
 from harness.testing import ScriptedModel, call
 from harness.tools import ask_user
 from resolvers import code
-from tests.harness.server.web import parse, run, said, serving, turn, until
+from tests.harness.server.web import parse, run, said, serving, texts, turn, until
 
 T = {"thread": "t"}
-
-
-@pytest.fixture
-def worker(tmp_path):
-    """Each call is another harness and app on the same SQLite file."""
-
-    def make(script, *, auth=lambda request: Access("acme", approve=True), limit=1 << 20, **options):
-        h = Harness.new(model=ScriptedModel(script), store=f"sqlite:///{tmp_path}/s.db", workdir=tmp_path, **options)
-        return h, serving(create_app(h, auth=auth, max_body_bytes=limit))
-
-    return make
-
-
-@pytest.fixture
-def gate():
-    opened, calls = asyncio.Event(), []
-
-    @tool
-    async def slow() -> str:
-        """Wait."""
-        calls.append(1)
-        await opened.wait()
-        return "waited"
-
-    return opened, slow, calls
-
-
-@pytest.fixture
-def refund():
-    paid = []
-
-    @tool(approval=True)
-    def refund(cents: int) -> str:
-        """Refund."""
-        paid.append(cents)
-        return "refunded"
-
-    return refund, paid
-
-
-async def texts(h, session="acme/t"):
-    return [entry.text for entry in await (await h.open(session)).transcript()]
 
 
 async def test_a_run_streams_and_its_session_can_be_listed_and_read(worker):
@@ -74,6 +32,7 @@ async def test_a_run_streams_and_its_session_can_be_listed_and_read(worker):
         "TEXT_MESSAGE_END",
         "RUN_FINISHED",
     ]
+    assert events[0]["protocolVersion"] == "1.0"
     assert events[-1]["result"]["text"] == said(events) == "Hello there."
     assert [(item["thread"], item["status"]) for item in listed] == [("t", "completed")]
     assert [(m["role"], m["content"]) for m in session["messages"]] == [("user", "Hi"), ("assistant", "Hello there.")]
@@ -214,7 +173,7 @@ async def test_a_clients_history_never_replaces_the_log(worker):
 
 
 @pytest.mark.parametrize("inspect", [False, True])
-async def test_what_only_the_model_saw_takes_inspect(worker, tmp_path, inspect):
+async def test_what_only_the_model_saw_takes_inspect(worker, home, inspect):
     _, server = worker(
         [Reply("Hi.", reasoning="SECRET-thought"), ModelError("SECRET-fault")],
         auth=lambda request: Access("acme", inspect=inspect, settings={"key": "SECRET-setting"}),
@@ -227,7 +186,7 @@ async def test_what_only_the_model_saw_takes_inspect(worker, tmp_path, inspect):
             chat += (await http.get(path, params=T | {"after": 0})).text
         viewer = (await http.get("/entries", params=T)).text
     assert "SECRET-seed" not in chat and "SECRET-rule" not in chat
-    assert ("SECRET" in chat, "SECRET" in viewer, str(tmp_path) in viewer) == (inspect,) * 3
+    assert ("SECRET" in chat, "SECRET" in viewer, str(home) in viewer) == (inspect,) * 3
     assert all(f"SECRET-{what}" in viewer for what in ("seed", "rule", "thought", "fault")) == inspect
 
 

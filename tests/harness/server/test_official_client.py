@@ -68,6 +68,7 @@ async def test_the_official_client_chats_approves_sees_a_retry_undone_and_rejoin
         done = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True, timeout=60)
     assert done.returncode == 0, done.stderr
     seen = json.loads(done.stdout)
+    assert seen["versions"] == ["1.0", "1.0"]
     chat = [["user", "Refund me"], ["reasoning", "Hmm"], ["assistant", "refund"], ["tool", "refunded"]]
     assert seen["interrupts"] == [{"name": "refund", "arguments": {"cents": 5}}]
     assert seen["approved"] == (chat := [*chat, ["assistant", "Done."]])

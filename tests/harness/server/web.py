@@ -55,3 +55,11 @@ async def until(response, kind):
 
 def said(events):
     return "".join(event["delta"] for event in events if event["type"] == "TEXT_MESSAGE_CONTENT")
+
+
+def yes(interrupt, **payload):
+    return {"interruptId": interrupt["id"], "status": "resolved", "payload": {"approved": True, **payload}}
+
+
+async def texts(h, session="acme/t"):
+    return [entry.text for entry in await (await h.open(session)).transcript()]

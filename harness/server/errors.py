@@ -1,0 +1,65 @@
+"""What a request can be refused with, and how much of that its caller is told."""
+
+import math
+
+from starlette.responses import JSONResponse, Response
+
+from durable import DecisionConflict, HarnessError, KeyConflict, SessionBusy, SessionError, StoreError, get_logger
+
+logger = get_logger(__name__)
+
+
+class Refusal(Exception):
+    """The caller's own mistake, as opposed to the host's. Its text is written for any caller."""
+
+    status: int
+
+
+class Forbidden(Refusal):
+    status = 403
+
+
+class NotFound(Refusal):
+    status = 404
+
+
+class Conflict(Refusal):
+    status = 409
+
+
+class TooLarge(Refusal):
+    status = 413
+
+
+class BadRequest(Refusal):
+    status = 422
+
+
+def response_to(error: Refusal | HarnessError, inspect: bool) -> Response:
+    match error:
+        case Refusal():
+            return error_response(error.status, str(error))
+        case SessionBusy():
+            wait = {"retry-after": str(max(1, math.ceil(error.retry_after)))}
+            return error_response(409, "a run holds this session: wait for it, steer it or cancel it", wait)
+        case KeyConflict():
+            return error_response(409, "this runId was used for other input: give each request a runId of its own")
+        case DecisionConflict():
+            return error_response(409, error.problem)
+    # The rest is the host's to mend, and may name its paths.
+    logger.error("a request failed: %s", error)
+    if inspect:
+        return error_response(_status_of(error), str(error))
+    return error_response(_status_of(error), f"{type(error).__name__}: the server's log has the cause")
+
+
+def error_response(status: int, message: str, headers: dict[str, str] | None = None) -> Response:
+    return JSONResponse({"error": message}, status, headers)
+
+
+def _status_of(error: HarnessError) -> int:
+    if isinstance(error, SessionError):
+        return 409
+    if isinstance(error, StoreError):
+        return 503
+    return 500

@@ -1,0 +1,129 @@
+"""What a request to run asks for: to start a run, or to carry on or follow one that exists."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from starlette.responses import Response
+
+from durable import Decision, Entry, Log, Message, Pending, RunStarted, SessionBusy
+from harness import Agent
+from harness.server import decisions, steering
+from harness.server.access import Access
+from harness.server.errors import BadRequest, Conflict
+from harness.server.inputs import Verdict
+from harness.server.receipts import Receipt
+from harness.server.streams import Feed
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    """`sent` are the user's messages at the end of the client's history, and `after` the last entry that it has."""
+
+    agent: Agent
+    access: Access
+    feed: Feed
+    receipt: Receipt
+    sent: Sequence[Message]
+    verdicts: Sequence[Verdict]
+    after: int | None
+    max_steering_bytes: int
+
+    async def answer(self) -> Response:
+        log = await self.agent.log()
+        earlier_request = self.receipt.find(log)
+        if earlier_request:
+            return await self._carry_on(_run_around(log, earlier_request))
+        if self.verdicts:
+            return await self._answer_interrupts(log)
+
+        known = log.find_run(self.receipt.run_id)
+        if known and self.sent:
+            log.find_run(self.receipt.run_id, _new_messages(self.sent, log, known.parent))  # Raises `KeyConflict`.
+        if known:
+            return await self._carry_on(known)
+        if self.sent:
+            return await self._start(_new_messages(self.sent, log, log.head))
+        if log.started:
+            return await self._carry_on(log.started)
+        raise BadRequest("there is nothing to run: end `messages` with a message from the user")
+
+    async def _start(self, messages: list[Message]) -> Response:
+        run = self.agent.run(messages, key=self.receipt.run_id, settings=self.access.settings)
+        stream = await self.feed.start(run, echoes=len(messages))
+        if stream:
+            return stream
+        log = await self.agent.log()  # A twin of this request was quicker.
+        return self._follow(log, log.find_run(self.receipt.run_id))
+
+    async def _answer_interrupts(self, log: Log) -> Response:
+        """Messages that come with the answers steer the run."""
+        questions = decisions.named(log, self.verdicts, self.access)
+        started = _run_that_asked(log, questions[-1])
+        said = _user_contents(_entries_of_run(log, started))
+        messages = [message for message in self.sent if message.content not in said]
+        if messages:
+            if started != log.started or not log.unfinished:
+                raise Conflict("the run that had these interrupts is over: send the message without `resume`")
+            steering.check_tools(self.agent, log)
+            if (await self.agent.info()).status == "running":  # Otherwise it goes on with this caller's middleware.
+                steering.check_middleware(self.agent, log)
+
+        await decisions.commit(self.agent, self.verdicts, questions)
+        if messages:
+            await steering.steer(self.agent, messages, self.verdicts[-1].question_id, self.max_steering_bytes)
+        return await self._carry_on(started, is_up_to_date=not messages)
+
+    async def _carry_on(self, started: RunStarted, *, is_up_to_date: bool = False) -> Response:
+        """Resume the run if that can take it further, and otherwise follow it."""
+        log = await self.agent.log()
+        if started != log.started or not log.unfinished or _waits_as_it_paused(log):
+            return self._follow(log, started)
+        try:
+            stream = await self.feed.start(self.agent.resume(), since=None if is_up_to_date else log.head)
+        except SessionBusy:
+            stream = None
+        return stream or self._follow(log, started)
+
+    def _follow(self, log: Log, started: RunStarted | None) -> Response:
+        if self.after is None:
+            return self.feed.follow(log.head, started)
+        return self.feed.follow(min(self.after, log.head), started)
+
+
+def _new_messages(sent: Sequence[Message], log: Log, leaf: int) -> list[Message]:
+    """Those that earlier requests had not brought by an entry. People do repeat themselves, so the last is new."""
+    *before, last = sent
+    if not before:
+        return [last]
+    said = _user_contents(log.transcript(leaf))
+    return [*(message for message in before if message.content not in said), last]
+
+
+def _user_contents(entries: Iterable[Entry]) -> set[object]:
+    return {entry.content for entry in entries if isinstance(entry, Message) and not entry.injection}
+
+
+def _waits_as_it_paused(log: Log) -> bool:
+    """Whether nothing has happened since the run paused, so that resuming it would only record the pause again."""
+    return log.ended is not None and log.ended.status == "paused" and log.ended.id == log.head
+
+
+def _run_that_asked(log: Log, question: Pending) -> RunStarted:
+    for decision in log.everywhere(Decision):
+        if decision.pending == question:
+            return _run_around(log, decision)
+    return _run_around(log, log[log.head])  # It is not decided yet, so it is the latest run's.
+
+
+def _run_around(log: Log, entry: Entry) -> RunStarted:
+    for earlier in log.backwards(entry.id):
+        if isinstance(earlier, RunStarted):
+            return earlier
+    raise AssertionError(f"entry {entry.id} is in no run")
+
+
+def _entries_of_run(log: Log, started: RunStarted) -> Iterable[Entry]:
+    for entry in log.after(started.id):
+        if isinstance(entry, RunStarted):
+            break
+        yield entry

@@ -1,0 +1,36 @@
+"""Steering, which lets a caller do no more than starting a run of their own would."""
+
+from collections.abc import Sequence
+
+from durable import File, Log, Message
+from harness import Agent
+from harness.server.errors import Forbidden, TooLarge
+from harness.server.receipts import checksum
+
+
+def check_tools(agent: Agent, log: Log) -> None:
+    """The caller's words must not direct a tool that the caller's own agent lacks."""
+    if log.unfinished and log.setup and not set(log.setup.tools) <= set(agent.tools):
+        raise Forbidden("this caller may not steer a run that has more tools than their own would")
+
+
+def check_middleware(agent: Agent, log: Log) -> None:
+    """The caller's words must not reach a run that lacks one of the caller's own policies."""
+    policies = {item.name for item in agent.middleware if item.required}
+    if log.unfinished and log.setup and not policies <= set(log.setup.middleware):
+        raise Forbidden("this caller may not steer a run that has less middleware than their own would")
+
+
+async def steer(agent: Agent, messages: Sequence[Message], scope: str, max_bytes: int) -> None:
+    """Queue each message once in its `scope`. The model reads all that waits at once, so together it has a limit."""
+    queued = (await agent.state()).queued
+    waiting = [message.content for message in queued]
+    waiting += [message.content for message in messages if message.content not in waiting]
+    if sum(_size(part) for content in waiting for part in content) > max_bytes:
+        raise TooLarge("too much steering waits for this session: send more once the model has read it")
+    for message in messages:
+        await agent.steer(message, key=f"{scope}:{checksum(message)}")
+
+
+def _size(part: str | File) -> int:
+    return len(part.data if isinstance(part, File) else part.encode())

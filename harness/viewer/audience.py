@@ -1,0 +1,29 @@
+"""What the page and the HTTP app must agree on, since they show the same session to the same people."""
+
+from collections import Counter
+from dataclasses import replace
+
+from durable import Decision, Log, Pending, ToolResult
+
+
+def concealed(result: ToolResult) -> ToolResult:
+    """The result as an end user may see it. The text of an unexpected exception can hold anything of the host's."""
+    if not result.exception:
+        return result
+    return replace(result, content=(f"The tool failed with an internal error ({result.exception}).",), clip=None)
+
+
+def questions(log: Log) -> dict[str, Pending]:
+    """All that the session has asked, by id. That is a call's id for its first question, then "ID:2" and so on.
+
+    A decision names this id, so that one which is sent again cannot answer a later question, which nobody has seen.
+    """
+    decided = [decision.pending for decision in log.everywhere(Decision)]
+    by_id = {}
+    counts = Counter[str]()
+    for question in (*decided, *log.pending):
+        counts[question.call_id] += 1
+        number = counts[question.call_id]
+        name = question.call_id if number == 1 else f"{question.call_id}:{number}"
+        by_id[name] = question
+    return by_id
