@@ -8,7 +8,7 @@ from pathlib import Path
 from rich.text import Text
 
 from durable import Json, Pending
-from harness.cli.output import line
+from harness.cli.output import line, spelt_out
 
 _STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _MAX_COMPARED_BYTES = 1_000_000
@@ -16,16 +16,22 @@ _MAX_COMPARED_BYTES = 1_000_000
 
 def title(name: str, arguments: Mapping[str, Json]) -> str:
     """The call in one short line."""
-    shown = [arguments["path"]] if name in ("edit", "write") and "path" in arguments else arguments.values()
+    shown = list(arguments.values())
+    if name in ("edit", "write") and "path" in arguments:
+        shown = [arguments["path"]]
     return line(f"{name} {' '.join(map(_text, shown))}", 100)
 
 
 def request(pending: Pending, workdir: Path | None) -> Text:
     """All that a person is asked to decide on, with nothing cut."""
-    named = pending.reason if pending.reason.startswith(f"{pending.name} ") else f"{pending.name}: {pending.reason}"
+    question = pending.reason
+    if not question.startswith(f"{pending.name} "):
+        question = f"{pending.name}: {question}"
+    heading = Text(f"? {_exact(question)}", "bold yellow")
     arguments = {key: value for key, value in pending.arguments.items() if value != pending.reason}
-    heading = Text(f"? {_exact(named)}", "bold yellow")
-    return Text("\n").join([heading, detail(pending.name, arguments, workdir)] if arguments else [heading])
+    if not arguments:
+        return heading
+    return Text("\n").join([heading, detail(pending.name, arguments, workdir)])
 
 
 def detail(name: str, arguments: Mapping[str, Json], workdir: Path | None = None) -> Text:
@@ -60,4 +66,10 @@ def _text(value: Json) -> str:
 
 def _exact(text: str) -> str:
     """Invisible characters are spelt out too, and lines indented, so that no value can pass for anything else."""
-    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text).replace("\n", "\n    ")
+    return "".join(map(_visible, text)).replace("\n", "\n    ")
+
+
+def _visible(character: str) -> str:
+    if character.isprintable() or character in "\n\t":
+        return character
+    return spelt_out(character)

@@ -5,6 +5,7 @@ import click
 from durable import HarnessError, Remedy, SessionBusy, UsageError
 from harness.cli.output import BUSY, FAILED, USAGE, line, note
 
+# A remedy that is missing here is given in the library's words.
 _AT_A_SHELL = {
     Remedy.LIST_SESSIONS: "`harness sessions` lists those in this store",
     Remedy.LIST_PENDING: "`harness show` lists those that do",
@@ -25,14 +26,16 @@ def report(error: Exception) -> int:
     note(f"error: {line(_text(error))}")
     if isinstance(error, UsageError | click.UsageError):
         return USAGE
-    return BUSY if isinstance(error, SessionBusy) else FAILED
+    if isinstance(error, SessionBusy):
+        return BUSY
+    return FAILED
 
 
 def _text(error: Exception) -> str:
     match error:
         case click.ClickException():
             return error.format_message()
-        case HarnessError(remedy=Remedy() as remedy):
+        case HarnessError(remedy=Remedy() as remedy) if remedy in _AT_A_SHELL:
             return f"{error.problem}: {_AT_A_SHELL[remedy]}"
         case HarnessError() | OSError() | ImportError():
             return str(error)

@@ -29,17 +29,27 @@ class Flags:
     sandbox: bool = False
 
 
-def _sources(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
+_FLAG_NAMES = {field.name for field in fields(Flags)}
+
+
+def _sources(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(map(_source, values))
+
+
+def _source(value: str) -> str:
     """To the library a missing folder is an empty source. One that was typed is more likely a slip."""
-    paths = tuple(value if "://" in value else os.path.abspath(os.path.expanduser(value)) for value in values)
-    if missing := [path for path in paths if "://" not in path and not os.path.exists(path)]:
-        raise click.BadParameter(f"{missing[0]} does not exist")
-    return paths
+    if "://" in value:
+        return value
+    path = os.path.abspath(os.path.expanduser(value))
+    if not os.path.exists(path):
+        raise click.BadParameter(f"{path} does not exist")
+    return path
 
 
 _SOURCE: dict[str, Any] = {"metavar": "PATH", "multiple": True, "callback": _sources}
+APP = click.option("--app", metavar="MODULE:NAME", envvar="HARNESS_APP", help="Use your own Harness object.")
 STORE = [
-    click.option("--app", metavar="MODULE:NAME", envvar="HARNESS_APP", help="Use your own Harness object."),
+    APP,
     click.option("--store", metavar="URL", help="Where sessions live. Default: HARNESS_STORE, else your own SQLite."),
 ]
 SOURCES = [
@@ -52,7 +62,10 @@ BUILDING = [
     click.option("--model", "-m", metavar="API/ID", help="anthropic/ID, openai/ID or openai-chat/ID."),
     click.option("--max-steps", type=click.IntRange(1), metavar="N", help="Stop a run after N model calls."),
     click.option(
-        "--allow", metavar="RULE", multiple=True, help="Do not ask about this: edit, fetch, 'shell:git *'. Repeatable."
+        "--allow",
+        metavar="RULE",
+        multiple=True,
+        help="Do not ask about this: edit, fetch, 'shell:git status'. Repeatable.",
     ),
     click.option("--unattended", is_flag=True, help="Refuse whatever would wait for a person."),
     click.option("--sandbox", is_flag=True, help="Run shell commands in bubblewrap, with no network."),
@@ -70,7 +83,9 @@ def with_flags(*options: Callable[[Command], Command]) -> Callable[[Command], Co
     def decorate(function: Command) -> Command:
         @functools.wraps(function)
         def command(**values: Any) -> None:
-            function(Flags(**{f.name: values.pop(f.name) for f in fields(Flags) if f.name in values}), **values)
+            shared = {name: value for name, value in values.items() if name in _FLAG_NAMES}
+            own = {name: value for name, value in values.items() if name not in _FLAG_NAMES}
+            function(Flags(**shared), **own)
 
         decorated: Command = command
         for option in reversed(options):

@@ -4,152 +4,155 @@ import os
 import pkgutil
 import secrets
 import sys
-from contextlib import suppress
-from dataclasses import dataclass, replace
 from importlib.util import find_spec
 
 import click
 
-import durable
-from durable import Call, NextTool, Remedy, RunContext, ToolResult, UsageError, in_thread
+from durable import Handle, Remedy, UsageError
 from durable.models import from_env, resolve
 from harness import Agent, Harness, Overlay
+from harness.cli import standard
 from harness.cli.flags import Flags
 from harness.cli.output import line, note
-from harness.policies.permissions import Permissions, Rule, Unattended, allow
-from harness.tools import ask_user, workspace
+from harness.policies.permissions import Unattended
+from harness.tools import workspace
 from resolvers import fs
 
-_SANDBOXED = "harness.cli:sandboxed"
-_GLOBBED = {"shell": "command", "write": "path", "edit": "path", "fetch": "url"}
+
+def for_records(flags: Flags) -> Harness:
+    """A harness to read and reshape stored sessions with."""
+    return _closing(_load(flags, tools=False))
 
 
-@dataclass(frozen=True)
-class _Sandboxed(durable.Middleware):
-    """A session that has run with --sandbox stays in it, whether `resume` or `serve` carries it on."""
-
-    asked: bool
-    required = False
-
-    async def wrap_run(self, run: RunContext, next: durable.NextRun) -> durable.Result[None]:
-        if self.asked and not run.log.state(_SANDBOXED):
-            run.add(durable.Custom(_SANDBOXED, True))
-        return await next()
-
-    async def wrap_tool(self, run: RunContext, call: Call, next: NextTool) -> ToolResult:
-        if call.name == "shell" and not self.asked and run.root.log.state(_SANDBOXED):
-            *_, shell = await in_thread(workspace, sandbox=True)
-            call = replace(call, tool=shell)
-        return await next(call)
+def stored_session(flags: Flags, session_id: str) -> Handle:
+    """Raises `SessionNotFound`."""
+    return for_records(flags).session(session_id).wait()
 
 
-def load(flags: Flags, *, tools: bool = True) -> Harness:
-    """The host's own harness or the standard one. It closes when the command ends."""
-    h = _import(flags) if flags.app else _standard(flags, tools)
-    overlay = Overlay()
-    if flags.max_steps:
-        overlay["max_steps"] = flags.max_steps
-    if flags.unattended:
-        if flags.yes:
-            raise UsageError("choose --yes or --unattended: one approves what the other refuses")
-        overlay["middleware"] = [Unattended()]
+def for_project(flags: Flags) -> Harness:
+    """A harness that compiles what a run with these flags would."""
+    return _closing(_load(flags).overlaid(**_build_options(flags)))
+
+
+def for_service(flags: Flags) -> Harness:
+    """A harness for any session. The flags are its defaults, so what a session remembers is laid over them."""
+    h = _load(flags).overlaid(**_build_options(flags))
     if h.options.model is None:
-        overlay["model"] = _model_from_environment()
-    h = h.overlaid(store=flags.store, **overlay)
-    click.get_current_context().call_on_close(lambda: h.close().wait())
-    return h
+        model = _model_from_environment()
+        if model is None:  # A service should stop at once, and not fail each of its runs.
+            raise UsageError("no model is configured", remedy=Remedy.CHOOSE_MODEL)
+        h = h.overlaid(model=model)
+    return _closing(h)
 
 
-def overlay_of(flags: Flags) -> Overlay:
-    """The flags that a session remembers, because they are laid over each build and not over the harness."""
-    overlay = Overlay()
-    if flags.skills:
-        overlay["skills"] = [fs.skills(path) for path in flags.skills]
-    if flags.agents:
-        overlay["agents"] = [fs.agents(path) for path in flags.agents]
-    if flags.role:
-        overlay["role"] = flags.role
-    if model := flags.model or (None if flags.app else os.environ.get("HARNESS_MODEL", "").strip()):
-        overlay["model"] = model
-    return overlay
-
-
-def require_model(h: Harness, flags: Flags) -> None:
-    """A service should stop at once, and not fail each of its runs."""
+def open_agent(flags: Flags, session_id: str | None, *, create: bool) -> Agent:
+    """With `create`, a session starts or continues in the current folder. Without, it is found wherever it ran."""
+    h = _load(flags)
+    options = _build_options(flags)
+    default_model = None
     if h.options.model is None and not flags.model:
-        raise UsageError("no model is configured", remedy=Remedy.CHOOSE_MODEL)
+        default_model = _model_from_environment()
+    h = _closing(h.overlaid(model=default_model))
+
+    if session_id is None:
+        session_id = new_id()
+    log = h.session(session_id, missing_ok=create).wait().log().wait()
+    # A model among the build's own options replaces the one that the session remembers, and is remembered in turn.
+    if default_model and (_named_model() or log.setup is None):
+        options["model"] = default_model
+    if not flags.app and standard.is_sandboxed(log):  # So that the model reads the same description of the shell.
+        options["tools"] = workspace(sandbox=True)
+    workdir = flags.workdir
+    if create and not workdir:
+        workdir = os.fspath(h.options.workdir or ".")
+
+    agent = h.open(session_id, workdir=workdir, create=create, move=bool(flags.workdir), **options).wait()
+    agent.check().wait()
+    _tell_of_sources(agent)
+    return agent
 
 
 def new_id() -> str:
     return secrets.token_hex(5)
 
 
-def open_agent(flags: Flags, session_id: str | None, *, create: bool) -> Agent:
-    """With `create`, a session starts or continues in the current folder. Without, it is found wherever it ran."""
-    h = load(flags)
-    session = h.session(new_id() if session_id is None else session_id, missing_ok=create).wait()
-    log = session.log().wait()
-    overlay = overlay_of(flags)
-    if not flags.app and log.setup is None and h.options.model:  # So that it keeps the model that a key chose.
-        overlay.setdefault("model", h.options.model.name)
-    if not flags.app and log.state(_SANDBOXED):  # So that the model reads the same description of the shell.
-        overlay["tools"] = workspace(sandbox=True)
-    workdir = flags.workdir
-    if create and not workdir:
-        workdir = os.fspath(h.options.workdir or ".")
+def _load(flags: Flags, *, tools: bool = True) -> Harness:
+    """The host's own harness or the standard one, with the flags that no session remembers."""
+    if flags.unattended and flags.yes:
+        raise UsageError("choose --yes or --unattended: one approves what the other refuses")
+    if flags.app:
+        if flags.allow or flags.sandbox:
+            raise UsageError("--allow and --sandbox are for the built-in tools: with --app, your own harness decides")
+        h = _import(flags.app).overlaid(store=flags.store)
+    else:
+        h = standard.harness(flags, tools=tools)
+    if flags.max_steps:
+        h = h.overlaid(max_steps=flags.max_steps)
+    if flags.unattended:
+        h = h.overlaid(middleware=[Unattended()])
+    return h
 
-    agent = h.open(session.session_id, workdir=workdir, create=create, move=bool(flags.workdir), **overlay).wait()
-    agent.check().wait()
-    if skipped := sum(item.severity == "error" for item in agent.snapshot.diagnostics):
-        note(f"warning: {skipped} of your files could not be loaded: `harness check` says why")
-    if changes := agent.changes().wait():
-        note(f"since the last run: {line(', '.join(map(str, changes)), 300)}")
-    return agent
+
+def _closing(h: Harness) -> Harness:
+    """Closing sets a run in progress aside, however the command ends."""
+    click.get_current_context().call_on_close(lambda: h.close().wait())
+    return h
+
+
+def _build_options(flags: Flags) -> Overlay:
+    """The flags that a session remembers, if they are laid over its own build."""
+    options = Overlay()
+    if flags.skills:
+        options["skills"] = [fs.skills(path) for path in flags.skills]
+    if flags.agents:
+        options["agents"] = [fs.agents(path) for path in flags.agents]
+    if flags.role:
+        options["role"] = flags.role
+    if flags.model:
+        options["model"] = flags.model
+    return options
+
+
+def _named_model() -> str:
+    return os.environ.get("HARNESS_MODEL", "").strip()
 
 
 def _model_from_environment() -> str | None:
-    """None leaves the choice to the session, which may remember a model."""
+    """HARNESS_MODEL, or else the model of a provider whose key is set."""
     try:
         name = from_env()
-        resolve(name)
     except UsageError:
         return None
+    try:
+        resolve(name)
+    except UsageError as error:
+        raise UsageError(f"HARNESS_MODEL is wrong: {error.problem}") from None
     return name
 
 
-def _standard(flags: Flags, tools: bool) -> Harness:
-    overlay = Overlay(skills=fs.standard_skills(), agents=fs.standard_agents(), instructions=fs.standard_instructions())
-    if tools:
-        overlay["tools"] = [*workspace(sandbox=flags.sandbox), ask_user]
-        with suppress(ImportError):
-            from harness.tools.fetch import fetch_tool
-
-            overlay["tools"] = [*overlay["tools"], fetch_tool()]
-        reading = allow("*", when=lambda call: call.tool.read_only and not call.tool.approval)
-        rules = Permissions(reading, *map(_rule, flags.allow), default="ask")
-        overlay["middleware"] = [_Sandboxed(flags.sandbox), rules]
-    return Harness.new(store=flags.store, **overlay)
+def _tell_of_sources(agent: Agent) -> None:
+    errors = [item for item in agent.snapshot.diagnostics if item.severity == "error"]
+    if errors:
+        note(f"warning: {len(errors)} of your files could not be loaded: `harness check` says why")
+    changes = agent.changes().wait()
+    if changes:
+        note(f"since the last run: {line(', '.join(map(str, changes)), 300)}")
 
 
-def _rule(written: str) -> Rule:
-    name, colon, glob = written.partition(":")
-    if name not in _GLOBBED or (colon and not glob):
-        raise UsageError(f"--allow takes {', '.join(_GLOBBED)}, alone or as in 'shell:git *', not {written!r}")
-    return allow(name, when=None, reason="", **({_GLOBBED[name]: glob} if glob else {}))
-
-
-def _import(flags: Flags) -> Harness:
-    if flags.allow or flags.sandbox:
-        raise UsageError("--allow and --sandbox are for the built-in tools: with --app, your own harness decides")
-    if not flags.app or ":" not in flags.app:
-        raise UsageError(f"--app takes module:attribute, such as myapp.agents:h, not {flags.app!r}")
+def _import(app: str) -> Harness:
+    module, colon, _ = app.partition(":")
+    if not colon:
+        raise UsageError(f"--app takes module:attribute, such as myapp.agents:h, not {app!r}")
+    package, _, _ = module.partition(".")
     try:
         # The folder may be a stranger's, so it joins the path only when the app is not installed.
-        if not find_spec(flags.app.partition(":")[0].partition(".")[0]):
+        if not find_spec(package):
             sys.path.append(os.getcwd())
-        found = pkgutil.resolve_name(flags.app)
+        found = pkgutil.resolve_name(app)
     except (ImportError, AttributeError, ValueError) as error:
-        raise UsageError(f"cannot load --app {flags.app}: {error}") from error
-    if not isinstance(found := found() if callable(found) else found, Harness):
-        raise UsageError(f"--app {flags.app} is a {type(found).__name__}: name a Harness, or a function that gives one")
+        raise UsageError(f"cannot load --app {app}: {error}") from error
+    if callable(found):
+        found = found()
+    if not isinstance(found, Harness):
+        raise UsageError(f"--app {app} is a {type(found).__name__}: name a Harness, or a function that gives one")
     return found

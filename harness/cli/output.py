@@ -8,7 +8,15 @@ from dataclasses import fields, is_dataclass
 
 import click
 
-FAILED, USAGE, PAUSED, LIMIT, BUSY, CANCELLED = 1, 2, 3, 4, 5, 130
+# Exit codes.
+FAILED = 1
+USAGE = 2
+PAUSED = 3
+LIMIT = 4
+BUSY = 5
+CANCELLED = 130
+
+_WIDEST_COLUMN = 48
 
 # Control characters but for tab and line ends, the marks that reorder text, and halves of surrogate pairs.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]|\r(?!\n)")
@@ -16,13 +24,20 @@ _UNSAFE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028-\u202e\u2066-\
 
 def safe(text: str) -> str:
     """The text, with whatever a terminal would obey spelt out."""
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+    return _UNSAFE.sub(lambda found: spelt_out(found.group()), text)
+
+
+def spelt_out(character: str) -> str:
+    """The character as Python would write it inside a string."""
+    return character.encode("unicode_escape").decode()
 
 
 def line(text: str, width: int | None = None) -> str:
     """Safe text on one line, cut to `width`."""
     text = " ".join(safe(text).split())
-    return text if width is None or len(text) <= width else text[: width - 1] + "…"
+    if width is None or len(text) <= width:
+        return text
+    return text[: width - 1] + "…"
 
 
 def say(text: str = "") -> None:
@@ -47,10 +62,19 @@ def log_to_stderr() -> None:
 
 def table(rows: Iterable[Sequence[str]], indent: str = "") -> None:
     """Aligned columns, a row a line, with nothing cut: ids and paths are there to be copied."""
-    cells = [[safe(cell).replace("\r", r"\r").replace("\n", r"\n") for cell in row] for row in rows]
-    widths = [min(48, max(map(len, column))) for column in zip(*cells, strict=True)]
-    if cells:
-        say("\n".join(indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+    cells = [[_cell(text) for text in row] for row in rows]
+    if not cells:
+        return
+    widths = [min(_WIDEST_COLUMN, max(map(len, column))) for column in zip(*cells, strict=True)]
+    lines = []
+    for row in cells:
+        padded = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+        lines.append(indent + "  ".join(padded).rstrip())
+    say("\n".join(lines))
+
+
+def _cell(text: str) -> str:
+    return safe(text).replace("\r", r"\r").replace("\n", r"\n")
 
 
 def say_json(data: object) -> None:
@@ -58,7 +82,12 @@ def say_json(data: object) -> None:
 
 
 def _plain(value: object) -> object:
-    if is_dataclass(value):
-        kind = {"type": value.type} if hasattr(value, "type") else {}
-        return kind | {f.name: getattr(value, f.name) for f in fields(value) if f.repr and f.name != "native"}
-    return str(value)
+    """What JSON has no form for. A file's bytes and a provider's own form of a reply are left out."""
+    from durable import Entry
+
+    if not is_dataclass(value):
+        return str(value)
+    data = {field.name: getattr(value, field.name) for field in fields(value) if field.repr and field.name != "native"}
+    if isinstance(value, Entry):
+        return {"type": value.type, **data}
+    return data

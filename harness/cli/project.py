@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from harness.cli.flags import SOURCES, STORE, Flags, as_json, with_flags
+from harness.cli.flags import APP, SOURCES, Flags, as_json, with_flags
 from harness.cli.output import FAILED, say, say_json, table
 
 if TYPE_CHECKING:
-    from resolvers import Catalog, Diagnostic
+    from harness import Snapshot
+    from resolvers import Catalog, Diagnostic, Instructions
 
 _STARTERS = {
     "AGENTS.md": """\
@@ -49,50 +50,72 @@ You review code. Report each real fault with its file, its line and a fix, the m
 def init(folder: Path) -> None:
     """Write a starter AGENTS.md, skill and agent. Overwrites nothing."""
     for name, text in _STARTERS.items():
-        path = folder / name
-        # A new AGENTS.md would take the place of the CLAUDE.md beside it.
-        rivals = [path, folder / "CLAUDE.md"] if name == "AGENTS.md" else [path]
-        if kept := next(filter(os.path.lexists, rivals), None):
-            say(f"kept     {kept}")
-            continue
-        if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder)):
-            say(f"skipped  {path}: a link leads out of this folder")
-            continue
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("x", encoding="utf-8") as file:
-            file.write(text)
-        say(f"created  {path}")
+        _write_starter(folder, name, text)
+
+
+def _write_starter(folder: Path, name: str, text: str) -> None:
+    path = folder / name
+    rivals = [path]
+    if name == "AGENTS.md":  # A new one would take the place of the CLAUDE.md beside it.
+        rivals.append(folder / "CLAUDE.md")
+    for rival in rivals:
+        if os.path.lexists(rival):
+            say(f"kept     {rival}")
+            return
+    if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder)):
+        say(f"skipped  {path}: a link leads out of this folder")
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("x", encoding="utf-8") as file:
+        file.write(text)
+    say(f"created  {path}")
 
 
 @click.command()
 @click.option("--prompt", "only_prompt", is_flag=True, help="Print the system prompt alone.")
 @as_json
-@with_flags(*SOURCES, STORE[0])
+@with_flags(*SOURCES, APP)
 def inspect(flags: Flags, only_prompt: bool, as_json: bool) -> None:
     """Show the compiled prompt, and where each artifact came from."""
     from harness.cli import host
 
-    snap = host.load(flags).snapshot(flags.workdir, **host.overlay_of(flags))
+    snapshot = host.for_project(flags).snapshot(flags.workdir)
     if as_json:
-        data = {"workdir": snap.env.workdir, "digest": snap.digest, "system_prompt": snap.system_prompt}
-        named = {"skills": [*_described(snap.skills)], "agents": [*_described(snap.agents)]}
-        rules = [{"source": item.source, "dir": item.dir, "in_prompt": not item.nested} for item in snap.instructions]
-        tools = [tool.spec for tool in snap.tools.values()]
-        return say_json(data | named | {"instructions": rules, "tools": tools, "diagnostics": snap.diagnostics})
-    say(snap.system_prompt)
-    if only_prompt:
-        return None
-    say("─" * 60)
-    for heading, catalog in ("Skills", snap.skills), ("Agents", snap.agents):
-        say(f"{heading} ({len(catalog)})")
-        table(_rows(catalog), "  ")
-    say(f"Instructions ({len(snap.instructions)})")
-    table(
-        ([_short(i.source), f"for work in {i.dir}" if i.nested else "in the prompt"] for i in snap.instructions), "  "
-    )
-    say(f"Tools ({len(snap.tools)})\n  {', '.join(snap.tools)}\nDiagnostics ({len(snap.diagnostics)})")
-    table(([_finding(item)] for item in snap.diagnostics), "  ")
-    return say(f"Snapshot {snap.digest}")
+        say_json(_as_data(snapshot))
+        return
+    say(snapshot.system_prompt)
+    if not only_prompt:
+        say("─" * 60)
+        _print_parts(snapshot)
+
+
+def _as_data(snapshot: "Snapshot") -> dict[str, object]:
+    return {
+        "workdir": snapshot.env.workdir,
+        "digest": snapshot.digest,
+        "system_prompt": snapshot.system_prompt,
+        "skills": list(_described(snapshot.skills)),
+        "agents": list(_described(snapshot.agents)),
+        "instructions": [
+            {"source": item.source, "dir": item.dir, "in_prompt": not item.nested} for item in snapshot.instructions
+        ],
+        "tools": [tool.spec for tool in snapshot.tools.values()],
+        "diagnostics": snapshot.diagnostics,
+    }
+
+
+def _print_parts(snapshot: "Snapshot") -> None:
+    say(f"Skills ({len(snapshot.skills)})")
+    table(_rows(snapshot.skills), "  ")
+    say(f"Agents ({len(snapshot.agents)})")
+    table(_rows(snapshot.agents), "  ")
+    say(f"Instructions ({len(snapshot.instructions)})")
+    table(map(_instructions_row, snapshot.instructions), "  ")
+    say(f"Tools ({len(snapshot.tools)})")
+    say(f"  {', '.join(snapshot.tools)}")
+    say(f"Diagnostics ({len(snapshot.diagnostics)})")
+    table(([_finding(item)] for item in snapshot.diagnostics), "  ")
+    say(f"Snapshot {snapshot.digest}")
 
 
 @click.command()
@@ -100,14 +123,13 @@ def inspect(flags: Flags, only_prompt: bool, as_json: bool) -> None:
 @click.option("--fail-on-warnings", is_flag=True, help="Exit with 1 on warnings too.")
 @click.option("--ignore", metavar="CODE", multiple=True, help="Leave out findings with this code. Repeatable.")
 @as_json
-@with_flags(*SOURCES, STORE[0])
+@with_flags(*SOURCES, APP)
 def check(flags: Flags, strict: bool, fail_on_warnings: bool, ignore: tuple[str, ...], as_json: bool) -> None:
     """Lint skills, agents and instructions. Exits with 1 on errors."""
     from harness import lint
     from harness.cli import host
 
-    h = host.load(flags).overlaid(**host.overlay_of(flags))
-    report = lint.check(h, flags.workdir, strict=strict, ignore=ignore)
+    report = lint.check(host.for_project(flags), flags.workdir, strict=strict, ignore=ignore)
     warnings = len(report.findings) - report.errors
     if as_json:
         say_json({"errors": report.errors, "warnings": warnings, "findings": report.findings, "tokens": report.tokens})
@@ -116,7 +138,8 @@ def check(flags: Flags, strict: bool, fail_on_warnings: bool, ignore: tuple[str,
         parts = ", ".join(f"{name} {count:,}" for name, count in report.tokens.items())
         say(f"Each request starts with about {sum(report.tokens.values()):,} tokens: {parts}")
         say(f"Artifacts: {report.artifacts}, errors: {report.errors}, warnings: {warnings}")
-    sys.exit(FAILED if report.errors or (warnings and fail_on_warnings) else 0)
+    if report.errors or (warnings and fail_on_warnings):
+        sys.exit(FAILED)
 
 
 def _described(catalog: "Catalog[Any]") -> Iterator[dict[str, object]]:
@@ -134,7 +157,14 @@ def _described(catalog: "Catalog[Any]") -> Iterator[dict[str, object]]:
 def _rows(catalog: "Catalog[Any]") -> Iterator[tuple[str, str]]:
     for key, item in catalog.items():
         yield key, _short(item.source)
-        yield from (("", f"replaces {_short(old.source)}") for old in catalog.replaced.get(key, ()))
+        for old in catalog.replaced.get(key, ()):
+            yield "", f"replaces {_short(old.source)}"
+
+
+def _instructions_row(item: "Instructions") -> tuple[str, str]:
+    if item.nested:
+        return _short(item.source), f"for work in {item.dir}"
+    return _short(item.source), "in the prompt"
 
 
 def _finding(item: "Diagnostic") -> str:

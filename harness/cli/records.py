@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +26,15 @@ def sessions(flags: Flags, status: Any, prefix: str, limit: int | None, as_json:
     """List sessions, the most recent first."""
     from harness.cli import host
 
-    found = host.load(flags, tools=False).sessions(status=status, prefix=prefix, limit=limit).wait()
+    found = host.for_records(flags).sessions(status=status, prefix=prefix, limit=limit).wait()
     if as_json:
         say_json(found)
     elif found:
-        rows = [(s.id, s.status, time.strftime("%F %R", time.localtime(s.updated)), s.workdir) for s in found]
-        table([("ID", "STATUS", "UPDATED", "WORKDIR"), *rows])
+        rows = [("ID", "STATUS", "UPDATED", "WORKDIR")]
+        for info in found:
+            updated = time.strftime("%F %R", time.localtime(info.updated))
+            rows.append((info.id, info.status, updated, info.workdir))
+        table(rows)
     else:
         note("no sessions")
 
@@ -43,40 +47,41 @@ def sessions(flags: Flags, status: Any, prefix: str, limit: int | None, as_json:
 @with_flags(*STORE)
 def show(flags: Flags, session_id: str, html: Path | None, full: bool, as_json: bool) -> None:
     """Print a session's transcript, and what it is waiting for."""
-    from durable import Message, Op, Reply
-    from harness.cli import calls, host
+    from harness.cli import history, host
 
-    h = host.load(flags, tools=False)
-    agent = h.session(session_id).wait()
     if html:
-        from harness import viewer
+        _write_page(flags, session_id, html)
+        return
+    session = host.stored_session(flags, session_id)
+    state = session.state().wait()
+    log = session.log().wait()
+    if not as_json:
+        history.show(log, state, full=full)
+        return
+    say_json(
+        {
+            "session_id": session_id,
+            "status": state.status,
+            "reason": state.reason,
+            "workdir": state.workdir,
+            "pending": state.pending,
+            "transcript": log.transcript(),
+        }
+    )
 
-        page = Op(viewer.export(h, session_id)).wait()
-        with open(html, "w", encoding="utf-8", opener=lambda path, mode: os.open(path, mode, 0o600)) as file:
-            file.write(page)
-        return note(f"wrote {html}")
-    state, transcript = agent.state().wait(), agent.transcript().wait()
-    if as_json:
-        data = {name: getattr(state, name) for name in ("status", "reason", "workdir", "pending")}
-        return say_json({"session_id": session_id, **data, "transcript": transcript})
-    for turn in transcript:
-        if full:
-            say(f"[{turn.id}]")
-        if isinstance(turn, Message):
-            say("\n› " + turn.text.replace("\n", "\n› ") + "\n")
-        elif isinstance(turn, Reply):
-            if turn.text:
-                say(turn.text)
-            for call in turn.calls:
-                whole = f"{line(call.name)}\n{calls.detail(call.name, call.arguments)}" if full else ""
-                say(f"→ {whole or calls.title(call.name, call.arguments)}")
-        else:
-            text = turn.text.replace("\n", "\n    ") if full else line(turn.text, 100)
-            say(f"  {'✗' if turn.is_error else '✓'} {text}")
-    say(f"\n{state.status} in {line(state.workdir)}" + (f": {line(state.reason)}" if state.reason else ""))
-    for item in state.pending:
-        say(f"\ncall {item.call_id}\n{calls.request(item, Path(state.workdir))}")
-    return None
+
+def _write_page(flags: Flags, session_id: str, path: Path) -> None:
+    from harness import viewer
+    from harness.cli import host
+
+    page = viewer.export(host.for_records(flags), session_id).wait()
+    with open(path, "w", encoding="utf-8", opener=_open_privately) as file:
+        file.write(page)
+    note(f"wrote {path}")
+
+
+def _open_privately(path: str, mode: int) -> int:
+    return os.open(path, mode, 0o600)
 
 
 @click.command()
@@ -87,7 +92,7 @@ def show(flags: Flags, session_id: str, html: Path | None, full: bool, as_json: 
 @with_flags(*STORE)
 def approve(flags: Flags, session_id: str, call_ids: tuple[str, ...], every: bool, answer: str) -> None:
     """Allow a waiting call. `harness resume` then acts on it."""
-    _decide(flags, session_id, call_ids, every, True, answer)
+    _decide(flags, session_id, call_ids, every=every, approved=True, text=answer)
 
 
 @click.command()
@@ -98,25 +103,34 @@ def approve(flags: Flags, session_id: str, call_ids: tuple[str, ...], every: boo
 @with_flags(*STORE)
 def deny(flags: Flags, session_id: str, call_ids: tuple[str, ...], every: bool, reason: str) -> None:
     """Refuse a waiting call. `harness resume` then tells the model."""
-    _decide(flags, session_id, call_ids, every, False, reason)
+    _decide(flags, session_id, call_ids, every=every, approved=False, text=reason)
 
 
-def _decide(flags: Flags, session_id: str, call_ids: tuple[str, ...], every: bool, approved: bool, text: str) -> None:
+def _decide(flags: Flags, session_id: str, call_ids: Sequence[str], *, every: bool, approved: bool, text: str) -> None:
     from harness.cli import calls, host
 
-    agent = host.load(flags, tools=False).session(session_id).wait()
-    waiting = {item.call_id: item for item in agent.state().wait().pending}
-    if not call_ids and not waiting:
-        raise click.ClickException(f"session {session_id!r} has no call that is waiting for a decision")
-    if not call_ids and len(waiting) > 1 and not every:
-        raise click.UsageError(f"{len(waiting)} calls are waiting: pass --all, or some of {' '.join(waiting)}")
-    chosen = [waiting[id] for id in call_ids or waiting if id in waiting]
-    if approved and not text and (questions := [item for item in chosen if item.kind == "question"]):
-        raise click.UsageError(f"call {questions[0].call_id} is a question, so pass --answer: {questions[0].reason}")
-    for call_id in call_ids or waiting:
-        (agent.approve if approved else agent.deny)(call_id, text).wait()
-        what = calls.title(item.name, item.arguments) if (item := waiting.get(call_id)) else call_id
-        note(f"{'approved' if approved else 'denied'} {what}")
+    session = host.stored_session(flags, session_id)
+    waiting = {pending.call_id: pending for pending in session.state().wait().pending}
+    if not call_ids:
+        if not waiting:
+            raise click.ClickException(f"session {session_id!r} has no call that is waiting for a decision")
+        if len(waiting) > 1 and not every:
+            raise click.UsageError(f"{len(waiting)} calls are waiting: pass --all, or some of {' '.join(waiting)}")
+        call_ids = list(waiting)
+    for call_id, pending in waiting.items():
+        if call_id in call_ids and pending.kind == "question" and approved and not text:
+            raise click.UsageError(f"call {call_id} is a question, so pass --answer: {pending.reason}")
+
+    for call_id in call_ids:
+        what = call_id
+        if call_id in waiting:
+            what = calls.title(waiting[call_id].name, waiting[call_id].arguments)
+        if approved:
+            session.approve(call_id, text).wait()
+            note(f"approved {what}")
+        else:
+            session.deny(call_id, text).wait()
+            note(f"denied {what}")
 
 
 @click.command()
@@ -127,8 +141,10 @@ def fork(flags: Flags, session_id: str, new_id: str | None) -> None:
     """Copy a session under a new id, and print that id."""
     from harness.cli import host
 
-    agent = host.load(flags, tools=False).session(session_id).wait()
-    say(agent.fork(host.new_id() if new_id is None else new_id).wait().session_id)
+    if new_id is None:
+        new_id = host.new_id()
+    host.stored_session(flags, session_id).fork(new_id).wait()
+    say(new_id)
 
 
 @click.command()
@@ -139,7 +155,7 @@ def withhold(flags: Flags, session_id: str, entry: int) -> None:
     """Hide from the model an entry that its provider rejects."""
     from harness.cli import host
 
-    host.load(flags, tools=False).session(session_id).wait().withhold(entry).wait()
+    host.stored_session(flags, session_id).withhold(entry).wait()
     note(f"withheld entry {entry}")
 
 
@@ -151,13 +167,14 @@ def delete(flags: Flags, session_ids: tuple[str, ...], force: bool) -> None:
     """Erase sessions, with those of their sub-agents."""
     from harness.cli import host
 
-    h = host.load(flags, tools=False)
-    agents = [h.session(id).wait() for id in dict.fromkeys(session_ids)]
+    h = host.for_records(flags)
+    # All are looked up first, so that one misspelt id erases nothing.
+    doomed = [h.session(name).wait() for name in dict.fromkeys(session_ids)]
     if stdin.interactive() and not force:
         click.confirm(f"Erase {line(', '.join(session_ids))} for good?", abort=True, err=True)
-    for agent in agents:
-        agent.delete().wait()
-        note(f"deleted {line(agent.session_id)}")
+    for session in doomed:
+        session.delete().wait()
+        note(f"deleted {line(session.session_id)}")
 
 
 COMMANDS = [sessions, show, approve, deny, fork, withhold, delete]

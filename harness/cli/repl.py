@@ -8,7 +8,7 @@ from platformdirs import user_state_path
 from prompt_toolkit import PromptSession
 from prompt_toolkit.completion import WordCompleter
 from prompt_toolkit.history import FileHistory
-from prompt_toolkit.key_binding import KeyBindings
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
 from durable import Reply, UsageError
 from harness import Agent
@@ -25,31 +25,25 @@ _COMMANDS = {
     "/help": "Show this. Alt-Enter adds a line, and Ctrl-C stops the turn",
     "/exit": "Leave, as Ctrl-D does",
 }
+_UNFINISHED = "the last turn is unfinished: /resume carries it on, and new input drops it"
 
 
 def converse(agent: Agent, flags: Flags) -> None:
     """Read and answer until the user leaves. An error or Ctrl-C ends the turn alone."""
     skills = {f"/{line(key)}": line(skill.description, 70) for key, skill in agent.snapshot.skills.items()}
-    editor, screen = _editor(skills | _COMMANDS), Screen(agent.workdir, "markdown")
-    screen.remark(f"session {agent.session_id} · {agent.model.name} · {agent.workdir} · /help")
-    log = agent.log().wait()
-    if last := next((entry for entry in log.backwards() if isinstance(entry, Reply)), None):
-        screen.show(last)
-    if log.unfinished:
-        screen.remark("the last turn is unfinished: /resume carries it on, and new input drops it", "yellow")
+    editor = _editor(skills | _COMMANDS)
+    _greet(agent)
     while True:
         try:
-            match text := editor.prompt("› ").strip():
-                case "":
-                    pass
-                case "/exit" | "/quit":
-                    break
-                case "/help":
-                    table(_COMMANDS.items())
-                case "/skills":
-                    table(skills.items() or [["There are none. `harness init` writes one to start from."]])
-                case _:
-                    _turn(agent, text, flags)
+            text = editor.prompt("› ").strip()
+            if text in ("/exit", "/quit"):
+                break
+            if text == "/help":
+                table(_COMMANDS.items())
+            elif text == "/skills":
+                table(skills.items() or [["There are none. `harness init` writes one to start from."]])
+            elif text:
+                _turn(agent, text, flags)
         except EOFError:
             break
         except KeyboardInterrupt:
@@ -60,29 +54,49 @@ def converse(agent: Agent, flags: Flags) -> None:
         note(f"To carry on: harness chat --session {shlex.quote(agent.session_id)}")
 
 
+def _greet(agent: Agent) -> None:
+    """Say which session this is, and where it was left."""
+    screen = Screen(agent.workdir, "markdown")
+    screen.remark(f"session {agent.session_id} · {agent.model.name} · {agent.workdir} · /help")
+    log = agent.log().wait()
+    for entry in log.backwards():
+        if isinstance(entry, Reply):
+            screen.show(entry)
+            break
+    if log.unfinished:
+        screen.remark(_UNFINISHED, "yellow")
+
+
 def _turn(agent: Agent, text: str, flags: Flags) -> None:
     screen = Screen(agent.workdir, "markdown")
     if text == "/compact":
         with screen:
             screen.show(agent.compact().wait())
         return
-    name = text.split()[0]
+    first_word = text.split()[0]
     if text == "/resume":
         run = agent.resume()
-    elif name in _COMMANDS:
-        raise UsageError(f"{name} takes no arguments")
+    elif first_word in _COMMANDS:
+        raise UsageError(f"{first_word} takes no arguments")
     else:
         run = agent.run(turns.skill(agent, text) or text)
     try:
-        turns.finish(agent, run, screen, flags)
+        result = turns.finish(agent, run, screen, flags)
     except KeyboardInterrupt:
         agent.cancel().wait()
-        screen.remark("stopped: cancelled", "yellow")
+        screen.remark(f"stopped: {agent.state().wait().status}", "yellow")
+        return
+    if result.status == "paused":
+        screen.remark(_UNFINISHED, "yellow")
 
 
 def _editor(commands: Mapping[str, str]) -> PromptSession[str]:
     keys = KeyBindings()
-    keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
+
+    @keys.add("escape", "enter")
+    def add_line(event: KeyPressEvent) -> None:
+        event.current_buffer.insert_text("\n")
+
     completer = WordCompleter(list(commands), meta_dict=commands, sentence=True)
     return PromptSession(history=_history(), completer=completer, key_bindings=keys, reserve_space_for_menu=4)
 

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import click
 from rich.console import Console, Group, RenderableType
@@ -13,7 +13,9 @@ from rich.text import Text
 from durable import (
     CallStarted,
     Compacted,
+    Entry,
     Event,
+    Log,
     Pending,
     Reply,
     Result,
@@ -28,6 +30,7 @@ from durable import (
 from harness.cli import calls
 from harness.cli.output import line, safe
 
+TextMode: TypeAlias = Literal["markdown", "raw", "none"]
 _FENCE = re.compile(r"^ *(?:```|~~~)", re.MULTILINE)
 _DIFF_LINES = 40
 
@@ -35,40 +38,55 @@ _DIFF_LINES = 40
 class Screen:
     """Progress goes to stderr. The model's text goes to stdout as `text` says: rendered, raw, or not at all."""
 
-    def __init__(self, workdir: Path | None, text: Literal["markdown", "raw", "none"]) -> None:
-        self.out, self.err = Console(), Console(stderr=True, soft_wrap=True)
+    def __init__(self, workdir: Path | None, text: TextMode) -> None:
+        self.out = Console()
+        self.err = Console(stderr=True, soft_wrap=True)
         self.answered = False
-        self._workdir, self._mode = workdir, text
+        self._workdir = workdir
+        self._mode = text
         self._text = ""  # What the model has written, and the screen has not yet kept.
         self._streamed = False
         self._calls: dict[str, ToolCall] = {}
         self._running: dict[str, str] = {}
+        self._newest_entry: int | None = None
         self._presented: set[str] = set()
         self._spent = Spending()
         self._spinner = Spinner("dots", style="cyan")
         self._live: Live | None = None
 
     def __enter__(self) -> None:
+        self._show_progress()
+
+    def __exit__(self, *error: object) -> None:
+        self._hide_progress()
+        self._running.clear()
+        self._keep(self._text)
+
+    def _show_progress(self) -> None:
         # A new one each time: a restarted `Live` erases as many lines as it last drew, whatever is there now.
         if self.err.is_interactive and self._mode != "raw":
             console = Console(stderr=True)
             self._live = Live(console=console, get_renderable=self._progress, transient=True, redirect_stdout=False)
             self._live.start()
 
-    def __exit__(self, *error: object) -> None:
-        self._hide()
-        self._running.clear()
-        self._keep(self._text)
+    def _hide_progress(self) -> None:
+        if self._live:
+            self._live.stop()
+            self._live = None
 
     def show(self, event: Event, agent: str = "") -> None:
         """`agent` labels a sub-agent's events, of which only the calls are shown."""
+        if isinstance(event, Entry) and not agent:
+            self._newest_entry = event.id
         match event:
             case SubagentEvent():
                 self.show(event.event, f"{agent}{line(event.agent)} › ")
             case TextDelta() if not agent:
                 self._write(event.text)
             case Retrying():
-                self._text, self._streamed = self._text if agent else "", self._streamed and bool(agent)
+                if not agent:
+                    self._text = ""
+                    self._streamed = False
                 self.remark(f"{agent}retrying in {event.delay:.0f}s: {event.reason}", "yellow")
             case Reply():
                 self._calls |= {call.call_id: call for call in event.calls}
@@ -83,6 +101,14 @@ class Screen:
             case Compacted():
                 self.remark(f"{agent}summarised the older history")
 
+    def catch_up(self, log: Log) -> None:
+        """Show how the calls ended that were going when the person stopped watching. They may have taken effect."""
+        if self._newest_entry is None:
+            return
+        for entry in log.after(self._newest_entry):
+            if isinstance(entry, ToolResult | Spent):
+                self.show(entry)
+
     def present(self, pending: Pending) -> None:
         """All that a person is asked to decide on, with nothing cut."""
         self._presented.add(pending.call_id)
@@ -95,11 +121,16 @@ class Screen:
     def summarise(self, result: Result[None]) -> None:
         if result.status in ("limit", "cancelled"):
             self.remark(f"stopped: {result.reason or result.status}", "yellow")
-        if (usage := result.usage).total_tokens:
-            cached = f"{usage.cache_read_tokens / (usage.input_tokens or 1):.0%} cached"
-            whole = self._spent.usage == usage
-            price = "" if (dollars := self.cost) is None else f" · ${dollars:.4f}{'' if whole else ' since resuming'}"
-            self.remark(f"{usage.input_tokens:,} tokens in ({cached}) · {usage.output_tokens:,} out{price}")
+        usage = result.usage
+        if not usage.total_tokens:
+            return
+        cached = usage.cache_read_tokens / (usage.input_tokens or 1)
+        summary = f"{usage.input_tokens:,} tokens in ({cached:.0%} cached) · {usage.output_tokens:,} out"
+        if self.cost is not None:
+            summary += f" · ${self.cost:.4f}"
+            if self._spent.usage != usage:
+                summary += " since resuming"
+        self.remark(summary)
 
     @property
     def cost(self) -> float | None:
@@ -114,7 +145,9 @@ class Screen:
         elif self._mode == "markdown" and "\n" in text:
             # Finished blocks are printed once, so a long answer costs no more to redraw than a short one.
             head, _, tail = self._text.rpartition("\n\n")
-            if head and tail[:1].strip() and len(_FENCE.findall(head)) % 2 == 0:
+            starts_a_block = bool(tail) and not tail[0].isspace()
+            is_in_code = len(_FENCE.findall(head)) % 2 == 1
+            if head and starts_a_block and not is_in_code:
                 self._keep(head, tail)
 
     def _replied(self, reply: Reply) -> None:
@@ -122,7 +155,8 @@ class Screen:
         if not self._streamed:
             self._write(reply.text)
         self._keep(self._text)
-        self._streamed, self.answered = False, self._mode != "none"
+        self._streamed = False
+        self.answered = self._mode != "none"
         if self._mode == "none" and reply.calls and reply.text.strip():
             self._print(Text(safe(reply.text.strip())))
 
@@ -135,35 +169,39 @@ class Screen:
 
     def _finished(self, result: ToolResult, agent: str) -> None:
         self._running.pop(result.call_id, None)
-        mark = ("✗ ", "red") if result.is_error else ("✓ ", "green")
-        outcome = f"  {line(result.text, 200)}" if result.is_error else ""
-        self._print(Text.assemble(mark, agent + self._title(result), (outcome, "dim")))
+        title = agent + self._title(result)
         call = self._calls.pop(result.call_id, None)
-        if call and call.name in ("edit", "write") and not result.is_error and result.call_id not in self._presented:
-            rows = calls.detail(call.name, call.arguments).split()[1:]
-            more = [Text(f"  … {len(rows) - _DIFF_LINES:,} more lines", "dim")] * (len(rows) > _DIFF_LINES)
-            self._print(Text("\n").join([*rows[:_DIFF_LINES], *more]))
+        if result.is_error:
+            self._print(Text.assemble(("✗ ", "red"), title, (f"  {line(result.text, 200)}", "dim")))
+            return
+        self._print(Text.assemble(("✓ ", "green"), title))
+        if call and call.name in ("edit", "write") and result.call_id not in self._presented:
+            self._print_change(call)
+
+    def _print_change(self, call: ToolCall) -> None:
+        _path, *rows = calls.detail(call.name, call.arguments).split()
+        shown = rows[:_DIFF_LINES]
+        if len(rows) > _DIFF_LINES:
+            shown.append(Text(f"  … {len(rows) - _DIFF_LINES:,} more lines", "dim"))
+        self._print(Text("\n").join(shown))
 
     def _title(self, entry: CallStarted | ToolResult) -> str:
         call = self._calls.get(entry.call_id)
         return calls.title(entry.name, call.arguments if call else {})
 
     def _print(self, what: RenderableType, console: Console | None = None) -> None:
-        was_live = self._hide()  # Two consoles share the terminal, and neither knows where the other left the cursor.
+        # Two consoles share the terminal, and neither knows where the other left the cursor.
+        was_showing_progress = self._live is not None
+        self._hide_progress()
         (console or self.err).print(what)
-        if was_live:
-            self.__enter__()
-
-    def _hide(self) -> bool:
-        live, self._live = self._live, None
-        if live:
-            live.stop()
-        return live is not None
+        if was_showing_progress:
+            self._show_progress()
 
     def _progress(self) -> RenderableType:
         """Called by the spinner's thread: the end of the unfinished block, and what is running."""
         self._spinner.text = Text(" · ".join(list(self._running.values())) or "working", "dim")
-        if not (text := self._text):
+        text = self._text
+        if not text:
             return self._spinner
         room = max(1, self.err.height - 3)
         if text.count("\n") < room and len(text) < room * self.err.width:

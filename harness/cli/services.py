@@ -21,11 +21,9 @@ def serve(flags: Flags, address: str, port: int, token: str | None) -> None:
     from harness import server
     from harness.cli import host
 
-    h = host.load(flags)
-    host.require_model(h, flags)
+    h = host.for_service(flags)
     log_to_stderr()
-    options = host.overlay_of(flags)
-    server.serve(h, workdir=flags.workdir, options=options, host=address, port=port, token=token, on_ready=say)
+    server.serve(h, workdir=flags.workdir, host=address, port=port, token=token, on_ready=say)
 
 
 @click.command()
@@ -38,17 +36,15 @@ def worker(flags: Flags, address: str | None, namespace: str, task_queue: str | 
     """Run the sessions that were submitted through Temporal."""
     if not flags.app:
         raise click.UsageError("a worker runs your own harness: pass --app module:attribute")
-    from durable import Op
     from harness.cli import host
     from harness.temporal import ADDRESS, TASK_QUEUE, serve
 
-    h = host.load(flags)
-    host.require_model(h, flags)
+    h = host.for_service(flags)
     address = address or ADDRESS
     task_queue = task_queue or TASK_QUEUE
     log_to_stderr()
     note(f"taking work from the queue {task_queue} at {address}")
-    Op(serve(h, address=address, task_queue=task_queue, namespace=namespace, max_runs=max_runs)).wait()
+    serve(h, address=address, task_queue=task_queue, namespace=namespace, max_runs=max_runs).wait()
 
 
 @click.command()
@@ -60,8 +56,10 @@ def copy(source: str, target: str, ids: tuple[str, ...]) -> None:
     from durable.stores import transfer
     from harness.cli import host
 
-    stores = (host.load(Flags(store=url), tools=False).store for url in (source, target))
-    note(f"sessions copied: {len(transfer.copy(next(stores), next(stores), ids or None).wait())}")
+    source_store = host.for_records(Flags(store=source)).store
+    target_store = host.for_records(Flags(store=target)).store
+    done = transfer.copy(source_store, target_store, ids or None).wait()
+    note(f"sessions copied: {len(done)}")
 
 
 @click.command()
@@ -76,8 +74,8 @@ def export(flags: Flags, file: str, ids: tuple[str, ...], force: bool) -> None:
 
     if file != "-" and os.path.isfile(file) and not force:
         raise click.UsageError(f"{file} exists: name another file, or pass --force")
-    store = host.load(flags, tools=False).store
-    done = transfer.export(store, sys.stdout.buffer if file == "-" else file, ids or None).wait()
+    target = sys.stdout.buffer if file == "-" else file
+    done = transfer.export(host.for_records(flags).store, target, ids or None).wait()
     sys.stdout.flush()
     note(f"sessions exported: {len(done)}")
 
@@ -90,7 +88,8 @@ def restore(flags: Flags, file: str) -> None:
     from durable.stores import transfer
     from harness.cli import host
 
-    done = transfer.restore(host.load(flags, tools=False).store, sys.stdin.buffer if file == "-" else file).wait()
+    source = sys.stdin.buffer if file == "-" else file
+    done = transfer.restore(host.for_records(flags).store, source).wait()
     note(f"sessions imported: {len(done)}")
 
 

@@ -24,7 +24,7 @@ def read(*, asked: bool, optional: bool) -> str:
     """What stdin holds. Unless `asked` for, a terminal is not read, nor a forgotten pipe if text is `optional`."""
     if not sys.stdin or (sys.stdin.isatty() and not asked):
         return ""
-    if optional and not asked and not _speaks():
+    if optional and not asked and not _has_data(_PATIENCE_SECONDS):
         if not _fed_by_a_command():
             note("stdin is open but silent, so it is left unread: add - to wait for it, or </dev/null to skip it")
             return ""
@@ -38,16 +38,22 @@ def read(*, asked: bool, optional: bool) -> str:
         raise click.UsageError(f"stdin is not UTF-8 text (byte {error.start}): convert it, as with iconv") from None
 
 
-def _speaks() -> bool:
-    return os.name == "nt" or bool(select.select([sys.stdin], [], [], _PATIENCE_SECONDS)[0])
+def _has_data(within_seconds: float) -> bool:
+    """Whether stdin has something to read, or has closed. Windows cannot ask that of a pipe."""
+    if os.name == "nt":
+        return True
+    ready, _, _ = select.select([sys.stdin], [], [], within_seconds)
+    return bool(ready)
 
 
 def _fed_by_a_command() -> bool:
     """Time cannot tell a slow pipe from a forgotten one. In a pipeline, though, the pipe is some command's stdout."""
-    pipe, outputs = os.fstat(sys.stdin.fileno()), glob.glob("/proc/[0-9]*/fd/1")
+    pipe = os.fstat(sys.stdin.fileno())
+    outputs = glob.glob("/proc/[0-9]*/fd/1")
     for path in outputs:
         with suppress(OSError):
             if os.path.samestat(os.stat(path), pipe) and path != f"/proc/{os.getpid()}/fd/1":
                 return True
-    # The writer may have ended during the search. With no /proc to ask, every pipe is waited for.
-    return bool(select.select([sys.stdin], [], [], 0)[0]) or (not outputs and stat.S_ISFIFO(pipe.st_mode))
+    if not outputs and stat.S_ISFIFO(pipe.st_mode):  # With no /proc to ask, every pipe is waited for.
+        return True
+    return _has_data(within_seconds=0)  # The writer may have ended during the search.

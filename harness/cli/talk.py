@@ -27,16 +27,21 @@ def run(flags: Flags, words: tuple[str, ...], session: str | None, stream: bool,
     """
     typed = " ".join(word for word in words if word != "-")
     piped = stdin.read(asked="-" in words, optional=bool(typed))
-    if not (prompt := "\n\n".join(filter(None, (typed, piped)))).strip():
+    prompt = "\n\n".join(part for part in (typed, piped) if part)
+    if not prompt.strip():
         raise click.UsageError('there is no prompt: write harness run "what to do", or pipe it in')
-    from durable import Input
+    from durable import Message
     from harness.cli import host, turns
 
     agent = host.open_agent(flags, session, create=True)
-    # Only typed words can name a skill: piped text is data.
-    skill = turns.skill(agent, typed)
-    input: Input = prompt if not skill else [*skill, piped] if piped.strip() else skill
-    if session and (status := agent.state().wait().status) in ("paused", "interrupted", "failed"):
+    input: list[str | Message] = [prompt]
+    skill = turns.skill(agent, typed)  # Only typed words can name a skill: piped text is data.
+    if skill:
+        input = list(skill)
+        if piped.strip():
+            input.append(piped)
+    status = agent.state().wait().status
+    if status in ("paused", "interrupted", "failed"):
         note(f"this prompt closes the session's {status} run, and any call that it had left")
     sys.exit(turns.once(agent, lambda: agent.run(input), flags, stream, as_json))
 

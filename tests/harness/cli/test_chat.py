@@ -1,11 +1,14 @@
 import json
+import os
 import re
 import shlex
 import shutil
+import signal
 import stat
 import subprocess
 import tempfile
 import time
+from pathlib import Path
 
 import pytest
 
@@ -87,3 +90,47 @@ def test_keys_typed_before_a_question_do_not_answer_it(cli, terminal, repo):
     terminal.see("Fine.(.|\n)*exit 0")
     assert not (repo / "made").exists()
     assert "Use git." in json.loads(cli("show", "s1", "--json").stdout)["transcript"][2]["content"][0]
+
+
+def signal_the_command(terminal, number):
+    shell = terminal.tmux("display", "-p", "#{pane_pid}").strip()
+    (command,) = Path(f"/proc/{shell}/task/{shell}/children").read_text().split()
+    os.kill(int(command), number)
+
+
+def status(cli):
+    return json.loads(cli("sessions", "--json").stdout)[0]["status"]
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self"), reason="needs /proc")
+@pytest.mark.parametrize(
+    ("turn", "shown", "left"),
+    [(say("Half way", stall=True), "Half way", "interrupted"), (call("shell", command="ls"), r"Allow\?", "paused")],
+)
+def test_sigterm_ends_a_chat_and_leaves_its_turn_resumable(cli, terminal, turn, shown, left):
+    cli.script(turn)
+    terminal.start("chat")
+    terminal.type("Go.", "Enter")
+    terminal.see(shown)
+    signal_the_command(terminal, signal.SIGTERM)
+    assert "Traceback" not in terminal.see("exit 143")
+    assert status(cli) == left
+
+
+def test_the_end_of_input_at_a_question_decides_nothing_and_cancels_nothing(cli, terminal, repo):
+    cli.script(call("shell", command="touch made"), "Done.")
+    terminal.start("chat")
+    terminal.type("Go.", "Enter")
+    terminal.type("C-d", at=r"Allow\?.*:$")
+    terminal.type("/resume", "Enter", at="the last turn is unfinished.*\n›$")
+    terminal.type("y", "Enter", at=r"/resume\n(.|\n)*Allow\?.*:$")
+    terminal.see("Done.")
+    assert (repo / "made").exists()
+
+
+def test_ctrl_c_at_a_question_of_run_says_that_the_call_still_waits(cli, terminal):
+    cli.script(call("shell", command="ls"))
+    terminal.start("run", "-s", "s1", "Go.")
+    terminal.type("C-c", at=r"Allow\?.*:$")
+    terminal.see("paused: decide with `harness approve s1`(.|\n)*exit 130")
+    assert status(cli) == "paused"

@@ -283,3 +283,19 @@ def test_a_link_in_markdown_cannot_carry_an_escape_to_the_terminal():
     console = Console(file=io.StringIO())
     console.print(markdown("<http://a/%1b[2J> [b](&#27;) &#27;"))
     assert "\x1b" not in console.file.getvalue() and "http://a/%1b[2J" in console.file.getvalue()
+
+
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])
+def test_a_command_that_had_started_when_the_run_stopped_is_said_to_have(cli, repo, sent):
+    os.mkfifo(repo / "pipe")
+    cli.script(call("shell", command="cat pipe"))
+    arguments = ["run", "-s", "s1", "--allow", "shell", "Go."]
+    with cli.start(*arguments, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
+        with open(repo / "pipe", "w"):  # It opens once the command reads it.
+            process.send_signal(sent)
+            process.wait(60)
+        said = process.stderr.read().decode()
+    if sent == signal.SIGINT:
+        assert "✗ shell cat pipe  This call was interrupted and its outcome is unknown" in said
+    else:
+        assert "shell cat pipe has started, and has no result yet" in cli("show", "s1").stdout
