@@ -1,11 +1,9 @@
 """Giving work to the fleet. Everything is first committed to the store; Temporal is then told to look."""
 
-import asyncio
 import functools
-import itertools
 import os
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Mapping
 from datetime import timedelta
 
 import temporalio.client
@@ -20,9 +18,8 @@ from durable import (
     Log,
     Result,
     RunEnded,
-    SessionBusy,
+    RunStarted,
     SessionNotFound,
-    SessionStatus,
     UsageError,
     as_messages,
     clean,
@@ -31,6 +28,7 @@ from durable import (
 from harness import Folder, Harness
 from harness.temporal.connection import ADDRESS, TASK_QUEUE, TemporalUnavailable, connect
 from harness.temporal.inbox import Inbox, Letter
+from harness.temporal.polling import Backoff, Watch, patiently
 from harness.temporal.turn import awaits_person
 from harness.temporal.workflow import Queue, SessionWorkflow, workflow_id
 
@@ -50,7 +48,10 @@ class Client:
         task_queue: str = TASK_QUEUE,
         namespace: str = "default",
     ) -> None:
-        self._h, self._address, self._task_queue, self._namespace = h, address, task_queue, namespace
+        self._h = h
+        self._address = address
+        self._task_queue = task_queue
+        self._namespace = namespace
 
     @verb
     async def submit(
@@ -62,70 +63,71 @@ class Client:
         workdir: Folder = None,
         settings: Mapping[str, Json] | None = None,
     ) -> str:
-        """Queue input behind the session's earlier input, and return its key. A key that is repeated runs once."""
+        """Queue input behind the session's earlier input, and return its key.
+
+        A repeat with the same key runs once. A known key with other input raises `KeyConflict`.
+        """
         session = await self._session(session_id)
-        key = secrets.token_hex(12) if key is None else clean(key)
-        letter = Letter(key, as_messages(input), os.fspath(workdir) if workdir else None, dict(settings or {}))
-        if any(message.injection == "ephemeral" for message in letter.messages):
+        messages = as_messages(input)
+        if any(message.injection == "ephemeral" for message in messages):
             raise UsageError("submitted input is stored until a worker takes it, so it cannot be ephemeral")
+        letter = Letter(
+            key=secrets.token_hex(12) if key is None else clean(key),
+            messages=messages,
+            workdir=os.fspath(workdir) if workdir else None,
+            settings=dict(settings or {}),
+        )
         inbox = Inbox(self._h.store, session.session_id)
-        await self._connect()
-        await _patiently(lambda: inbox.put(letter))
-        await self._wake(session_id, inbox.letter_id(key), f"submit it again with key={key!r}")
-        return key
+        await self._connect()  # First, so that nothing is stored for a fleet that cannot be reached.
+        await patiently(lambda: inbox.put(letter, is_new_key=key is None))
+        await self._wake(session_id, inbox.letter_id(letter.key), f"submit it again with key={letter.key!r}")
+        return letter.key
 
     @verb
     async def result(self, session_id: str, key: str) -> Result[None]:
         """Wait until the run for this key ends or pauses. Raises `RunFailed` if it failed."""
-        inbox, log, key = Inbox(self._h.store, session_id), Log(), clean(key)
-        session = await self._session(session_id)
-        delays = _delays()
-        # The letter is read first: it is put away only after the log has its run.
+        key = clean(key)
+        inbox = Inbox(self._h.store, session_id)
+        letter_id = inbox.letter_id(key)
+        watch = Watch(await self._session(session_id))
+        backoff = Backoff()
         while True:
-            waits = await inbox.waits(inbox.letter_id(key))
-            _, log = await _catch_up(session, log)
-            started = log.find_run(key)
-            if started and started == log.started and log.unfinished:
-                if log.ended and awaits_person(log):
-                    return log.result(started)
-                if log.ended and log.ended.status == "failed" and not waits:
-                    raise self._failed(session_id, log.ended)
-            elif not waits:
-                break
-            await asyncio.sleep(next(delays))
-        result, letter = log.result(started) if started else None, await inbox.get(inbox.letter_id(key))
-        if letter and letter.ended and letter.ended.status == "failed" and (not result or result.status == "cancelled"):
-            raise self._failed(session_id, letter.ended)
-        if not result and not letter:
-            raise SessionNotFound(f"session {session_id!r} has no input with the key {key!r}: submit() returns one")
-        return result or Result("cancelled")
+            letter_waits = await inbox.waits(letter_id)  # First, as it is put away only after the log has its run.
+            await watch.catch_up()
+            if _has_outcome(watch.log, key, letter_waits):
+                return _outcome(session_id, key, watch.log, await inbox.get(letter_id))
+            await backoff.sleep()
 
     async def follow(self, session_id: str, after: int = 0) -> AsyncIterator[Entry]:
         """The entries past `after` as they are committed, until the session has nothing to do or waits for a person."""
-        inbox, log, delays, after = Inbox(self._h.store, session_id), Log(), _delays(), max(after, 0)
-        session = await self._session(session_id)
+        inbox = Inbox(self._h.store, session_id)
+        watch = Watch(await self._session(session_id))
+        backoff = Backoff()
+        seen = max(after, 0)
         while True:
-            waiting = await inbox.waiting(limit=1)
-            status, log = await _catch_up(session, log)
-            while after < log.head:
-                after, delays = after + 1, _delays()
-                yield log[after]
-            if awaits_person(log) or not (waiting or status in ("running", "interrupted", "paused")):
+            has_input = bool(await inbox.waiting(limit=1))
+            await watch.catch_up()
+            for entry in watch.log.after(seen):
+                seen = entry.id
+                backoff.reset()
+                yield entry
+            has_work = has_input or watch.status in ("running", "interrupted", "paused")
+            if awaits_person(watch.log) or not has_work:
                 return
-            await asyncio.sleep(next(delays))
+            await backoff.sleep()
 
     @verb
     async def approve(self, session_id: str, call_id: str, answer: str = "") -> None:
         """Allow a pending call, or answer its question, and have a worker carry on."""
         session = await self._session(session_id)
-        await _patiently(lambda: session.approve(call_id, answer))
+        await patiently(lambda: session.approve(call_id, answer))
         await self.resume(session_id)
 
     @verb
     async def deny(self, session_id: str, call_id: str, reason: str = "") -> None:
         """Refuse a pending call, and have a worker carry on."""
         session = await self._session(session_id)
-        await _patiently(lambda: session.deny(call_id, reason))
+        await patiently(lambda: session.deny(call_id, reason))
         await self.resume(session_id)
 
     @verb
@@ -133,8 +135,9 @@ class Client:
         """End the session's unfinished run as "cancelled", and withdraw the input that waits behind it."""
         inbox = Inbox(self._h.store, session_id)
         for letter_id in await inbox.waiting():
-            await _patiently(functools.partial(inbox.end, letter_id, RunEnded("cancelled")))
-        await (await self._session(session_id)).cancel()
+            await patiently(functools.partial(inbox.end, letter_id, RunEnded("cancelled")))
+        session = await self._session(session_id)
+        await session.cancel()
         await self.resume(session_id)
 
     @verb
@@ -151,8 +154,9 @@ class Client:
 
     async def _wake(self, session_id: str, letter_id: str, remedy: str) -> None:
         seconds = self._h.options.tuning.lease_seconds
+        temporal = await self._connect()
         try:
-            await (await self._connect()).start_workflow(
+            await temporal.start_workflow(
                 SessionWorkflow.run,
                 Queue(session_id, seconds),
                 id=workflow_id(self._task_queue, session_id),
@@ -164,34 +168,34 @@ class Client:
         except RPCError as error:
             raise TemporalUnavailable(f"Temporal was not told of session {session_id!r} ({error}): {remedy}") from error
 
-    @staticmethod
-    def _failed(session_id: str, ended: RunEnded) -> RunFailed:
-        return RunFailed(f"the run of session {session_id!r} failed with {ended.reason}")
+
+def _has_outcome(log: Log, key: str, letter_waits: bool) -> bool:
+    """Whether no worker will take the key's run any further by itself."""
+    if not _is_unfinished(log, log.find_run(key)):
+        return not letter_waits
+    if awaits_person(log):
+        return True
+    has_failed = log.ended is not None and log.ended.status == "failed"
+    return has_failed and not letter_waits  # While its letter waits, it will be tried again.
 
 
-async def _catch_up(session: Handle, known: Log) -> tuple[SessionStatus, Log]:
-    """The session's status, and a log that is at least as new as that."""
-    try:
-        info = await session.info()
-    except SessionNotFound:
-        if known.head:
-            raise SessionNotFound(f"session {session.session_id!r} was deleted") from None
-        return "idle", known
-    if info.head == known.head:
-        return info.status, known
-    return info.status, await session.log()
+def _outcome(session_id: str, key: str, log: Log, letter: Letter | None) -> Result[None]:
+    """A letter is still there if it failed or was withdrawn, and then its run may never have started."""
+    started = log.find_run(key, letter.messages if letter else None)  # Raises `KeyConflict` if it is another's run.
+    if started is None and letter is None:
+        raise SessionNotFound(f"session {session_id!r} has no input with the key {key!r}: submit() returns one")
+    if _is_unfinished(log, started):
+        _raise_if_failed(session_id, log.ended)
+    result: Result[None] = log.result(started) if started else Result("cancelled")
+    if letter and result.status == "cancelled":  # Later input closes a failed run as cancelled.
+        _raise_if_failed(session_id, letter.ended)
+    return result
 
 
-async def _patiently(write: Callable[[], Awaitable[None]]) -> None:
-    """A worker holds a session only while it works, so wait for that."""
-    delays = _delays()
-    while True:
-        try:
-            return await write()
-        except SessionBusy:
-            await asyncio.sleep(next(delays))
+def _is_unfinished(log: Log, started: RunStarted | None) -> bool:
+    return log.unfinished and started == log.started
 
 
-def _delays() -> Iterator[float]:
-    yield from (0.02, 0.05, 0.05, 0.1, 0.1, 0.2, 0.2)
-    yield from itertools.repeat(0.5)
+def _raise_if_failed(session_id: str, ended: RunEnded | None) -> None:
+    if ended and ended.status == "failed":
+        raise RunFailed(f"the run of session {session_id!r} failed with {ended.reason}")

@@ -4,7 +4,8 @@ import temporalio.client
 
 from durable import HarnessError
 
-ADDRESS, TASK_QUEUE = "127.0.0.1:7233", "harness"
+ADDRESS = "127.0.0.1:7233"
+TASK_QUEUE = "harness"
 
 
 class TemporalUnavailable(HarnessError):

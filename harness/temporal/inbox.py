@@ -3,10 +3,25 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
-from durable import Branched, Custom, Handle, Json, Log, Message, RunEnded, SessionNotFound, Store, Tuning
+from durable import (
+    Branched,
+    Custom,
+    Handle,
+    Json,
+    KeyConflict,
+    Log,
+    Message,
+    Part,
+    RunEnded,
+    SessionNotFound,
+    Store,
+    Tuning,
+    clean,
+    redact,
+)
 
 _PREFIX = "input-"
 _TUNING = Tuning(lease_seconds=10)
@@ -38,9 +53,15 @@ class Inbox:
     def letter_id(self, key: str) -> str:
         return _PREFIX + hashlib.sha256(json.dumps([self.session_id, key]).encode()).hexdigest()[:32]
 
-    async def put(self, letter: Letter) -> None:
-        """Keep a letter, unless its key is here already. One that failed is replaced, to be tried again."""
+    async def put(self, letter: Letter, *, is_new_key: bool) -> None:
+        """Keep a letter, unless its key is here already. One that failed is replaced, to be tried again.
+
+        Raises `KeyConflict` if the key came with other input before, whether that still waits or has run.
+        """
         async with self._letter(self.letter_id(letter.key)).edit() as stored:
+            # A letter is erased only once its run is in the log. While it is held, no input can slip between the two.
+            if not is_new_key:
+                await self._check_key(letter, stored.log)
             if stored.log.head and stored.info.status != "failed":
                 return
             stored.add(Branched(parent=0))
@@ -70,5 +91,23 @@ class Inbox:
     async def erase(self, letter_id: str) -> None:
         await self._letter(letter_id).delete()
 
+    async def _check_key(self, letter: Letter, earlier_letter: Log) -> None:
+        messages = [_as_stored(message) for message in letter.messages]  # That is how a worker gives them to a run.
+        session_log = await Handle(self.session_id, self.store).log()
+        has_run = session_log.find_run(letter.key, messages) is not None
+        if not has_run and earlier_letter.head and _words(Letter.of(earlier_letter).messages) != _words(messages):
+            raise KeyConflict(f"the key {letter.key!r} was used for other input: give each request a key of its own")
+
     def _letter(self, letter_id: str) -> Handle:
         return Handle(letter_id, self.store, _TUNING, parent=self.session_id)
+
+
+def _as_stored(message: Message) -> Message:
+    content = tuple(redact(clean(part)) if isinstance(part, str) else part for part in message.content)
+    return replace(message, content=content)
+
+
+def _words(messages: Sequence[Message]) -> list[Part]:
+    """What the user said. As in `Log.find_run`, what the host injects beside that does not count."""
+    spoken = [message for message in messages if not message.injection] or messages
+    return [part for message in spoken for part in message.content]

@@ -1,10 +1,10 @@
 """One turn of a worker at a session. It goes by the log alone, so it can be cut off anywhere and tried again."""
 
 import asyncio
-import logging
 
 from durable import (
     Decision,
+    KeyConflict,
     Log,
     Middleware,
     ModelUnavailable,
@@ -17,13 +17,12 @@ from durable import (
     SessionError,
     SessionNotFound,
     StoreError,
+    get_logger,
 )
 from harness import Harness
 from harness.temporal.inbox import Inbox, Letter
 
-logger = logging.getLogger(__name__)
-# Time, or another worker, may cure these. Any other error fails the run, and the next letter has its turn.
-_PASSING = (StoreError, SessionError, ModelUnavailable)
+logger = get_logger(__name__)
 _POLL_SECONDS = 0.25
 
 
@@ -31,7 +30,9 @@ class Turn:
     """Finishes the session's unfinished run, and then runs the letter, if one is named."""
 
     def __init__(self, h: Harness, session_id: str, letter_id: str) -> None:
-        self._h, self._session_id, self._letter_id = h, session_id, letter_id
+        self._h = h
+        self._session_id = session_id
+        self._letter_id = letter_id
         self._inbox = Inbox(h.store, session_id)
 
     async def take(self) -> bool:
@@ -43,59 +44,98 @@ class Turn:
                 await asyncio.sleep(_POLL_SECONDS)
 
     async def _attempt(self) -> bool:
-        letter = await self._inbox.get(self._letter_id) if self._letter_id else None
-        letter = None if letter and letter.ended else letter
-        session = await self._h.session(self._session_id, missing_ok=True)
-        try:
-            status = (await session.info()).status
-        except SessionNotFound:
-            status = "idle"
-        if status == "running":
-            raise SessionBusy("its last writer may still be alive")
-        if status in ("paused", "interrupted", "failed"):
-            log = await session.log()
-            if awaits_person(log):
+        letter = await self._waiting_letter()
+        log = await self._log_of_unfinished_run()
+        if log and awaits_person(log):
+            return letter is None
+        if letter and log and log.started and log.started.key == letter.key:
+            await self._settle(letter, begun_in=log)
+            return True
+        if log and self._should_carry_on(log):
+            has_paused = await self._carry_on_earlier_run()
+            if has_paused:
                 return letter is None
-            if letter and log.started and log.started.key == letter.key:
-                return await self._settle(None)
-            # A run that failed is tried again only on request. New input closes it.
-            if status != "failed" or not self._letter_id:
-                try:
-                    if (await self._resume()).status == "paused":
-                        return letter is None
-                except _PASSING:
-                    raise
-                except Exception:
-                    logger.exception("the run of session %r failed", self._session_id)
-        return await self._settle(letter) if letter else True
-
-    async def _settle(self, letter: Letter | None) -> bool:
-        """Deliver the letter, or carry on the run that it began, and put it away."""
-        try:
-            await (self._deliver(letter) if letter else self._resume())
-        except _PASSING:
-            raise
-        except Exception as error:
-            logger.exception("the run of session %r failed", self._session_id)
-            await self._inbox.end(self._letter_id, RunEnded("failed", reason=f"{type(error).__name__}: {error}"))
-        else:
-            if await self._inbox.waits(self._letter_id):
-                await self._inbox.erase(self._letter_id)
+        if letter:
+            await self._settle(letter)
         return True
 
+    async def _waiting_letter(self) -> Letter | None:
+        """None if this turn has no letter, or if it has failed, been withdrawn or been erased."""
+        if not self._letter_id:
+            return None
+        letter = await self._inbox.get(self._letter_id)
+        if letter is None or letter.ended:
+            return None
+        return letter
+
+    async def _log_of_unfinished_run(self) -> Log | None:
+        """None if the session has no such run."""
+        session = await self._h.session(self._session_id, missing_ok=True)
+        try:
+            info = await session.info()
+        except SessionNotFound:
+            return None
+        if info.status == "running":
+            raise SessionBusy("its last writer may still be alive")
+        if info.status in ("paused", "interrupted", "failed"):
+            return await session.log()
+        return None
+
+    def _should_carry_on(self, log: Log) -> bool:
+        """A run that failed is tried again only on request, which is a turn with no letter. New input closes it."""
+        has_failed = log.ended is not None and log.ended.status == "failed"
+        return not has_failed or not self._letter_id
+
+    async def _carry_on_earlier_run(self) -> bool:
+        """Returns whether it has paused."""
+        try:
+            result = await self._resume()
+        except Exception as error:
+            if _may_pass(error):
+                raise
+            logger.exception("the run of session %r failed", self._session_id)
+            return False
+        return result.status == "paused"
+
+    async def _settle(self, letter: Letter, begun_in: Log | None = None) -> None:
+        """Run the letter, or carry on the run that it has begun in a log, and then put it away."""
+        try:
+            if begun_in:
+                begun_in.find_run(letter.key, letter.messages)  # Raises `KeyConflict` if that run is another's.
+                await self._resume()
+            else:
+                await self._deliver(letter)
+        except Exception as error:
+            if _may_pass(error):
+                raise
+            logger.exception("the run of session %r failed", self._session_id)
+            await self._inbox.end(self._letter_id, RunEnded("failed", reason=f"{type(error).__name__}: {error}"))
+            return
+        if await self._inbox.waits(self._letter_id):  # One that was withdrawn meanwhile is kept.
+            await self._inbox.erase(self._letter_id)
+
     async def _resume(self) -> Result[None]:
-        return await _finish((await self._h.open(self._session_id, recorded=True)).resume())
+        agent = await self._h.open(self._session_id, recorded=True)
+        return await _finish(agent.resume())
 
     async def _deliver(self, letter: Letter) -> Result[None]:
-        guard = [_StillWanted(self._inbox, self._letter_id)]
-        agent = await self._h.open(self._session_id, workdir=letter.workdir, create=True, middleware=guard)
+        guard = _StillWanted(self._inbox, self._letter_id)
+        agent = await self._h.open(self._session_id, workdir=letter.workdir, create=True, middleware=[guard])
         return await _finish(agent.run(letter.messages, key=letter.key, settings=letter.settings))
 
 
 def awaits_person(log: Log) -> bool:
     """Whether the run is paused, and nothing has been decided since."""
-    paused = log.ended is not None and log.ended.status == "paused"
-    return paused and next(e for e in log.backwards() if isinstance(e, Decision | RunEnded)) == log.ended
+    if log.ended is None or log.ended.status != "paused":
+        return False
+    return not any(isinstance(entry, Decision) for entry in log.after(log.ended.id))
+
+
+def _may_pass(error: Exception) -> bool:
+    """Whether time, or another worker, may cure it. Any other error fails the input, and the next has its turn."""
+    if isinstance(error, KeyConflict):
+        return False
+    return isinstance(error, StoreError | SessionError | ModelUnavailable)
 
 
 class _StillWanted(Middleware):
@@ -104,18 +144,23 @@ class _StillWanted(Middleware):
     required = False
 
     def __init__(self, inbox: Inbox, letter_id: str) -> None:
-        self._inbox, self._letter_id = inbox, letter_id
+        self._inbox = inbox
+        self._letter_id = letter_id
 
     async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
-        if run.caller or await self._inbox.waits(self._letter_id):
-            return await next()
-        raise SessionBusy("the letter was withdrawn")
+        # A sub-agent's run has this middleware too, and steering passes through it in the middle of a run.
+        is_taking_the_letter = run.caller is None and not run.entries
+        if is_taking_the_letter and not await self._inbox.waits(self._letter_id):
+            raise SessionBusy("the letter was withdrawn")
+        return await next()
 
 
 async def _finish(run: Run[None]) -> Result[None]:
     """Losing the activity sets the run aside for another worker. Merely awaiting it would cut its tools short."""
+    running = asyncio.create_task(run)
     try:
-        return await asyncio.shield(run)
+        return await asyncio.shield(running)
     except asyncio.CancelledError:
         await run.suspend()
+        running.cancel()  # Otherwise asyncio logs its `Suspended` as an error that nobody saw.
         raise

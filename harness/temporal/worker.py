@@ -1,7 +1,6 @@
 """A worker process."""
 
 import asyncio
-import logging
 from datetime import timedelta
 
 import temporalio.client
@@ -9,13 +8,13 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from durable import Store, StoreError, UsageError, verb
+from durable import Store, StoreError, UsageError, get_logger, verb
 from harness import Harness
 from harness.temporal.connection import ADDRESS, TASK_QUEUE, connect
 from harness.temporal.turn import Turn
 from harness.temporal.workflow import ADVANCE, SessionWorkflow
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 
 @verb
@@ -62,7 +61,10 @@ async def serve(
     try:
         await asyncio.shield(running)
     except asyncio.CancelledError:
-        await asyncio.wait([running, asyncio.create_task(worker.shutdown())], return_when=asyncio.FIRST_COMPLETED)
+        # If the event loop is closing, the worker's own task is cancelled too, and `shutdown` would never return.
+        stopping = asyncio.create_task(worker.shutdown())
+        await asyncio.wait([running, stopping], return_when=asyncio.FIRST_COMPLETED)
+        stopping.cancel()
         raise
 
 

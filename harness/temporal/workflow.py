@@ -38,7 +38,8 @@ class SessionWorkflow:
 
     @workflow.init
     def __init__(self, queue: Queue) -> None:
-        self._letters, self._woken = list(queue.letters), True
+        self._letters = list(queue.letters)
+        self._woken = True
 
     @workflow.signal
     def wake(self, letter_id: str) -> None:
@@ -52,7 +53,8 @@ class SessionWorkflow:
         while self._letters or self._woken:
             if workflow.info().get_current_history_length() > _MAX_EVENTS:
                 workflow.continue_as_new(replace(queue, letters=self._letters))
-            self._woken, letter_id = False, self._letters[0] if self._letters else ""
+            self._woken = False
+            letter_id = self._letters[0] if self._letters else ""
             done = await workflow.execute_activity(
                 ADVANCE,
                 args=[queue.session_id, letter_id],
@@ -62,6 +64,6 @@ class SessionWorkflow:
             )
             if letter_id and done:
                 del self._letters[0]
-            elif letter_id:
+            elif letter_id:  # The run before this letter waits for a person.
                 with suppress(TimeoutError):
                     await workflow.wait_condition(lambda: self._woken, timeout=_LOOK_AGAIN)

@@ -9,6 +9,7 @@ import temporalio.client
 
 from durable import (
     File,
+    KeyConflict,
     Message,
     Middleware,
     ModelUnavailable,
@@ -295,3 +296,62 @@ def test_a_missing_extra_names_its_install_command(package, use, extra):
     last = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr.splitlines()[-1]
     assert last.startswith("ImportError")
     assert f'pip install "pigo-harness[{extra}]"' in last
+
+
+async def test_a_session_keeps_its_role_and_its_tools_when_input_names_a_workdir(site):
+    (elsewhere := site.folder / "elsewhere").mkdir()
+    agents = [code.agents(AgentDef(name="critic", description="Judges.", prompt="YOU-JUDGE"))]
+    await site.h.agent("s", agents=agents, role="critic", allow_tools=["slow"]).run("hello")
+    async with site.worker(agents=agents):
+        for where in (elsewhere, None):
+            await site.client.result("s", await site.client.submit("s", "again", workdir=where))
+    assert len(site.model.requests) == 3
+    for request in site.model.requests:
+        assert "YOU-JUDGE" in request.system
+        assert {"slow", "refund"}.intersection(spec.name for spec in request.tools) == {"slow"}
+    assert (await site.h.sessions())[0].workdir == str(elsewhere)
+
+
+async def test_a_known_key_with_other_input_is_an_error_whether_it_waits_or_has_run(site, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-0123456789-0123456789")
+    changed_by_storing = "hello \ud800 sk-0123456789-0123456789"
+
+    async def repeat_and_differ():
+        await site.client.submit("s", changed_by_storing, key="k")
+        with pytest.raises(KeyConflict):
+            await site.client.submit("s", "goodbye", key="k")
+
+    await site.client.submit("s", changed_by_storing, key="k")
+    await repeat_and_differ()
+    async with site.worker():
+        first = await site.client.result("s", "k")
+        await repeat_and_differ()
+        assert await site.client.result("s", "k") == first
+    assert await site.said() == ["hello \ufffd [API key]"]
+
+
+@pytest.mark.parametrize("outcome", ["Done.", Refused("not that")])
+async def test_input_whose_key_another_run_took_meanwhile_fails_and_blocks_nothing(site, outcome):
+    for item in ("mine", "next"):
+        await site.client.submit("s", item, key=item)
+    site.next_answers.append(outcome)
+    with suppress(Refused):
+        await site.h.agent("s").run("theirs", key="mine")
+    async with site.worker():
+        assert (await site.client.result("s", "next")).text == "next"
+        with pytest.raises(KeyConflict):
+            await site.client.result("s", "mine")
+    assert await site.said() == ["theirs", "next"]
+
+
+async def test_a_worker_whose_loop_closes_leaves_its_run_to_another(site):
+    async def serve_until_the_tool_runs():
+        serving = asyncio.create_task(serve(site.harness(), **site.where))
+        await until(lambda: site.effects or serving.done())
+
+    key = await site.client.submit("s", "slow")
+    await asyncio.to_thread(asyncio.run, serve_until_the_tool_runs())
+    assert (await site.h.agent("s").state()).status == "interrupted"
+    site.gate.set()
+    async with site.worker():
+        assert (await site.client.result("s", key)).text == "at last"
