@@ -9,7 +9,7 @@ from durable.calling.run import Run, live_runs
 from durable.calling.threads import in_thread
 from durable.content.input import Input, as_messages
 from durable.content.media import visual_type
-from durable.content.secrets import REDACTED, get_logger, redact
+from durable.content.secrets import REDACTED, get_logger, looks_like_a_key, redact
 from durable.content.size import estimate_tokens
 from durable.content.surrogates import clean
 from durable.entries import (
@@ -193,6 +193,7 @@ __all__ = [
     "in_thread",
     "is_context",
     "live_runs",
+    "looks_like_a_key",
     "message",
     "open_store",
     "redact",

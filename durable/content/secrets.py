@@ -17,13 +17,13 @@ def guard(owner: object, *keys: str) -> None:
     """For as long as `owner` lives, `redact` hides these keys wherever they turn up in this process."""
     if id(owner) not in _guarded:
         weakref.finalize(owner, _guarded.pop, id(owner), None).atexit = False
-    _guarded[id(owner)] = _guarded.get(id(owner), frozenset()).union(filter(_is_a_key, keys))
+    _guarded[id(owner)] = _guarded.get(id(owner), frozenset()).union(filter(looks_like_a_key, keys))
 
 
 def redact(text: str, secrets: Iterable[str] = ()) -> str:
     """The text without the providers' keys that this process knows, and without these further `secrets`."""
     hidden = [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET]
-    hidden += filter(_is_a_key, (os.environ.get(name, "").strip() for name in _KEY_VARIABLES))
+    hidden += filter(looks_like_a_key, (os.environ.get(name, "").strip() for name in _KEY_VARIABLES))
     for keys in list(_guarded.values()):
         hidden += keys
     present = [secret for secret in hidden if secret in text]
@@ -39,7 +39,7 @@ def get_logger(name: str) -> logging.Logger:
     return logger
 
 
-def _is_a_key(value: str) -> bool:
+def looks_like_a_key(value: str) -> bool:
     """A placeholder such as "lm-studio" is not one, and may be an ordinary word in a conversation."""
     return len(value) >= 20 or (len(value) >= 12 and any(character.isdigit() for character in value))
 

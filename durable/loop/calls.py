@@ -10,7 +10,7 @@ from durable.calling.threads import in_thread
 from durable.content.secrets import get_logger
 from durable.entries import CallPaused, CallStarted, ToolCall, ToolResult
 from durable.errors import AccessDenied, LeaseLost, ModelUnavailable, StoreError, Suspended, ToolError
-from durable.log.outcomes import OUTCOME_UNKNOWN, progress_so_far
+from durable.log.outcomes import OUTCOME_UNKNOWN, declined, progress_so_far
 from durable.loop.active import ActiveRun
 from durable.middleware.context import Pause
 from durable.middleware.hooks import chain, overriding
@@ -149,7 +149,7 @@ class Calls:
         # A person's no stands even if whatever asked would now let the call through.
         for decision in run.log.decisions(call.call_id):
             if not decision.approved and decision.pending.kind == "approval":
-                raise ToolError(run.refusal(call.call_id, f"the user declined this call. {decision.text}"))
+                raise ToolError(declined(run.log, decision))
         if call.tool.approval and not call.approved:
             run.ask(call, f"{call.name} needs approval")
 

@@ -12,7 +12,7 @@ from durable.errors import ToolError
 from durable.events import Event
 from durable.log import codec
 from durable.log.fold import Log
-from durable.log.outcomes import refusal
+from durable.log.outcomes import declined, refusal
 from durable.log.totals import Spending, last_words
 from durable.models import Request
 from durable.result import Result
@@ -142,11 +142,9 @@ class RunContext(ABC):
         decision = self.log.decision(pending)
         if decision is None:
             raise Pause(pending)
-        if decision.approved:
-            return decision.text
-        if question:
-            raise ToolError(f"The user declined to answer. {decision.text}".strip())
-        raise ToolError(self.refusal(call.call_id, f"the user declined this call. {decision.text}"))
+        if not decision.approved:
+            raise ToolError(declined(self.log, decision))
+        return decision.text
 
     def refusal(self, call_id: str, why: str) -> str:
         """The text to refuse a call with. It says "not carried out" only of a call that has never started."""

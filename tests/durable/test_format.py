@@ -63,7 +63,7 @@ def test_any_unicode_comes_back_or_is_cleaned(build, provider, api, odd):
     result = harness.agent(said).run(said, key=said, settings={said: said}).wait()
     agent = harness.open(said).wait()
     assert [info.id for info in harness.sessions(prefix=said).wait()] == [said]
-    assert agent.run("Again.", key=said).wait() == result
+    assert agent.run(said, key=said).wait() == result
     asked, reply, answer, _ = agent.transcript().wait()
     assert asked.text == clean and answer.text.endswith(clean) and provider.requests[-1].last.text == answer.text
     assert said != clean or (reply.text, answer.text) == (said, said * 2)

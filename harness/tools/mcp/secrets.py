@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from durable import redact
+from durable import looks_like_a_key, redact
 from harness.tools.mcp.servers import Http, Stdio
 
 _SECRET_NAME = re.compile(
@@ -94,7 +94,7 @@ def _keys_in(name: str, value: str) -> list[str]:
     if _SECRET_NAME.search(name):
         return [value, *value.splitlines()]
     is_a_path = os.path.isabs(value) and os.path.exists(os.path.dirname(value))
-    if _looks_like_a_key(value) and not is_a_path:
+    if looks_like_a_key(value) and not is_a_path:
         return [value, *re.findall(r"[\w+/=.-]{20,}", value)]
     return []
 
@@ -104,7 +104,7 @@ def _keys_in_url(url: str) -> list[str]:
         parts = urlsplit(url)
         user_and_password, _, _host = parts.netloc.rpartition("@")
         keys = [user_and_password, parts.password or ""]
-        keys += [segment for segment in parts.path.split("/") if _looks_like_a_key(segment)]
+        keys += [segment for segment in parts.path.split("/") if looks_like_a_key(segment)]
         for pair in parts.query.split("&"):
             name, _, value = pair.partition("=")
             keys += _keys_in(name, value)
@@ -124,10 +124,6 @@ def _keys_in_command(command: list[str]) -> list[str]:
         if is_named_secret or "://" in value:
             keys += _keys_in(option, value)
     return keys
-
-
-def _looks_like_a_key(value: str) -> bool:
-    return len(value) >= 20 or (len(value) >= 12 and any(character.isdigit() for character in value))
 
 
 secrets_at_work = ContextVar[Secrets | None]("secrets_at_work", default=None)
