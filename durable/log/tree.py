@@ -4,11 +4,31 @@ from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from durable.content.input import Input, as_messages, digest_of
-from durable.entries import Branched, Entry, Message, Reply, RunEnded, RunStarted, ToolResult, Turn
+from durable.entries import Branched, Compacted, Entry, Message, Reply, RunEnded, RunStarted, ToolResult, Turn
 from durable.errors import KeyConflict, StoreError
 from durable.log import codec
 
 E = TypeVar("E", bound=Entry)
+_ROW_STARTS = {kind: codec.row_start(kind) for kind in codec._TYPES.values()}
+
+
+def damaged(what: str) -> StoreError:
+    """The error for a session that is no longer as it was stored."""
+    return StoreError(f"{what}, so a row is missing or damaged: restore the store from a backup, or delete the session")
+
+
+def parse(row: bytes, entry_id: int) -> Entry:
+    """The entry that is stored under this id. Raises `StoreError` if the row holds no entry that could stand there."""
+    entry = codec.decode(row)
+    # A link that leads forward would loop, and one that leads too far back would hide part of the conversation.
+    has_sound_links = entry.parent == entry_id - 1
+    if type(entry) is Branched:
+        has_sound_links = 0 <= entry.parent < entry_id
+    elif type(entry) is Compacted and has_sound_links:
+        has_sound_links = all(0 < kept < entry_id for kept in (*entry.keep, *entry.tail))
+    if entry.id != entry_id or not has_sound_links:
+        raise damaged(f"the session's entry {entry_id} is out of place")
+    return entry
 
 
 class Tree:
@@ -28,12 +48,7 @@ class Tree:
         row = self._rows[entry_id - 1]
         if isinstance(row, Entry):
             return row
-        entry = codec.decode(row)
-        if entry.id != entry_id or not 0 <= entry.parent < entry_id:
-            raise StoreError(
-                f"the session's entry {entry_id}, or one before it, is missing or damaged: "
-                "restore the store from a backup, or delete the session"
-            )
+        entry = parse(row, entry_id)
         self._rows[entry_id - 1] = entry
         return entry
 
@@ -47,9 +62,10 @@ class Tree:
 
     def everywhere(self, kind: type[E]) -> Iterator[E]:
         """Every entry of a type, on any branch, oldest first."""
-        start = codec.row_start(kind)
+        others = tuple(start for other, start in _ROW_STARTS.items() if other is not kind)
         for entry_id, row in enumerate(self._rows, 1):
-            if isinstance(row, bytes) and row.startswith(start):
+            # A row of no known type may have been of this one, so it is parsed too, and found to be damaged.
+            if isinstance(row, bytes) and not row.startswith(others):
                 row = self[entry_id]
             if isinstance(row, kind):
                 yield row

@@ -1,21 +1,25 @@
 """One object's copy of a session's log, which it brings up to date to read and to write."""
 
-import logging
+import asyncio
 import secrets
+import sys
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from durable.calling.threads import in_thread
+from durable.content.secrets import get_logger
 from durable.errors import SessionBusy, StoreError
 from durable.log.fold import GrowingLog, Log
 from durable.session.heartbeat import kept_alive
 from durable.session.writer import Listener, Writer
 from durable.stores import Lease, SessionInfo, Store, Stored, owner
+from durable.stores.sql import SQLStore
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 _PAST_THE_END = 2**31 - 1
+_SECONDS_FOR_A_FAILING_STORE = 2
 _MANY_ROWS = 2000  # More take long enough to parse that other sessions on the event loop would notice.
 
 
@@ -30,6 +34,7 @@ class _Known:
         return self.log.head > 0 and (now.created != self.created or now.head < self.log.head)
 
     async def catch_up(self, stored: Stored) -> None:
+        stored.check_whole(self.log.head)
         self.created = stored.info.created
         if len(stored.rows) > _MANY_ROWS:
             await in_thread(self.log.load, stored.rows)
@@ -69,32 +74,42 @@ class Replica:
     async def hold(self, listener: Listener, parent: str | None) -> AsyncIterator[Writer]:
         """Be the session's one writer, caught up with whatever others wrote. A new session gets this `parent`."""
         lease = self._new_lease()
-        try:
-            stored, known = await self._acquire(lease, parent)
-        except SessionBusy:
-            raise
-        except BaseException:  # The lease may have been granted all the same.
-            await self._release(lease)
-            raise
-        writer = Writer(self._store, lease, stored, known.log, listener)
-        try:
-            with kept_alive(writer):
+        with kept_alive(self._store, lease) as claim:
+            try:
+                stored, known = await self._acquire(lease, parent)
+            except SessionBusy:
+                raise
+            except BaseException as error:  # The lease may have been granted all the same.
+                await self._release(lease, after=error)
+                raise
+            writer = Writer(self._store, lease, stored, known.log, listener)
+            claim.writer = writer
+            try:
                 yield writer
-        finally:
-            writer.close()
-            self._shelf.append(known)
-            if not writer.released:
-                await self._release(lease)
+            finally:
+                claim.writer = None
+                writer.close()
+                self._shelf.append(known)
+                if not writer.released:
+                    await self._release(lease, after=sys.exception())
 
     async def delete(self) -> None:
         """Erase the session without reading it, so that a damaged one can go too."""
         lease = self._new_lease()
+        self._shelf.clear()
+        try:
+            await self._acquire_to_delete(lease)
+            await self._store.delete(lease)
+        except BaseException as error:
+            await self._release(lease, after=error)
+            raise
+
+    async def _acquire_to_delete(self, lease: Lease) -> None:
         try:
             await self._store.acquire(lease, _PAST_THE_END)
-            await self._store.delete(lease)
-        finally:
-            self._shelf.clear()
-            await self._release(lease)
+        except StoreError:
+            if not isinstance(self._store, SQLStore):  # Ours can delete on a disk that is too full to take a lease.
+                raise
 
     async def _acquire(self, lease: Lease, parent: str | None) -> tuple[Stored, _Known]:
         known = self._take()
@@ -118,9 +133,13 @@ class Replica:
     def _new_lease(self) -> Lease:
         return Lease(self.session_id, secrets.token_hex(12), owner.me(), self._lease_seconds)
 
-    async def _release(self, lease: Lease) -> None:
+    async def _release(self, lease: Lease, *, after: BaseException | None) -> None:
+        """`after` is the error that ended the work. A store that has just failed is not waited for a second time."""
+        seconds = _SECONDS_FOR_A_FAILING_STORE if isinstance(after, StoreError) else None
         try:
-            await self._store.release(lease)
-        except StoreError as error:
+            async with asyncio.timeout(seconds):
+                await self._store.release(lease)
+        except (StoreError, TimeoutError) as error:
             owner.abandoned.add(lease.token)
-            logger.warning("could not release session %r, whose lease will expire: %s", self.session_id, error)
+            reason = str(error) or "the store does not answer"
+            logger.warning("could not release session %r, whose lease will expire: %s", self.session_id, reason)

@@ -4,7 +4,7 @@ import os
 
 from durable.entries import SessionStatus
 from durable.errors import UsageError
-from durable.stores.base import Commit, Lease, Mail, SessionInfo, Store, Stored
+from durable.stores.base import Commit, Lease, Mail, SessionInfo, Store, Stored, thread_safe
 from durable.stores.sqlite import MemoryStore, SQLiteStore
 
 __all__ = [
@@ -18,28 +18,39 @@ __all__ = [
     "Store",
     "Stored",
     "open_store",
+    "thread_safe",
 ]
+# The value is left out because it may hold a password.
+_NOT_A_STORE = "store must be sqlite:///relative.db, sqlite:////absolute.db, postgresql://..., memory:// or a Store"
 
 
 def open_store(store: str | Store | None = None) -> Store:
     """The store that a URL names; by default `HARNESS_STORE`, else the user's own. Connects on first use."""
-    if store is None and not (store := os.environ.get("HARNESS_STORE")):
-        from platformdirs import user_state_path
-
-        return SQLiteStore(user_state_path("pigo-harness") / "sessions.db")
+    if store is None:
+        return _default_store()
     if isinstance(store, str):
-        match store.partition("://"):
-            case ("memory", "://", "") | ("sqlite", _, "/:memory:"):
-                return MemoryStore()
-            case ("sqlite", _, path) if path.startswith("/") and path != "/":
-                return SQLiteStore(path[1:])
-            case ("postgresql" | "postgres" | "postgresql+psycopg", "://", rest):
-                from durable.stores.postgres import PostgresStore
+        return _from_url(store)
+    if not isinstance(store, Store):
+        raise UsageError(_NOT_A_STORE)
+    return store
 
-                return PostgresStore(f"postgresql://{rest}")
-    elif isinstance(store, Store):
-        return store
-    # The value is left out because it may hold a password.
-    raise UsageError(
-        "store must be sqlite:///relative.db, sqlite:////absolute.db, postgresql://..., memory:// or a Store"
-    )
+
+def _default_store() -> Store:
+    if url := os.environ.get("HARNESS_STORE"):
+        return _from_url(url)
+    from platformdirs import user_state_path
+
+    return SQLiteStore(user_state_path("pigo-harness") / "sessions.db")
+
+
+def _from_url(url: str) -> Store:
+    if url in ("memory://", "sqlite:///:memory:"):
+        return MemoryStore()
+    if url.startswith("sqlite:///") and url != "sqlite:///":
+        return SQLiteStore(url.removeprefix("sqlite:///"))
+    scheme, separator, rest = url.partition("://")
+    if separator and scheme in ("postgresql", "postgres", "postgresql+psycopg"):
+        from durable.stores.postgres import PostgresStore
+
+        return PostgresStore(f"postgresql://{rest}")
+    raise UsageError(_NOT_A_STORE)

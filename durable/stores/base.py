@@ -1,10 +1,15 @@
 """What the runtime asks of a store. Entries are opaque bytes that come back exactly as they went in."""
 
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Protocol, TypeVar, runtime_checkable
 
 from durable.entries import SessionStatus
+from durable.log.tree import damaged
+
+Method = TypeVar("Method", bound=Callable[..., object])
+_thread_safe: set[object] = set()
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +50,12 @@ class Stored:
     info: SessionInfo
     rows: Sequence[bytes]
     mail: Sequence[Mail]
+
+    def check_whole(self, after: int) -> None:
+        """Raise `StoreError` unless there is a row for each entry from `after` to the session's head."""
+        expected = len(range(max(after, 0), self.info.head))
+        if len(self.rows) != expected:
+            raise damaged(f"session {self.info.id!r} has {len(self.rows)} entries where {expected} were stored")
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,3 +118,14 @@ class Store(Protocol):
 
     async def close(self) -> None:
         """Let go of connections and threads. A later call opens new ones."""
+
+
+def thread_safe(renew: Method) -> Method:
+    """Mark a store's `renew` as safe to await on another thread's event loop, so that a blocked loop costs no lease."""
+    _thread_safe.add(renew)
+    return renew
+
+
+def renews_on_any_thread(store: Store) -> bool:
+    """The mark is on the method, so a subclass that overrides it makes no such promise by accident."""
+    return inspect.ismethod(store.renew) and store.renew.__func__ in _thread_safe

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from durable.calling.op import verb
+from durable.calling.threads import in_thread
 from durable.errors import LeaseLost, SessionBusy, SessionNotFound
 from durable.stores.base import Commit, Lease, Store, Stored
 
@@ -47,27 +48,30 @@ async def entries_come_back_exactly_and_in_order(store: Store) -> None:
         stored = await _read(store, lease, after)
         _same((stored.info.head, list(stored.rows)), (602, expected))
     await store.release(lease)
-    _same(list((await store.acquire(_lease(lease.session_id), 601)).rows), rows[601:])
+    acquired = await store.acquire(_lease(lease.session_id), 601)
+    _same(list(acquired.rows), rows[601:])
 
 
 @_check
 async def any_text_is_an_id_or_a_workdir(store: Store) -> None:
     base = _name()
-    names = [
-        base + end for end in ("a", "A", "a ", "%", "%25", "_", "'\";--", "\0", "\ud800", "é", "e\u0301", "😀" * 190)
-    ]
+    endings = ("a", "A", "a ", "%", "%25", "_", "'\";--", "\0", "\ud800", "é", "e\u0301", "😀" * 190)
+    names = [base + ending for ending in endings]
     for name in names:
-        await store.acquire(lease := _lease(name))
+        lease = await _acquire(store, name)
         await store.append(lease, Commit(0, [b"1"], workdir=name, release=True))
-    _same(sorted((info.id, info.workdir) for info in await store.sessions(prefix=base)), sorted((n, n) for n in names))
-    for prefix in (base + end for end in ("a", "%", "_", "😀")):
-        _same({info.id for info in await store.sessions(prefix=prefix)}, {n for n in names if n.startswith(prefix)})
+    listed = await store.sessions(prefix=base)
+    _same(sorted((info.id, info.workdir) for info in listed), sorted((name, name) for name in names))
+    for ending in ("a", "%", "_", "😀"):
+        prefix = base + ending
+        _same(set(await _ids(store, prefix=prefix)), {name for name in names if name.startswith(prefix)})
 
 
 @_check
 async def a_session_without_entries_does_not_exist(store: Store) -> None:
-    await store.acquire(lease := _lease())
-    _same((await store.read(lease.session_id), await store.sessions(prefix=lease.session_id)), (None, []))
+    lease = await _acquire(store)
+    _same(await store.read(lease.session_id), None)
+    _same(await store.sessions(prefix=lease.session_id), [])
     await store.release(lease)
     await _raises(SessionNotFound, store.post(lease.session_id, b"mail"))
 
@@ -77,7 +81,8 @@ async def one_of_many_racing_writers_gets_the_lease(store: Store) -> None:
     name = _name()
     outcomes = await asyncio.gather(*(store.acquire(_lease(name)) for _ in range(8)), return_exceptions=True)
     _same(sorted(type(outcome).__name__ for outcome in outcomes), ["SessionBusy"] * 7 + ["Stored"])
-    _same([busy for busy in outcomes if isinstance(busy, SessionBusy) and not 0 < busy.retry_after <= 61], [])
+    waits = [outcome.retry_after for outcome in outcomes if isinstance(outcome, SessionBusy)]
+    _same([seconds for seconds in waits if not 0 < seconds <= 61], [])
 
 
 @_check
@@ -93,14 +98,15 @@ async def a_commit_at_the_wrong_head_writes_nothing(store: Store) -> None:
 async def every_write_is_safe_to_repeat(store: Store) -> None:
     lease = await _start(store, b"1")
     await store.acquire(lease)
-    for commit in (Commit(1, [b"2", b"3"]), Commit(3), Commit(3, [b"4"], "completed", release=True)):
+    last = Commit(3, [b"4"], "completed", release=True)
+    for commit in (Commit(1, [b"2", b"3"]), Commit(3), last):
         await asyncio.gather(store.append(lease, commit), store.append(lease, commit))
-    await store.acquire(successor := _lease(lease.session_id))
-    await store.append(lease, commit)
+    successor = await _acquire(store, lease.session_id)
+    await store.append(lease, last)
     for _ in range(2):
         await store.append(successor, Commit(4, release=True))
         await store.release(successor)
-    _same(list((await _read(store, lease)).rows), [b"1", b"2", b"3", b"4"])
+    _same(await _rows(store, lease), [b"1", b"2", b"3", b"4"])
 
 
 @_check
@@ -118,13 +124,13 @@ async def an_expired_lease_is_taken_over_and_its_owner_shut_out(store: Store) ->
     await asyncio.sleep(_BRIEF * 1.5)
     for status, expected in (("interrupted", [old.session_id]), ("running", [])):
         _same(await _ids(store, status=status, prefix=old.session_id), expected)
-    await store.acquire(new := _lease(old.session_id))
+    new = await _acquire(store, old.session_id)
     await _raises(LeaseLost, store.append(old, Commit(1, [b"stale"])))
     await _raises(LeaseLost, store.delete(old))
     await store.release(old)
     _same(list(await store.renew([old, new])), [new.token])
     await store.append(new, Commit(1, [b"2"]))
-    _same(list((await _read(store, new)).rows), [b"1", b"2"])
+    _same(await _rows(store, new), [b"1", b"2"])
 
 
 @_check
@@ -143,14 +149,19 @@ async def mail_stays_in_order_until_a_commit_takes_it(store: Store) -> None:
         await store.post(lease.session_id, body)
     mail = list((await _read(store, lease)).mail)
     _same([item.body for item in mail], [b"same", b"same", b"\0last"])
-    _same(list((await store.renew([lease]))[lease.token]), mail)
+    renewed = await store.renew([lease])
+    _same(list(renewed[lease.token]), mail)
     _same(list(await store.append(lease, Commit(1, [b"2"], taken=mail[1].number))), mail[2:])
     await store.release(lease)
-    _same(list((await store.acquire(lease := _lease(lease.session_id))).mail), mail[2:])
+    lease = _lease(lease.session_id)
+    acquired = await store.acquire(lease)
+    _same(list(acquired.mail), mail[2:])
     _same(list(await store.append(lease, Commit(2, taken=mail[2].number))), [])
     await asyncio.gather(*(store.post(lease.session_id, b"%d" % n) for n in range(8)))
-    numbers = [mail[2].number, *(item.number for item in (await _read(store, lease)).mail)]
-    _same((len(numbers), numbers), (9, sorted(set(numbers))))
+    stored = await _read(store, lease)
+    numbers = [mail[2].number, *(item.number for item in stored.mail)]
+    _same(len(numbers), 9)
+    _same(numbers, sorted(set(numbers)))
 
 
 @_check
@@ -164,12 +175,13 @@ async def listing_filters_pages_and_puts_the_latest_first(store: Store) -> None:
     _same(await _ids(store, prefix=base, limit=1, offset=1), [c.session_id])
     _same(await _ids(store, prefix=base, status="paused"), [a.session_id])
     _same(await _ids(store, prefix=base, status="running", offset=1), [b.session_id])
-    _same([(i.id, i.parent) for i in await store.sessions(parent=a.session_id)], [(base + "child", a.session_id)])
+    children = await store.sessions(parent=a.session_id)
+    _same([(info.id, info.parent) for info in children], [(base + "child", a.session_id)])
 
 
 @_check
 async def a_copied_session_keeps_its_times(store: Store) -> None:
-    await store.acquire(lease := _lease())
+    lease = await _acquire(store)
     await store.append(lease, Commit(0, [b"1"], "completed", times=(1_700_000_000.125, 1_700_000_001.5)))
     info = (await _read(store, lease)).info
     _same((info.created, info.updated), (1_700_000_000.125, 1_700_000_001.5))
@@ -177,7 +189,8 @@ async def a_copied_session_keeps_its_times(store: Store) -> None:
 
 @_check
 async def delete_erases_descendants_and_nothing_else(store: Store) -> None:
-    root, other = await _start(store, b"1"), await _start(store, b"1")
+    root = await _start(store, b"1")
+    other = await _start(store, b"1")
     child = await _start(store, b"1", parent=root.session_id)
     grandchild = await _start(store, b"1", parent=child.session_id)
     await store.post(root.session_id, b"mail")
@@ -186,13 +199,15 @@ async def delete_erases_descendants_and_nothing_else(store: Store) -> None:
     _same([await store.read(lease.session_id) for lease in (root, child, grandchild)], [None] * 3)
     await _raises(LeaseLost, store.append(child, Commit(1, [b"2"])))
     anew = await store.acquire(_lease(root.session_id))
-    _same((anew.info.head, list(anew.mail), list((await _read(store, other)).rows)), (0, [], [b"1"]))
+    _same((anew.info.head, list(anew.mail)), (0, []))
+    _same(await _rows(store, other), [b"1"])
 
 
 @_check
 async def delete_reaches_the_children_of_a_session_without_entries(store: Store) -> None:
-    child = await _start(store, b"1", parent=(name := _name()))
-    await store.acquire(lease := _lease(name))
+    name = _name()
+    child = await _start(store, b"1", parent=name)
+    lease = await _acquire(store, name)
     await store.delete(lease)
     _same(await store.read(child.session_id), None)
 
@@ -210,8 +225,8 @@ async def blobs_are_kept_once(store: Store) -> None:
 async def a_store_works_after_close_and_from_another_event_loop(store: Store) -> None:
     lease = await _start(store, b"1")
     await store.close()
-    await asyncio.to_thread(asyncio.run, store.append(lease, Commit(1, [b"2"])))
-    _same(list((await _read(store, lease)).rows), [b"1", b"2"])
+    await in_thread(asyncio.run, store.append(lease, Commit(1, [b"2"])))
+    _same(await _rows(store, lease), [b"1", b"2"])
 
 
 def _name() -> str:
@@ -222,16 +237,28 @@ def _lease(name: str = "", seconds: float = 60) -> Lease:
     return Lease(name or _name(), secrets.token_hex(12), "unknown 0 0", seconds)
 
 
+async def _acquire(store: Store, name: str = "", seconds: float = 60, parent: str | None = None) -> Lease:
+    lease = _lease(name, seconds)
+    await store.acquire(lease, 0, parent)
+    return lease
+
+
 async def _start(store: Store, row: bytes, *, name: str = "", seconds: float = 60, parent: str | None = None) -> Lease:
-    await store.acquire(lease := _lease(name, seconds), 0, parent)
+    lease = await _acquire(store, name, seconds, parent)
     await store.append(lease, Commit(0, [row], "running"))
     return lease
 
 
 async def _read(store: Store, lease: Lease, after: int | None = 0) -> Stored:
-    if not (stored := await store.read(lease.session_id, after)):
+    stored = await store.read(lease.session_id, after)
+    if stored is None:
         raise AssertionError("a session with entries was read as None")
     return stored
+
+
+async def _rows(store: Store, lease: Lease) -> list[bytes]:
+    stored = await _read(store, lease)
+    return list(stored.rows)
 
 
 async def _ids(store: Store, **filters: Any) -> list[str]:

@@ -4,6 +4,8 @@ import os
 from functools import cache
 from pathlib import Path
 
+from durable.stores.process import status_of
+
 # Tokens that this process failed to release: it knows that nobody is writing with them.
 abandoned: set[str] = set()
 
@@ -17,27 +19,33 @@ def is_dead(owner: str, token: str) -> bool:
     """True only with proof. Without /proc there is none."""
     if token in abandoned:
         return True
-    machine, _, process = owner.partition(" ")
-    if owner == me() or machine == "unknown" or machine != me().partition(" ")[0]:
+    machine, _, pid_and_start = owner.partition(" ")
+    my_machine, _, my_pid_and_start = me().partition(" ")
+    if machine == "unknown" or machine != my_machine or pid_and_start == my_pid_and_start:
         return False
-    pid, started = process.split()
+    pid, started = pid_and_start.split()
     try:
         os.kill(int(pid), 0)
         return _started(int(pid)) != started
-    except OSError as error:  # Any other error: it may be alive, but is another user's and hidden from us.
-        return isinstance(error, ProcessLookupError)
+    except ProcessLookupError:
+        return True
+    except OSError:  # It may be alive, but is another user's and hidden from us.
+        return False
 
 
 @cache
 def _describe(pid: int) -> str:
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        return f"{boot}/{os.stat('/proc/self/ns/pid').st_ino} {pid} {_started(pid)}"
+        namespace = os.stat("/proc/self/ns/pid").st_ino
+        return f"{boot}/{namespace} {pid} {_started(pid)}"
     except OSError:
         return f"unknown {pid} 0"
 
 
 def _started(pid: int) -> str | None:
     """The start time tells a process from a later one with its number. A zombie has none."""
-    fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-    return None if fields[0] in (b"Z", b"X") else fields[19].decode()
+    status = status_of(pid)
+    if status.state in ("Z", "X"):
+        return None
+    return status.started

@@ -1,42 +1,30 @@
-"""Moving sessions between stores, directly or through a JSON Lines file."""
+"""Moving sessions between stores, directly or through a file."""
 
-import json
 import os
 import re
 import secrets
 import shutil
 import tempfile
-import zlib
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, TypeAlias
 
-from pydantic import TypeAdapter
-
 from durable.calling.op import verb
+from durable.calling.threads import in_thread
 from durable.entries import Setup
-from durable.errors import Remedy, SessionExists, SessionNotFound, UsageError
-from durable.log.fold import Log
-from durable.stores import Commit, Lease, SessionInfo, Store, owner
+from durable.errors import Remedy, SessionExists, SessionNotFound, StoreError
+from durable.log.tree import Tree
+from durable.stores import Commit, Lease, Store, Stored, archive, owner
+from durable.stores.archive import Blobs, Record, Session
 
 __all__ = ["copy", "export", "restore"]
 
 File: TypeAlias = str | os.PathLike[str] | IO[bytes]
-_NAME, _VERSION = "pigo-harness sessions", 1
 _DIGEST = re.compile(rb'"([0-9a-f]{64})"')
-_INFO = TypeAdapter(SessionInfo)
-
-
-@dataclass(frozen=True)
-class _Session:
-    info: SessionInfo
-    rows: list[bytes]
-    mail: list[bytes]
-
-
-_Record: TypeAlias = _Session | dict[str, bytes]
+_LEASE_SECONDS = 60
+_CLASHES_NAMED = 10
 
 
 @verb
@@ -55,13 +43,15 @@ async def export(store: Store, file: File, ids: Iterable[str] | None = None) -> 
         return await _dump(_read(store, ids), file)
     path = Path(os.path.realpath(os.path.expanduser(file)))
     if path.exists() and not path.is_file():  # Such as a pipe, which must not be replaced.
-        with path.open("wb") as stream:
-            return await export(store, stream, ids)
+        with await in_thread(path.open, "wb") as pipe:
+            return await export(store, pipe, ids)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export-") as folder:
-        with open(os.open(draft := Path(folder, "draft"), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as stream:
+        draft = Path(folder, "draft")
+        draft.touch(0o600)
+        with draft.open("wb") as stream:
             exported = await export(store, stream, ids)
             stream.flush()
-            os.fsync(stream.fileno())
+            await in_thread(os.fsync, stream.fileno())
         draft.replace(path)
     return exported
 
@@ -71,49 +61,87 @@ async def restore(store: Store, file: File) -> list[str]:
     """Add an export's sessions to a store, by the rules of `copy`. From a damaged file nothing is added."""
     with ExitStack() as stack:
         if isinstance(file, str | os.PathLike):
-            file = stack.enter_context(open(os.path.expanduser(file), "rb"))
-        name = str(getattr(file, "name", "the export"))
-        shutil.copyfileobj(file, spool := stack.enter_context(tempfile.TemporaryFile()))  # A pipe reads only once.
-        for _ in _parse(spool, name):
-            pass
-
-        async def records() -> AsyncIterator[_Record]:
-            for record in _parse(spool, name):
-                yield record
-
-        return await _write(store, records())
+            stream: IO[bytes] = stack.enter_context(open(os.path.expanduser(file), "rb"))
+        else:
+            stream = file
+        name = str(getattr(stream, "name", "the export"))
+        spool = stack.enter_context(tempfile.TemporaryFile())  # It is read twice, and a pipe can be read only once.
+        await in_thread(shutil.copyfileobj, stream, spool)
+        await in_thread(_check_export, spool, name)
+        spool.seek(0)
+        return await _write(store, _off_the_loop(archive.records_in(spool, name)))
 
 
-async def _read(store: Store, ids: Iterable[str] | None) -> AsyncIterator[_Record]:
+# From a store
+
+
+async def _read(store: Store, ids: Iterable[str] | None) -> AsyncIterator[Record]:
     """Snapshots come before the sessions that use them, and parents before their children."""
-    named = [] if ids is None else [ids] if isinstance(ids, str) else list(ids)
-    for session_id in named:
-        if not await store.read(session_id, None):
-            raise SessionNotFound(f"there is no session {session_id!r}", remedy=Remedy.LIST_SESSIONS)
-    waiting = [info.id for info in await store.sessions()] if ids is None else named[::-1]
-    seen, saved = set[str](), set[str]()
+    waiting = await _roots(store, ids)
+    seen: set[str] = set()
+    seen_blobs: set[str] = set()
     while waiting:
-        if (session_id := waiting.pop()) in seen or not (stored := await store.read(session_id)):
+        session_id = waiting.pop()
+        if session_id in seen:
             continue
         seen.add(session_id)
-        digests = {setup.snapshot for setup in Log(stored.rows).everywhere(Setup) if setup.snapshot}
-        blobs: dict[str, bytes] = {}
-        while digests := digests - saved:  # A blob names the blobs that it needs.
-            saved |= digests
-            blobs |= (found := await store.load_blobs(sorted(digests)))
-            digests = {digest.decode() for body in found.values() for digest in _DIGEST.findall(body)}
+        stored = await store.read(session_id)
+        if stored is None:  # It was deleted after it was listed.
+            continue
+        blobs = await _load_new_blobs(store, await in_thread(_check_and_find_snapshots, stored), seen_blobs)
         if blobs:
-            yield dict(sorted(blobs.items()))
-        info = replace(stored.info, status="running") if stored.info.status == "interrupted" else stored.info
-        yield _Session(info, list(stored.rows), [item.body for item in stored.mail])
+            yield Blobs(dict(sorted(blobs.items())))
+        info = stored.info
+        if info.status == "interrupted":  # That is how a store reports "running" when nobody holds the lease.
+            info = replace(info, status="running")
+        yield Session(info, list(stored.rows), [item.body for item in stored.mail])
         waiting += [child.id for child in await store.sessions(parent=session_id)]
 
 
-async def _write(store: Store, records: AsyncIterator[_Record]) -> list[str]:
-    done, clashes, skipped = list[str](), list[str](), set[str]()
+async def _roots(store: Store, ids: Iterable[str] | None) -> list[str]:
+    """The sessions to start from, with the first at the end."""
+    if ids is None:
+        return [info.id for info in await store.sessions()]
+    named = [ids] if isinstance(ids, str) else list(ids)
+    for session_id in named:
+        if await store.read(session_id, None) is None:
+            raise SessionNotFound(f"there is no session {session_id!r}", remedy=Remedy.LIST_SESSIONS)
+    return named[::-1]
+
+
+def _check_and_find_snapshots(stored: Stored) -> set[str]:
+    """Every entry is parsed, on every branch: a backup must not pass damage on in silence."""
+    stored.check_whole(0)
+    try:
+        entries = list(Tree(stored.rows))
+    except StoreError as error:
+        raise StoreError(f"session {stored.info.id!r} cannot be copied: {error}") from error
+    return {entry.snapshot for entry in entries if isinstance(entry, Setup) and entry.snapshot}
+
+
+async def _load_new_blobs(store: Store, digests: set[str], seen: set[str]) -> dict[str, bytes]:
+    """These blobs and those that they name, without any in `seen`, to which they are added."""
+    blobs: dict[str, bytes] = {}
+    wanted = digests - seen
+    while wanted:
+        seen.update(wanted)
+        found = await store.load_blobs(sorted(wanted))
+        blobs.update(found)
+        named = {digest.decode() for body in found.values() for digest in _DIGEST.findall(body)}
+        wanted = named - seen
+    return blobs
+
+
+# To a store
+
+
+async def _write(store: Store, records: AsyncIterator[Record]) -> list[str]:
+    done: list[str] = []
+    clashes: list[str] = []
+    skipped: set[str] = set()
     async for record in records:
-        if isinstance(record, dict):
-            await store.save_blobs(record)
+        if isinstance(record, Blobs):
+            await store.save_blobs(record.by_digest)
         elif record.info.parent in skipped:
             skipped.add(record.info.id)
         elif not await _place(store, record):
@@ -122,19 +150,22 @@ async def _write(store: Store, records: AsyncIterator[_Record]) -> list[str]:
         elif record.info.parent is None:
             done.append(record.info.id)
     if clashes:
+        named = ", ".join(map(repr, clashes[:_CLASHES_NAMED]))
         raise SessionExists(
-            f"the target has different sessions under {len(clashes)} of the ids ({str(clashes[:10])[1:-1]}) and keeps "
-            f"them; {len(done)} others were copied: delete those there, or fork these to new ids, and try again"
+            f"the target has different sessions under {len(clashes)} of the ids ({named}) and keeps them; "
+            f"{len(done)} others were copied: delete those there, or fork these to new ids, and try again"
         )
     return done
 
 
-async def _place(store: Store, session: _Session) -> bool:
+async def _place(store: Store, session: Session) -> bool:
     """Write what the store lacks of a session, unless the two have parted ways."""
-    info, lease = session.info, Lease(session.info.id, secrets.token_hex(12), owner.me(), 60)
+    info = session.info
+    lease = Lease(info.id, secrets.token_hex(12), owner.me(), _LEASE_SECONDS)
     there = await store.acquire(lease, 0, info.parent)
     try:
-        head, mail = there.info.head, [item.body for item in there.mail]
+        head = there.info.head
+        mail = [item.body for item in there.mail]
         if list(there.rows[: info.head]) != session.rows[:head]:
             return False
         if head > info.head:
@@ -143,79 +174,39 @@ async def _place(store: Store, session: _Session) -> bool:
             return head == info.head
         for body in session.mail[len(mail) :]:
             await store.post(info.id, body)
-        if rows := session.rows[head:]:
-            await store.append(lease, Commit(head, rows, info.status, info.workdir, times=(info.created, info.updated)))
+        if head < info.head:
+            times = (info.created, info.updated)
+            await store.append(lease, Commit(head, session.rows[head:], info.status, info.workdir, times=times))
         return True
     finally:
         await store.release(lease)
 
 
-async def _dump(records: AsyncIterator[_Record], stream: IO[bytes]) -> list[str]:
-    def line(**fields: object) -> None:
-        stream.write(json.dumps(fields, separators=(",", ":")).encode() + b"\n")
+# To and from a file
 
-    exported, count = [], 0
-    line(format=_NAME, version=_VERSION)
+
+async def _dump(records: AsyncIterator[Record], stream: IO[bytes]) -> list[str]:
+    def write(record: Record) -> None:
+        stream.write(archive.line_of(record))
+
+    exported = []
+    count = 0
+    stream.write(archive.first_line())
     async for record in records:
+        await in_thread(write, record)
         count += 1
-        if isinstance(record, dict):
-            line(blobs=list(record), bodies=_texts(record.values()), crc=_crc(record.values()))
-        else:
-            rows, mail = record.rows, record.mail
-            line(session=asdict(record.info), entries=_texts(rows), mail=_texts(mail), crc=_crc(rows + mail))
-            exported += [] if record.info.parent else [record.info.id]
-    line(end=count)
+        if isinstance(record, Session) and record.info.parent is None:
+            exported.append(record.info.id)
+    stream.write(archive.last_line(count))
     return exported
 
 
-def _parse(stream: IO[bytes], name: str) -> Iterator[_Record]:
-    """Exports that were joined end to end read as one."""
-    stream.seek(0)
-    number, count, whole = 0, None, False
-    for number, text in enumerate(stream, 1):
-        if not text.strip():
-            continue
-        try:
-            match json.loads(text.decode("utf-8-sig")):
-                case {"format": str(kind), "version": int(version)} if kind == _NAME and count is None:
-                    if version > _VERSION:
-                        raise UsageError(f"{name}:{number}: this export has version {version}: upgrade pigo-harness")
-                    count, whole = 0, False
-                case _ if count is None:
-                    raise ValueError("this is not the first line of an export")
-                case {"end": end}:
-                    if end != count:
-                        raise ValueError(f"{end} records were exported, and {count} are here")
-                    count, whole = None, True
-                case fields:
-                    count += 1
-                    yield _record(fields)
-        except UsageError:
-            raise
-        except (ValueError, TypeError, AttributeError, RecursionError) as error:
-            raise UsageError(f"{name}:{number}: damaged, or no export ({error}): export it again") from None
-    if not whole:
-        raise UsageError(f"{name}:{number + 1}: the file ends early: export it again")
+def _check_export(spool: IO[bytes], name: str) -> None:
+    spool.seek(0)
+    for _ in archive.records_in(spool, name):
+        pass
 
 
-def _record(fields: object) -> _Record:
-    match fields:
-        case {"blobs": list(digests), "bodies": list(bodies), "crc": crc} if _crc(_bytes(bodies)) == crc:
-            return dict(zip(map(str, digests), _bytes(bodies), strict=True))
-        case {"session": dict(info), "entries": list(rows), "mail": list(mail), "crc": crc}:
-            session = _Session(_INFO.validate_python(info), _bytes(rows), _bytes(mail))
-            if _crc(session.rows + session.mail) == crc and session.info.head == len(rows):
-                return session
-    raise ValueError("a field is missing, or the content does not match its checksum")
-
-
-def _texts(bodies: Iterable[bytes]) -> list[str]:
-    return [body.decode(errors="surrogateescape") for body in bodies]
-
-
-def _bytes(texts: Sequence[str]) -> list[bytes]:
-    return [text.encode(errors="surrogateescape") for text in texts]
-
-
-def _crc(bodies: Iterable[bytes]) -> int:
-    return zlib.crc32(b"\n".join(bodies))
+async def _off_the_loop(records: Iterator[Record]) -> AsyncIterator[Record]:
+    while record := await in_thread(lambda: next(records, None)):
+        yield record

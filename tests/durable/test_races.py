@@ -5,8 +5,9 @@ import multiprocessing
 import os
 import resource
 import signal
+import sqlite3
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -103,12 +104,22 @@ def test_a_dead_owner_is_replaced_at_once(build, store_url):
     assert agent.resume().wait().text == "Done." and asyncio.run(results(agent)) == [OUTCOME_UNKNOWN]
 
 
+def freeze(child, store_url):
+    """But not inside a renewal, where it would keep SQLite's one lock for writing."""
+    with ExitStack() as stack:
+        if store_url.startswith("sqlite"):
+            db = stack.enter_context(closing(sqlite3.connect(store_url.removeprefix("sqlite:///"))))
+            db.execute("BEGIN IMMEDIATE")
+        os.kill(child.pid, signal.SIGSTOP)
+        os.waitpid(child.pid, os.WUNTRACED)
+
+
 def test_a_frozen_owner_that_wakes_after_its_lease_writes_and_runs_nothing(build, store_url, tmp_path):
     async def act():
         note(tmp_path / "effects", os.getpid())
         if os.getpid() != parent:
-            time.sleep(0.4)  # Lets a lease renewal end: frozen inside one, it would keep SQLite's own lock.
-            os.kill(os.getpid(), signal.SIGSTOP)
+            in_the_tool.release()
+            assert frozen.acquire(timeout=60)
         return "acted"
 
     def owner():
@@ -116,10 +127,13 @@ def test_a_frozen_owner_that_wakes_after_its_lease_writes_and_runs_nothing(build
             harness.agent("s", model=build([[call("act"), call("act")]]).options.model).run("Go.").wait()
 
     parent = os.getpid()
+    in_the_tool, frozen = FORK.Semaphore(0), FORK.Semaphore(0)
     harness = build(act_then_answer, tools=[act], store=store_url, tuning=Tuning(lease_seconds=1.5))
     agent = harness.agent("s")
     with forked(owner) as child:
-        os.waitpid(child.pid, os.WUNTRACED)
+        assert in_the_tool.acquire(timeout=60)
+        freeze(child, store_url)
+        frozen.release()
         with pytest.raises(SessionBusy):
             agent.resume().wait()
         assert asyncio.run(insist(agent.resume)).text == "Done."

@@ -120,9 +120,16 @@ class Trial(Middleware):
     """One session. A point is either side of a store write or of a tool's side effect."""
 
     def __init__(self, provider, api, store_url, folder, plan, session_id):
-        self.provider, self.api, self.store_url, self.plan, self.id = provider, api, store_url, plan, session_id
-        self.folder, self.effects, self.told = folder, folder / f"{session_id}.effects", folder / f"{session_id}.told"
-        self.fatal, self.points = None, 0
+        self.provider = provider
+        self.api = api
+        self.store_url = store_url
+        self.folder = folder
+        self.plan = plan
+        self.id = session_id
+        self.effects = folder / f"{session_id}.effects"
+        self.told = folder / f"{session_id}.told"
+        self.fatal = None
+        self.points = 0
 
     def observe(self, session_id, entry):
         note(self.told, session_id, entry.id, entry.type, entry.at)
@@ -157,7 +164,10 @@ class Trial(Middleware):
         result = await agent.run(self.plan, key="once")
         while result.status == "paused":
             for call in result.pending:
-                await (agent.deny if call.arguments["label"] == "denied" else agent.approve)(call.call_id)
+                if call.arguments["label"] == "denied":
+                    await agent.deny(call.call_id)
+                else:
+                    await agent.approve(call.call_id)
             result = await agent.resume()
         return result
 
@@ -165,7 +175,8 @@ class Trial(Middleware):
         """Work in a child until it dies there. False if it reached the end first."""
 
         def child():
-            self.fatal, self.points = point, 0
+            self.fatal = point
+            self.points = 0
             asyncio.run(self._drive(self._harness()))
 
         code = exit_code(child)

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -29,7 +30,8 @@ class Server:
     stop_signal = signal.SIGTERM
 
     def __init__(self):
-        self.folder, self.port = Path(tempfile.mkdtemp(prefix="pigo-server-")), free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="pigo-server-"))
+        self.port = free_port()
         self.process = None
         if self.user:
             shutil.chown(self.folder, self.user)
@@ -41,7 +43,8 @@ class Server:
             return subprocess.Popen(command, cwd=self.folder, env=env, user=self.user, stdout=log, stderr=log)
 
     def start(self):
-        self.process, deadline = self.spawn(*self.command()), time.monotonic() + 90
+        self.process = self.spawn(*self.command())
+        deadline = time.monotonic() + 90
         while not self.ready():
             if self.process.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"{self.process.args[0]} did not start:\n{(self.folder / 'log').read_text()}")
@@ -98,6 +101,21 @@ class Postgres(Server):
         except psycopg.OperationalError:
             return False
 
+    @contextmanager
+    def frozen(self):
+        """During the block the server keeps its sockets and answers nothing, as with a stuck disk."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitpid(self.process.pid, os.WUNTRACED)
+        children = Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children").read_text()
+        backends = [int(pid) for pid in children.split()]
+        try:
+            for pid in backends:
+                os.kill(pid, signal.SIGSTOP)
+            yield
+        finally:
+            for pid in (*backends, self.process.pid):
+                os.kill(pid, signal.SIGCONT)
+
     def url(self, database="postgres"):
         return f"postgresql://pigo:{PASSWORD}@127.0.0.1:{self.port}/{database}"
 
@@ -105,7 +123,8 @@ class Postgres(Server):
         return sql(self.url(), statement)
 
     def new_database(self):
-        self.sql(f"CREATE DATABASE {(name := 'test_' + secrets.token_hex(6))}")
+        name = f"test_{secrets.token_hex(6)}"
+        self.sql(f"CREATE DATABASE {name}")
         return self.url(name)
 
 
@@ -154,8 +173,13 @@ def sql(url, statement):
 
 
 def require(*programs):
-    if missing := [program for program in programs if not shutil.which(program)]:
-        (pytest.fail if os.environ.get("REQUIRE_SERVERS") else pytest.skip)(f"needs {' and '.join(missing)} on PATH")
+    missing = [program for program in programs if not shutil.which(program)]
+    if not missing:
+        return
+    reason = f"needs {' and '.join(missing)} on PATH"
+    if os.environ.get("REQUIRE_SERVERS"):
+        pytest.fail(reason)
+    pytest.skip(reason)
 
 
 @pytest.hookimpl(tryfirst=True)

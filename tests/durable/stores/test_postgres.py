@@ -3,12 +3,13 @@ import os
 import threading
 import traceback
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 
 import psycopg
 import pytest
 
 from durable import Agent, LeaseLost, StoreError, UsageError, tool
-from durable.stores import Commit, Lease, open_store
+from durable.stores import Commit, Lease, open_store, postgres
 from durable.stores.postgres import PostgresStore
 from harness.testing import ScriptedModel, call
 from tests.support.servers import PASSWORD, Postgres, free_port, require, sql
@@ -146,12 +147,87 @@ async def test_a_writer_that_freezes_in_mid_commit_does_not_block_a_takeover(pos
     await store.append(old, Commit(0, [b"1"]))
     stale = asyncio.create_task(store.append(old, Commit(1, Freezing([b"stale"]))))
     await asyncio.to_thread(frozen.wait)
-    await store.acquire(new := Lease("s", "new", "unknown 0 0", 60))
-    await store.append(new, Commit(1, [b"2"]))
+    successor = open_store(postgres_url)
+    await successor.acquire(new := Lease("s", "new", "unknown 0 0", 60))
+    await successor.append(new, Commit(1, [b"2"]))
     thaw.set()
     with pytest.raises(LeaseLost):
         await stale
     assert (await store.read("s")).rows == [b"1", b"2"]
+
+
+async def start(store, session_id, seconds=60):
+    lease = Lease(session_id, f"token of {session_id}", "unknown 0 0", seconds)
+    await store.acquire(lease)
+    await store.append(lease, Commit(0, [b"1"], "running"))
+    return lease
+
+
+async def test_one_locked_row_costs_one_lease(postgres_url):
+    store = open_store(postgres_url)
+    leases = [await start(store, f"s{n}", seconds=0.001) for n in range(5)]
+    with psycopg.connect(postgres_url) as operator:
+        operator.execute("SELECT 1 FROM pigo_sessions WHERE id = 's3' FOR UPDATE")
+        held = await store.renew([replace(lease, seconds=60) for lease in leases])
+        assert set(held) == {lease.token for lease in leases}
+        assert [info.id for info in await store.sessions(status="interrupted")] == ["s3"]
+
+
+async def test_those_who_wait_for_locked_rows_leave_the_pool_to_others_and_then_get_through(postgres_url):
+    store = PostgresStore(postgres_url, pool_size=2)
+    for name in "abc":
+        await start(store, name)
+    with psycopg.connect(postgres_url) as operator:
+        operator.execute("SELECT 1 FROM pigo_sessions FOR UPDATE")
+        posts = [asyncio.create_task(store.post(name, b"mail")) for name in "abc" * 50]
+        assert (await agent(store, "other").run("go")).text == "finished"
+        assert not any(post.done() for post in posts)
+    await asyncio.gather(*posts)
+    assert [len((await store.read(name)).mail) for name in "abc"] == [50, 50, 50]
+
+
+async def test_a_row_that_stays_locked_is_an_error_that_says_so(postgres_url, monkeypatch):
+    monkeypatch.setattr(postgres, "_LEAST_PATIENCE", 1)
+    store = PostgresStore(postgres_url, retry_seconds=0)
+    await start(store, "s")
+    with psycopg.connect(postgres_url) as operator:
+        operator.execute("SELECT 1 FROM pigo_sessions FOR UPDATE")
+        with pytest.raises(StoreError, match="end the transaction"):
+            await store.post("s", b"mail")
+
+
+@pytest.mark.postgres
+async def test_a_frozen_server_fails_every_run_lets_close_return_and_loses_nothing(monkeypatch):
+    require("initdb", "postgres")
+    monkeypatch.setattr(postgres, "_LEAST_PATIENCE", 2)
+    with Postgres() as server:
+        store = PostgresStore(server.new_database(), pool_size=2, retry_seconds=1)
+        in_the_tool, frozen = asyncio.Barrier(61), asyncio.Event()
+
+        async def act():
+            await in_the_tool.wait()
+            await frozen.wait()
+            return "done"
+
+        runs = asyncio.gather(*(agent(store, f"s{n}", act).run("go") for n in range(60)), return_exceptions=True)
+        await in_the_tool.wait()
+        with server.frozen():
+            frozen.set()
+            async with asyncio.timeout(40):  # If each run waited for the server in its turn, that would take 60.
+                assert {type(outcome) for outcome in await runs} == {StoreError}
+                await store.close()
+        again = Agent("s7", model=ScriptedModel(["recovered"]), store=store, tools=agent(store).tools.values())
+        assert (await again.resume()).text == "recovered"
+        await store.close()
+
+
+@pytest.mark.parametrize(("setting", "used"), [("off", "on"), ("local", "local"), ("remote_apply", "remote_apply")])
+async def test_a_commit_waits_for_the_disk_even_where_the_servers_setting_would_not(postgres_url, setting, used):
+    store = open_store(f"{postgres_url}?options=-csynchronous_commit%3D{setting}")
+    await store.sessions()
+    sql(postgres_url, "ALTER TABLE pigo_blobs ADD seen text DEFAULT current_setting('synchronous_commit')")
+    await store.save_blobs({"digest": b"body"})
+    assert sql(postgres_url, "SELECT seen FROM pigo_blobs") == [(used,)]
 
 
 async def test_renewals_and_commits_do_not_deadlock(postgres_url):

@@ -1,0 +1,167 @@
+"""PostgreSQL, on a pool of connections that keep no state between transactions, so any pooler can sit in between."""
+
+import asyncio
+import os
+import random
+import time
+import weakref
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+try:
+    import psycopg
+except ImportError as error:
+    raise ImportError('a postgresql:// store needs psycopg: pip install "pigo-harness[postgres]"') from error
+
+from durable.errors import StoreError, UsageError
+from durable.stores import schema
+from durable.stores.postgres.connection import Connection, Silence
+from durable.stores.postgres.pool import Pool
+from durable.stores.postgres.url import describe, parse
+from durable.stores.queries import Transaction
+from durable.stores.sql import Access, SQLStore
+
+T = TypeVar("T")
+_LEAST_PATIENCE = 5
+_CLASHES = (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected, psycopg.errors.SerializationFailure)
+_ALREADY_CREATED = (psycopg.errors.UniqueViolation, psycopg.errors.DuplicateTable, psycopg.errors.DuplicateObject)
+
+
+class _Passing(StoreError):
+    """A fault that another attempt may get past. Attempts stop `seconds` after the first such fault."""
+
+    def __init__(self, message: str, seconds: float) -> None:
+        super().__init__(message)
+        self.seconds = seconds
+
+
+class _Outage(NamedTuple):
+    """A time when the server failed to answer."""
+
+    noticed: float
+    message: str
+    seconds: float
+
+
+class PostgresStore(SQLStore):
+    """Sessions in tables named `pigo_*`, created on first use. A fault that may pass is given `retry_seconds`."""
+
+    def __init__(self, url: str, *, pool_size: int = 10, retry_seconds: float = 20) -> None:
+        if pool_size < 1:
+            raise UsageError(f"pool_size must be 1 or more, not {pool_size}")
+        self._pool_size = pool_size
+        self._retry_seconds = retry_seconds
+        self._patience = max(retry_seconds, _LEAST_PATIENCE)
+        """How long to wait for a silent server or a locked row. A healthy server needs some time too."""
+        self._settings = parse(url, connect_seconds=min(self._patience, 10))
+        self._where = describe(self._settings)
+        self._prepared = False
+        self._last_outage: _Outage | None = None
+        self._pools: dict[int, Pool] = {}
+        """By process: after a fork, the parent's pool must be neither used nor closed."""
+        weakref.finalize(self, _close_own, self._pools)
+
+    async def close(self) -> None:
+        _close_own(self._pools)
+
+    async def _transact(self, work: Callable[[Transaction], T], access: Access, session_id: str | None = None) -> T:
+        first_fault = None
+        delay = 0.02
+        while True:
+            try:
+                return await self._queue(work, access, session_id)
+            except _Passing as fault:
+                if first_fault is None:
+                    first_fault = time.monotonic()
+                if time.monotonic() >= first_fault + fault.seconds:
+                    raise StoreError(str(fault)) from None
+            await asyncio.sleep(delay * random.uniform(0.5, 1))
+            delay = min(delay * 2, 1)
+
+    def _queue(self, work: Callable[[Transaction], T], access: Access, session_id: str | None) -> asyncio.Future[T]:
+        pid = os.getpid()
+        pool = self._pools.get(pid) or self._pools.setdefault(pid, Pool(self._pool_size))
+        write = access is not Access.READ
+        # A session's writes go one at a time, and so do its reads. So it can take only two of the connections, and the
+        # release that follows a cancelled write cannot overtake that write.
+        lane = object() if session_id is None else (session_id, write)
+        queued = time.monotonic()
+        return asyncio.wrap_future(pool.submit(lane, lambda: self._attempt(pool, work, write, queued)))
+
+    def _attempt(self, pool: Pool, work: Callable[[Transaction], T], write: bool, queued: float) -> T:
+        outage = self._last_outage
+        if outage and outage.noticed > queued:  # Otherwise each job in a long queue would wait for the server in turn.
+            raise _Passing(outage.message, outage.seconds)
+        connection = pool.take_idle() or self._connect(pool)
+        try:
+            if not self._prepared:
+                self._prepare(connection)
+            return connection.transact(work, write=write)
+        except psycopg.Error as error:
+            raise self._fault(error, pool, connection) from None
+        finally:
+            pool.give_back(connection)
+
+    def _connect(self, pool: Pool) -> Connection:
+        began = time.monotonic()
+        try:
+            connection = Connection.connect(**self._settings, autocommit=True, prepare_threshold=None)
+        except psycopg.Error as error:
+            # A server that never answered is more likely misnamed than restarting.
+            seconds = self._retry_seconds if self._prepared else 0
+            waited = time.monotonic() - began
+            raise self._note_outage(error, pool, seconds - waited) from None
+        connection.patience = self._patience
+        return connection
+
+    def _fault(self, error: psycopg.Error, pool: Pool, connection: Connection) -> StoreError:
+        if isinstance(error, _CLASHES):
+            remedy = "end the transaction that keeps its rows locked"
+            return _Passing(f"{self._where}: {_reason(error)}: {remedy}", self._patience)
+        if isinstance(error, Silence):  # The server has had its time, but what was queued behind this has not.
+            self._note_outage(error, pool, self._retry_seconds)
+            return StoreError(self._explain(error))
+        is_a_former_primary = isinstance(error, psycopg.errors.ReadOnlySqlTransaction)
+        if connection.broken or is_a_former_primary:
+            connection.close()
+            return self._note_outage(error, pool, self._retry_seconds)
+        return StoreError(self._explain(error))
+
+    def _note_outage(self, error: psycopg.Error, pool: Pool, seconds: float) -> _Passing:
+        pool.close_idle()  # They lead to the same server.
+        message = self._explain(error)
+        self._last_outage = _Outage(time.monotonic(), message, seconds)
+        return _Passing(message, seconds)
+
+    def _explain(self, error: psycopg.Error) -> str:
+        return f"{self._where}: {_reason(error)}: check the URL, and that the server is up, writable and has disk"
+
+    def _prepare(self, connection: Connection) -> None:
+        try:
+            found = connection.transact(_create_tables, write=True)
+        except _ALREADY_CREATED:  # Another worker was first.
+            found = connection.transact(_create_tables, write=True)
+        schema.check_format(found, self._where)
+        self._prepared = True
+
+
+def _reason(error: psycopg.Error) -> str:
+    """The primary message alone: the rest can quote the statement, and so a session's text."""
+    return error.diag.message_primary or " ".join(str(error).split())
+
+
+def _create_tables(db: Transaction) -> int:
+    """The stored format, after creating the tables if need be. Of two that try at once, one waits and then fails."""
+    [(exists,)] = db.query("SELECT to_regclass('pigo_format') IS NOT NULL")
+    if not exists:
+        db.execute("CREATE TABLE pigo_format(version INTEGER PRIMARY KEY)")
+        db.execute("INSERT INTO pigo_format VALUES(?)", schema.FORMAT)
+        for statement in schema.statements(serial="BIGSERIAL PRIMARY KEY", text='TEXT COLLATE "C"', binary="BYTEA"):
+            db.execute(statement)
+    [(version,)] = db.query("SELECT max(version) FROM pigo_format")
+    return int(version)
+
+
+def _close_own(pools: dict[int, Pool]) -> None:
+    if pool := pools.pop(os.getpid(), None):
+        pool.close()

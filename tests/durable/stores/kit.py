@@ -1,0 +1,103 @@
+"""What the stores' tests share."""
+
+import ctypes
+import os
+import sqlite3
+import subprocess
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+import pytest
+
+from durable import Agent, Op
+from harness.testing import ScriptedModel
+from tests.support.crash import exit_code
+
+_NEW_USERS_AND_MOUNTS = 0x10000000 | 0x00020000
+_UNAVAILABLE = 77
+
+
+def chat(store, session_id, *said):
+    """Run a session, with one turn for each thing said."""
+    agent = Agent(session_id, model=ScriptedModel(lambda request: "Noted."), store=store)
+    for words in said:
+        agent.run(words).wait()
+    return agent
+
+
+def close(store):
+    Op(store.close()).wait()
+
+
+def ids_in(store):
+    return sorted(info.id for info in Op(store.sessions()).wait())
+
+
+def sqlite(path, script):
+    with closing(sqlite3.connect(path, isolation_level=None)) as db:
+        return [db.execute(statement).fetchall() for statement in script.split(";")][-1]
+
+
+def as_released(path):
+    """The released version made files that do not shrink by themselves."""
+    assert sqlite(path, "PRAGMA auto_vacuum=NONE; VACUUM; PRAGMA auto_vacuum") == [(0,)]
+
+
+def files_with(text, folder):
+    """In another process, because closing a file here would drop this process's locks on it."""
+    found = subprocess.run(["grep", "-rlF", text, folder], capture_output=True, text=True)
+    return sorted(Path(line).name for line in found.stdout.splitlines())
+
+
+def until(condition):
+    deadline = time.monotonic() + 40
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+
+
+class Disk:
+    """A small file system in memory, which only this process and its children can see."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        folder.mkdir()
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", folder], check=True)
+
+    @property
+    def free(self):
+        usage = os.statvfs(self.folder)
+        return usage.f_bavail * usage.f_frsize
+
+    def fill(self):
+        with open(self.folder / "filler", "ab", buffering=0) as filler, suppress(OSError):
+            while True:
+                filler.write(bytes(4096))
+        assert self.free == 0
+
+    def make_read_only(self):
+        subprocess.run(["mount", "-o", "remount,bind,ro", self.folder], check=True)
+
+
+def on_a_small_disk(tmp_path, scenario):
+    """Run `scenario(disk)` in a child with mounts of its own."""
+
+    def child():
+        user, group = os.getuid(), os.getgid()
+        try:
+            if ctypes.CDLL(None).unshare(_NEW_USERS_AND_MOUNTS):
+                raise OSError
+            Path("/proc/self/setgroups").write_text("deny")
+            Path("/proc/self/uid_map").write_text(f"0 {user} 1")
+            Path("/proc/self/gid_map").write_text(f"0 {group} 1")
+            disk = Disk(tmp_path / "disk")
+        except (OSError, AttributeError, subprocess.CalledProcessError):
+            os._exit(_UNAVAILABLE)
+        os.environ["TMPDIR"] = str(tmp_path)
+        scenario(disk)
+
+    code = exit_code(child)
+    if code == _UNAVAILABLE:
+        pytest.skip("needs Linux's user namespaces, to mount a small disk")
+    assert code == 0
