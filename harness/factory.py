@@ -30,6 +30,7 @@ class Harness:
     """Compiles sources into agents. It is immutable: share one between threads, loops and tenants."""
 
     options: Options
+    _derived_from: tuple["Harness", ...] = ()
 
     @classmethod
     def new(cls, *, store: str | Store | None = None, workdir: Folder = None, **options: Unpack[Overlay]) -> Self:
@@ -41,7 +42,7 @@ class Harness:
         options = self.options.overlaid(overlay)
         if store is not None:
             options = replace(options, store=open_store(store))
-        return replace(self, options=options)
+        return replace(self, options=options, _derived_from=(*self._derived_from, self))
 
     @property
     def store(self) -> Store:
@@ -103,7 +104,7 @@ class Harness:
     @verb
     async def close(self) -> None:
         """Set runs in progress aside, to be resumed later, and let go of connections."""
-        ours = [run for run in live_runs() if isinstance(run.agent, Agent) and run.agent.harness is self]
+        ours = [run for run in live_runs() if isinstance(run.agent, Agent) and self._includes(run.agent.harness)]
         await asyncio.gather(*(run.suspend() for run in ours))
         options = self.options
         fallbacks = [model for item in options.middleware if isinstance(item, Fallback) for model in item.models]
@@ -123,6 +124,10 @@ class Harness:
 
     async def __aexit__(self, *error: object) -> None:
         await self.close()
+
+    def _includes(self, other: "Harness") -> bool:
+        """Whether `other` is this harness, or was made from it with `overlaid`."""
+        return other is self or self in other._derived_from  # noqa: SLF001
 
     def _handle(self, session_id: str) -> Handle:
         return Handle(session_id, self.store, self.options.tuning, self.options.middleware)

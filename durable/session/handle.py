@@ -17,6 +17,7 @@ from durable.entries import Decision, Entry, Turn, Withheld
 from durable.errors import Remedy, SessionBusy, SessionExists, SessionNotFound, UsageError
 from durable.log import codec
 from durable.log.fold import Log
+from durable.log.tree import parse
 from durable.middleware.hooks import Middleware, overriding
 from durable.result import State
 from durable.session import endings
@@ -112,7 +113,8 @@ class Handle:
         stored = await self.store.read(self.session_id, after)
         if stored is None:
             return []
-        return [codec.decode(row) for row in stored.rows]
+        stored.check_whole(after)
+        return [parse(row, entry_id) for entry_id, row in enumerate(stored.rows, max(after, 0) + 1)]
 
     def subagent(self, call_id: str) -> "Handle":
         """The session of the sub-agent that answers this call, if the call has started one."""
@@ -218,12 +220,14 @@ class Handle:
         original = await self.store.read(self.session_id)
         if original is None:
             raise self._not_found()
+        original.check_whole(0)
         twin = copy.copy(self)
         twin._point_at(new_id, parent=None)
         async with twin._edit() as writer:
             if writer.log.head:
                 raise SessionExists(f"session {new_id!r} exists: choose another id, or delete it first")
             writer.adopt(original)
+            list(writer.log)  # Parses every branch, so that no damage is copied in silence.
             await endings.abandon(writer, "the session was forked", may_have_run=original.info.status == "running")
         return twin
 

@@ -10,6 +10,7 @@ from harness.policies.permissions import Permissions, deny
 from harness.testing import ScriptedModel, call
 from harness.tools import workspace
 from resolvers import code, fs
+from tests.durable.kit import Desk
 from tests.support.files import skill_file, write
 from tests.support.provider import MODELS, Provider
 
@@ -152,3 +153,14 @@ async def test_wrapped_gates_still_hold_the_answer():
     failing = Wrapped(Gates(lambda run: [Failure("wrong", "answer", "mend it")]))
     result = await new(middleware=[Gates(lambda run: []), failing]).agent("s").run("Go.")
     assert result.status == "limit"
+
+
+async def test_closing_a_harness_sets_aside_the_runs_of_one_made_from_it():
+    desk = Desk()
+    h = new([call("hang")], tuning=durable.Tuning(grace_seconds=0))
+    run = h.overlaid(tools=desk.tools).agent("s").run("Go.")
+    await anext(aiter(run))
+    await desk.entered.wait()
+    await h.close()
+    with pytest.raises(durable.Suspended):
+        await run

@@ -17,7 +17,7 @@ from durable.stores.sqlite.connection import Connection, Work, patiently
 from durable.stores.sqlite.wal import wal_of, wal_size
 
 T = TypeVar("T")
-_OTHER_DISKS = ("/var/tmp", "/tmp", "/dev/shm")
+_OTHER_DISKS = ("/var/tmp", "/tmp")  # Not /dev/shm, which a restart empties while the copy may be all that there is.
 _NOTE_TITLE = b"pigo-harness is rewriting this store from the copy with this SHA-256 and path:"
 _NOTE_BYTES = 2048
 

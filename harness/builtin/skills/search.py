@@ -1,5 +1,6 @@
 """Ranking skills for a query, with SQLite's full-text search."""
 
+import os
 import re
 import sqlite3
 import threading
@@ -17,6 +18,8 @@ _TERMS = 100
 _UNSPACED = "[\u0e01-\u0e30\u3041-\u30ff\u3400-\u9fff\uac00-\ud7a3]+"
 _indexes: dict[tuple[str, ...], sqlite3.Connection] = {}
 _lock = threading.Lock()
+if hasattr(os, "register_at_fork"):  # A child that is forked during a search would inherit SQLite's mutexes locked.
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def rank(skills: Mapping[str, Skill], query: str) -> list[Skill]:

@@ -85,7 +85,7 @@ def test_a_missing_row_stops_every_reader_but_not_a_delete(store_url, loss):
 def test_a_damaged_row_neither_loops_nor_shortens_the_session(tmp_path, old, new):
     store = chat(SQLiteStore(tmp_path / "store.db"), "s", "One.", "Two.").store
     edit(store.path, 7, old, new)
-    assert_refused(store, READERS.keys() - {"entries"})
+    assert_refused(store, READERS)
     Handle("s", store).delete().wait()
     assert ids_in(store) == []
 
@@ -107,7 +107,7 @@ def test_damage_from_before_a_compaction_repeats_no_key_and_goes_into_no_backup(
     edit(store.path, first_run.id, "run_started", "run_stXrted")
     with pytest.raises(StoreError, match="damaged"):
         chat(store, "s").run("a" * 40_000, key="a").wait()
-    assert_refused(store, ["transcript", "entries"])
+    assert_refused(store, ["transcript", "entries", "fork"])
     for name in ("copy", "export"):
         with pytest.raises(StoreError, match=r"session 's'.*damaged"):
             READERS[name](store).wait()
@@ -131,4 +131,4 @@ def test_a_hosts_store_that_drops_the_last_row_is_caught_too():
             stored = await super().read(session_id, after)
             return replace(stored, rows=stored.rows[:-1])
 
-    assert_refused(chat(Short(), "s", "One.").store, ["state", "transcript", "copy", "export"])
+    assert_refused(chat(Short(), "s", "One.").store, READERS.keys() - {"run", "resume"})
