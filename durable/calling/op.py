@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, ParamSpec, TypeVar
 
+from durable.calling import greenlets
 from durable.errors import UsageError
 
 P = ParamSpec("P")
@@ -96,6 +97,7 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
 def background_loop() -> asyncio.AbstractEventLoop:
     """The process's one loop for work that ordinary code blocks on."""
     global _loop
+    greenlets.check_patching()
     with _lock:
         if _loop is None:
             _loop = asyncio.new_event_loop()
@@ -106,6 +108,8 @@ def background_loop() -> asyncio.AbstractEventLoop:
 
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    if greenlets.threads_are_greenlets():
+        greenlets.keep_loop_to_this_greenlet()
     while True:
         with suppress(SystemExit, KeyboardInterrupt):  # From one task, whose waiter gets it. Others need the loop.
             loop.run_forever()
