@@ -84,8 +84,9 @@ from durable.result import Result, State
 from durable.session.handle import Handle
 from durable.session.writer import Editor
 from durable.stores import MemoryStore, SessionInfo, SQLiteStore, Store, open_store
+from durable.tools.contexts import is_context
 from durable.tools.definition import AnyTool, Arguments, Call, Tool, ToolContext, describe_invalid
-from durable.tools.functions import as_tool, is_context, tool
+from durable.tools.functions import as_tool, tool
 from durable.tuning import Tuning
 
 __all__ = [

@@ -12,6 +12,7 @@ from durable.calling.op import verb
 from durable.calling.run import Run
 from durable.content.input import Input, as_messages, digest_of
 from durable.content.secrets import redact
+from durable.content.size import estimate_tokens
 from durable.content.surrogates import clean
 from durable.entries import Compacted, Json, RunResumed, RunStarted, Setup
 from durable.errors import SessionNotFound, UsageError
@@ -76,7 +77,8 @@ class Agent(Handle):
         self.tools = toolbox(tool for tool in offered if allow_tools is None or tool.name in allow_tools)
         self.deps = deps
         self.max_steps = max_steps
-        self.setup = Setup(str(self.workdir), snapshot, tuple(self.tools), build=dict(build or {}))
+        tokens = estimate_tokens(self.system) + sum(tool.tokens for tool in self.tools.values())
+        self.setup = Setup(str(self.workdir), snapshot, tuple(self.tools), build=dict(build or {}), tokens=tokens)
         """What each run records of this agent, beside the names of its middleware."""
 
     def _point_at(self, session_id: str, parent: str | None) -> None:
@@ -118,13 +120,15 @@ class Agent(Handle):
             check_may_run(self, await self.info())
 
     @verb
-    async def compact(self) -> Compacted:
-        """Summarise the older history now. Raises `CompactionFailed` if there is nothing to gain."""
+    async def compact(self, focus: str = "") -> Compacted:
+        """Summarise the older history now, with an eye to `focus`. Raises `CompactionFailed` if nothing is gained."""
+        if not isinstance(focus, str):
+            raise UsageError(f'focus is text, such as "keep the test failures", not {focus!r:.60}')
         listener = RunListener(self, Halt(), emit=lambda event: None)
         async with self._hold(listener) as writer:
             run = ActiveRun(self, writer, listener, self.middleware, RunResumed())
             try:
-                return await compaction.compact(run, Requests(run).make)
+                return await compaction.compact(run, Requests(run).make, focus=focus)
             finally:  # A summary that was of no use has been paid for too.
                 if writer.has_staged:
                     await writer.commit(release=True)

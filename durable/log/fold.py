@@ -3,9 +3,9 @@
 import copy
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Self
+from typing import Self, TypeVar
 
-from durable.content.size import estimate_tokens
+from durable.content.size import tokens_as_sent
 from durable.entries import (
     Branched,
     CallPaused,
@@ -34,6 +34,8 @@ from durable.log import view
 from durable.log.tree import Tree
 from durable.result import Result
 
+T = TypeVar("T")
+
 
 class Log(Tree):
     """A session's entries, and what they say: the model's view, the latest run, its open calls and a host's state."""
@@ -43,11 +45,13 @@ class Log(Tree):
     trail: list[Entry]
     """The active path, oldest first, without what compaction has folded away."""
     tokens: int
-    """The size of the view: as the provider last reported it, plus an estimate for what came since."""
+    """The size of the next request: as the provider last reported it, plus an estimate for what came since."""
     awaits_model: bool
     """Whether the view ends with something that the model has not answered."""
     pins: dict[str, Content]
     """The latest message or result with each pin."""
+    set_aside: dict[str, int]
+    """The pins that compaction has taken out of the view to make room, with the ids of their entries."""
     states: dict[str, Custom]
     """The latest `Custom` entry of each kind."""
     withheld: dict[int, Withheld]
@@ -131,6 +135,7 @@ class Log(Tree):
         self.tokens = 0
         self.awaits_model = False
         self.pins = {}
+        self.set_aside = {}
         self.states = {}
         self.withheld = {entry.entry_id: entry for entry in trail if isinstance(entry, Withheld)}
         self.setup = self.started = self.limit = self.ended = None
@@ -190,11 +195,13 @@ class Log(Tree):
                 call_id = entry.pending.call_id
                 self._decisions[call_id] = [*self.decisions(call_id), entry]
             case Setup():
+                self.tokens += entry.tokens - (self.setup.tokens if self.setup else 0)
                 self.setup = entry
             case RunStarted():
                 self.started = entry
                 self.limit = self.ended = None
-                self.pins = {pin: pinned for pin, pinned in self.pins.items() if not pin.startswith("run:")}
+                self.pins = _outlasting_a_run(self.pins)
+                self.set_aside = _outlasting_a_run(self.set_aside)
             case RunResumed():
                 self._cut_off |= self._running
                 self.ended = None
@@ -206,9 +213,11 @@ class Log(Tree):
                 self.replay_after = max(self.replay_after, entry.id)
                 self.fingerprint = ""
                 if isinstance(entry, Compacted):
+                    self.set_aside = dict(entry.set_aside)
                     self._show(view.summary(entry))
         if isinstance(entry, Content) and entry.pin:
             self.pins[entry.pin] = entry
+            self.set_aside.pop(entry.pin, None)
         while self._held_back and not self.open_calls:
             self._show(self._held_back.pop(0))
 
@@ -227,7 +236,7 @@ class Log(Tree):
     def _show(self, turn: Turn) -> None:
         turn = view.shown(turn, self.withheld.get(turn.id))
         self.view.append(turn)
-        self.tokens += estimate_tokens(turn)
+        self.tokens += tokens_as_sent(turn, self.replay_after)
         self.awaits_model = True
 
 
@@ -266,6 +275,10 @@ class GrowingLog(Log):
             if isinstance(value, list | dict | set):
                 setattr(twin, name, value.copy())
         return twin
+
+
+def _outlasting_a_run(by_pin: dict[str, T]) -> dict[str, T]:
+    return {pin: value for pin, value in by_pin.items() if not pin.startswith("run:")}
 
 
 def _place_after(entry_id: int, trail: list[Entry]) -> int:

@@ -1,46 +1,68 @@
 """How an entry looks to the model, where that differs from what is stored."""
 
 from dataclasses import replace
+from typing import TypeVar
 
-from durable.entries import Compacted, File, Message, Reply, ToolResult, Turn, Withheld
+from durable.content.files import text_and_files
+from durable.entries import Compacted, Content, File, Message, Reply, ToolResult, Turn, Withheld
 
+C = TypeVar("C", bound=Content)
 READ_RESULT = "read_result"
+_MOST_NAMED = 30
 
 
 def shown(turn: Turn, withheld: Withheld | None) -> Turn:
     """The turn itself, unless it is withheld or clipped."""
-    if withheld:
-        turn = _with_note(turn, withheld)
-        if not withheld.files_only:
-            return turn
+    if withheld and not withheld.files_only:
+        return _replaced_by_note(turn, withheld)
+    if isinstance(turn, Reply):
+        return turn
+    turn = without_withheld_files(turn, withheld)
     if isinstance(turn, ToolResult) and turn.clip is not None:
-        files = (part for part in turn.content if isinstance(part, File))
-        return replace(turn, content=(page(turn, 0, turn.clip), *files))
+        text, files = text_and_files(turn)
+        return replace(turn, content=(page(turn.id, text, 0, turn.clip), *files))
     return turn
 
 
-def page(result: ToolResult, offset: int, size: int) -> str:
-    """Part of a long result, and how to get the next."""
-    text = result.text
+def without_withheld_files(entry: C, withheld: Withheld | None) -> C:
+    """The entry with a note in place of each file, if those are withheld."""
+    if withheld is None:
+        return entry
+    note = _note("A file", withheld)
+    return replace(entry, content=tuple(note if isinstance(part, File) else part for part in entry.content))
+
+
+def page(entry_id: int, text: str, offset: int, size: int) -> str:
+    """Part of an entry's long text, and how to get the next."""
     end = offset + size
     if end >= len(text):
         return text[offset:]
-    more = f"{READ_RESULT}(result={result.id}, offset={end})"
-    return f"{text[offset:end]}\n[Characters {offset} to {end} of {len(text)}. For more, call {more}.]"
+    return f"{text[offset:end]}\n[Characters {offset} to {end} of {len(text)}. For more, call {_read(entry_id, end)}.]"
 
 
 def summary(entry: Compacted) -> Message:
-    """The message that stands for the folded history."""
-    text = f"The conversation so far was summarised to save space.\n<summary>\n{entry.summary}\n</summary>"
-    return Message((text,), "meta", id=entry.id)
+    """The message that stands for the folded history, and says how to get back the pins that were set aside."""
+    lines = []
+    if entry.summary:
+        lines += ["The conversation so far was summarised to save space.", "<summary>", entry.summary, "</summary>"]
+    if entry.set_aside:
+        lines.append("These were cut out to save space. Before you rely on one, load it again with the call beside it:")
+        latest = list(entry.set_aside.items())[-_MOST_NAMED:]
+        lines += [f"- {pin}: {_read(entry_id, 0)}" for pin, entry_id in latest]
+    return Message(("\n".join(lines),), "meta", id=entry.id)
 
 
-def _with_note(turn: Turn, withheld: Withheld) -> Turn:
-    what = "A file" if withheld.files_only else "This content"
-    note = f"[{what} was withheld. {withheld.reason}".strip() + "]"
+def _read(entry_id: int, offset: int) -> str:
+    return f"{READ_RESULT}(result={entry_id}, offset={offset})"
+
+
+def _replaced_by_note(turn: Turn, withheld: Withheld) -> Turn:
+    note = _note("This content", withheld)
     if isinstance(turn, Reply):
         calls = tuple(replace(call, arguments={}) for call in turn.calls)
         return replace(turn, text=note, calls=calls, reasoning="", native=None)
-    if withheld.files_only:
-        return replace(turn, content=tuple(note if isinstance(part, File) else part for part in turn.content))
     return replace(turn, content=(note,))
+
+
+def _note(what: str, withheld: Withheld) -> str:
+    return f"[{what} was withheld. {withheld.reason}".strip() + "]"

@@ -1,21 +1,22 @@
 """Running the calls of one step, each at most once."""
 
 import asyncio
-import inspect
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 from durable.calling.halt import Grace, Halted, grace_for_every_reason
-from durable.calling.threads import in_thread
+from durable.content.files import text_and_files
 from durable.content.secrets import get_logger
 from durable.entries import CallPaused, CallStarted, ToolCall, ToolResult
 from durable.errors import AccessDenied, LeaseLost, ModelUnavailable, StoreError, Suspended, ToolError
 from durable.log.outcomes import OUTCOME_UNKNOWN, declined, progress_so_far
 from durable.loop.active import ActiveRun
+from durable.loop.resolving import resolve
 from durable.middleware.context import Pause
 from durable.middleware.hooks import chain, overriding
 from durable.tools import results
 from durable.tools.definition import Call, ToolContext
+from durable.tools.invocation import Invocation
 
 logger = get_logger(__name__)
 
@@ -52,32 +53,24 @@ class Calls:
         run = self._run
         runnable = []
         for asked in list(run.log.open_calls.values()):
-            was_cut_off = run.log.is_running(asked.call_id)
             try:
-                call = self._resolve(asked)
+                if run.log.is_running(asked.call_id):
+                    runnable.append(self._resolve_again(asked))
+                else:
+                    runnable.append(resolve(run, asked))
             except Exception as error:
-                refusal = results.from_error(ToolError(OUTCOME_UNKNOWN) if was_cut_off else error)
-            else:
-                if not was_cut_off or call.tool.idempotent:
-                    runnable.append(call)
-                    continue
-                refusal = results.from_error(ToolError(OUTCOME_UNKNOWN))
-            run.add(replace(refusal, call_id=asked.call_id, name=asked.name))
+                run.add(replace(results.from_error(error), call_id=asked.call_id, name=asked.name))
         return runnable
 
-    def _resolve(self, asked: ToolCall) -> Call:
-        """The call with its real tool. Raises if there is none, or if the arguments do not fit it."""
-        tools = self._run.agent.tools
-        if asked.error:
-            raise ToolError(asked.error)
-        if asked.name not in tools:
-            raise ToolError(f"There is no tool {asked.name!r}. The tools are: {', '.join(tools) or 'none'}.")
-        call = Call(asked.call_id, tools[asked.name], asked.arguments)
-        if call.tool.route:
-            target, arguments = call.tool.route(self._run, call.values)
-            call = Call(asked.call_id, target, arguments)
-        _ = call.values  # Reading them validates them.
-        return call
+    def _resolve_again(self, asked: ToolCall) -> Call:
+        """A call that was cut off. It runs again only if it still means the tool that started, and that is safe."""
+        run = self._run
+        started = {entry.call_id: entry.name for entry in run.entries if isinstance(entry, CallStarted)}
+        with suppress(Exception):
+            call = resolve(run, asked)
+            if call.tool.idempotent and call.name == started[asked.call_id]:
+                return call
+        raise ToolError(OUTCOME_UNKNOWN)
 
     async def _answer_together(self, calls: list[Call]) -> None:
         if len(calls) == 1:
@@ -118,9 +111,10 @@ class Calls:
     def _clip(self, call: Call, result: ToolResult) -> int | None:
         """How many characters of the result the model is shown, if not all."""
         most = self._run.agent.tuning.result_chars
-        if result.pin or call.tool is results.read_result or len(result.text) <= most:
+        if result.pin or call.tool is results.read_result:
             return None
-        return most
+        text, _ = text_and_files(result)
+        return most if len(text) > most else None
 
     async def _execute(self, call: Call) -> ToolResult:
         """What the middleware wraps."""
@@ -131,7 +125,8 @@ class Calls:
             raise _NotYet
         run.halt.check()
         is_first_try = not run.log.may_have_acted(call.call_id)
-        if is_first_try and (limit := run.account.time_limit()) and limit.left() <= 0:
+        limit = run.account.time_limit()
+        if is_first_try and limit and limit.left() <= 0:
             raise ToolError(run.refusal(call.call_id, f"{limit.reason}."))
         run.add(CallStarted(call.call_id, call.name))
         await run.commit()  # Committed first: a crash must not hide that this ran.
@@ -141,7 +136,7 @@ class Calls:
         if call.tool.context:
             values = {**values, call.tool.context: ToolContext(run, call)}
         self._entered.add(call.call_id)
-        result = await self._invoke(call, values)
+        result = await self._invoke(call, Invocation(call.tool, values))
         return replace(result, call_id=call.call_id, name=call.name)
 
     def _check_approval(self, call: Call) -> None:
@@ -153,11 +148,11 @@ class Calls:
         if call.tool.approval and not call.approved:
             run.ask(call, f"{call.name} needs approval")
 
-    async def _invoke(self, call: Call, values: dict[str, Any]) -> ToolResult:
+    async def _invoke(self, call: Call, invocation: Invocation) -> ToolResult:
         run = self._run
         try:
             async with run.halt.interruptible(self._grace(call)):
-                return results.from_value(await self._call_in_time(call, values))
+                return await self._result_in_time(call, invocation)
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if isinstance(error, Suspended) and run.stopping:  # Its sub-agent was set aside along with this run.
                 raise Halted from None
@@ -165,7 +160,7 @@ class Calls:
                 raise
             if not isinstance(error, ToolError):
                 logger.warning("tool %s failed in session %r", call.name, run.session_id, exc_info=True)
-            return results.from_error(error)
+            return invocation.failure(error)
 
     def _grace(self, call: Call) -> Grace:
         seconds = self._run.agent.tuning.grace_seconds
@@ -173,13 +168,13 @@ class Calls:
             return {"suspended": seconds}
         return grace_for_every_reason(seconds)  # A thread cannot be interrupted, so its result is worth waiting for.
 
-    async def _call_in_time(self, call: Call, values: dict[str, Any]) -> Any:
+    async def _result_in_time(self, call: Call, invocation: Invocation) -> ToolResult:
         limit = self._run.account.time_limit()
         if limit is None or call.tool.delegates:  # A sub-agent meets the limit itself, and then gives its answer.
-            return await _call_function(call, values)
+            return await invocation.result()
         try:
             async with asyncio.timeout(limit.left()) as clock:
-                return await _call_function(call, values)
+                return await invocation.result()
         except TimeoutError:
             if not clock.expired():
                 raise
@@ -195,13 +190,6 @@ def _batches(calls: list[Call]) -> list[list[Call]]:
         else:
             batches.append([call])
     return batches
-
-
-async def _call_function(call: Call, values: dict[str, Any]) -> Any:
-    if call.tool.is_async:
-        return await call.tool.function(**values)
-    value = await in_thread(call.tool.function, **values)
-    return await value if inspect.isawaitable(value) else value
 
 
 def _leaves_call_open(call: Call, error: BaseException) -> bool:

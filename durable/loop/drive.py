@@ -7,6 +7,7 @@ from durable.calling.halt import Halted, grace_for_every_reason
 from durable.content.secrets import get_logger
 from durable.entries import RunEnded, Status, text
 from durable.errors import LeaseLost, Remedy, StoreError, Suspended, UsageError
+from durable.loop import blanks
 from durable.loop.active import ActiveRun
 from durable.loop.calls import Calls
 from durable.loop.steps import Steps
@@ -47,17 +48,20 @@ class Loop:
                 await self._steps.take()
             elif not run.steps:
                 return Result("cancelled", reason="its input was ephemeral, and is gone: send it again with run()")
+            elif not run.text.strip():
+                blanks.ask_again(run)
             elif await self._may_stop():
                 return self._result("completed")
         close_calls(run.writer, log.limit.reason)
-        return Result("limit", run.text, run.usage, reason=log.limit.reason)
+        return Result("limit", blanks.best_text(run), run.usage, reason=log.limit.reason)
 
     async def _may_stop(self) -> bool:
         run = self._run
         await run.commit()
         for veto in self._vetoes:
             async with run.halt.interruptible():
-                if reason := await veto(run):
+                reason = await veto(run)
+                if reason:
                     run.add(text(reason, injection="meta"))
             if run.log.awaits_model or run.log.limit:
                 return False
@@ -115,8 +119,10 @@ class Loop:
         run.take_input()
         if is_beginning and run.carries_on:
             await run.catch_up()
-        elif is_beginning and (reason := run.account.reason_not_to_start()):
-            run.stop(reason)
+        elif is_beginning:
+            reason = run.account.reason_not_to_start()
+            if reason:
+                run.stop(reason)
         with run.account.at_work():
             return await self._drive()
 

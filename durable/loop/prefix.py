@@ -5,7 +5,7 @@ from hashlib import blake2b
 
 from pydantic_core import to_json
 
-from durable.content.size import CHARS_PER_TOKEN, estimate_tokens
+from durable.content.size import CHARS_PER_TOKEN, tokens_as_sent
 from durable.content.surrogates import clean
 from durable.entries import Reply, Turn
 from durable.log import codec
@@ -67,7 +67,7 @@ class Prefix:
             turn = clean(turn)
         self._digests.append(_digest(self._digests[-1] + identity))
         self._to_send.append(turn)
-        self.tokens += estimate_tokens(turn)
+        self.tokens += tokens_as_sent(turn, log.replay_after)
 
 
 def _is_as_logged(turn: Turn, log: Log) -> bool:

@@ -3,11 +3,11 @@
 import secrets
 from dataclasses import replace
 
-from durable.entries import Json, Reply, ToolCall
+from durable.entries import Reply, ToolCall
 from durable.models.base import refuse_cut_off_call
+from durable.tools.repair import DEEPEST, nests_too_deep
 
-_DEEPEST = 100  # Well inside what the parsers of a stored entry and of a request take.
-_TOO_DEEP = f"This call was not run: its arguments nest more than {_DEEPEST} levels deep."
+_TOO_DEEP = f"This call was not run: its arguments nest more than {DEEPEST} levels deep."
 
 
 def checked(reply: Reply) -> Reply:
@@ -15,7 +15,7 @@ def checked(reply: Reply) -> Reply:
     calls = []
     native = reply.native
     for call in reply.calls:
-        if _nests_deeper(call.arguments, _DEEPEST):
+        if nests_too_deep(call.arguments):
             call = replace(call, arguments={}, error=_TOO_DEEP)
             native = None
         calls.append(replace(call, call_id=secrets.token_hex(12)))
@@ -31,12 +31,3 @@ def edited(reply: Reply, received: Reply | None) -> Reply:
 
 def _without_errors(reply: Reply) -> list[ToolCall]:
     return [replace(call, error=None) for call in reply.calls]
-
-
-def _nests_deeper(value: Json, levels: int) -> bool:
-    if not isinstance(value, dict | list):
-        return False
-    if levels == 0:
-        return True
-    items = value.values() if isinstance(value, dict) else value
-    return any(_nests_deeper(item, levels - 1) for item in items)

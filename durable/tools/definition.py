@@ -1,6 +1,5 @@
 """A tool, a call of one, and what the function is told of that call."""
 
-import inspect
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -12,10 +11,12 @@ import typing_extensions
 from pydantic_core import ValidationError
 
 from durable.content.input import Input
+from durable.content.size import estimate_tokens
 from durable.entries import Json
 from durable.errors import ToolError, UsageError
 from durable.models import ToolSpec
 from durable.result import Result
+from durable.tools import callables
 
 if TYPE_CHECKING:
     from durable.agent import Agent
@@ -34,6 +35,7 @@ class Tool(Generic[P, R]):
 
     `validate` turns the model's JSON into keyword arguments, and `context` names the parameter that takes a
     `ToolContext`. A tool with a `route` only dispatches: the call becomes one of the tool that `route` picks.
+    `claim` is asked about a call whose name is no tool's. If that means this tool, it gives the arguments for it.
     """
 
     name: str
@@ -49,6 +51,7 @@ class Tool(Generic[P, R]):
     delegates: bool = False
     paths: Sequence[str] = ()
     route: "Callable[[RunContext, Arguments], tuple[AnyTool, Arguments]] | None" = None
+    claim: "Callable[[RunContext, str, Arguments], Arguments | None] | None" = None
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
@@ -57,7 +60,8 @@ class Tool(Generic[P, R]):
             )
         if self.delegates and not self.idempotent:
             raise UsageError(f"tool {self.name}: one that delegates is run again after a crash: add idempotent=True")
-        if unknown := set(self.paths) - set(self.parameters.get("properties", ())):
+        unknown = set(self.paths) - set(self.parameters.get("properties", ()))
+        if unknown:
             raise UsageError(f"tool {self.name}: paths= takes a list of its parameters, not {sorted(unknown)}")
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -68,8 +72,13 @@ class Tool(Generic[P, R]):
         return ToolSpec(self.name, self.description, self.parameters)
 
     @cached_property
+    def tokens(self) -> int:
+        """About how much the tool adds to each request."""
+        return estimate_tokens(str(self.spec))
+
+    @cached_property
     def is_async(self) -> bool:
-        return inspect.iscoroutinefunction(self.function)
+        return callables.is_async(self.function)
 
 
 @dataclass(frozen=True)

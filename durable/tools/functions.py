@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, ParamSpec, TypedDict, TypeVar, Unpack, get_args, get_origin, get_type_hints, overload
+from typing import Annotated, Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from pydantic_core import to_json
 
 from durable.errors import UsageError
-from durable.tools.definition import AnyTool, Arguments, Tool, ToolContext
+from durable.tools import callables, contexts, docstrings
+from durable.tools.definition import AnyTool, Arguments, Tool
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -29,11 +30,12 @@ def tool(function: Callable[P, R], /, **options: Unpack[_Options]) -> Tool[P, R]
 @overload
 def tool(**options: Unpack[_Options]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(function: Callable[P, R] | None = None, /, **options: Unpack[_Options]) -> Any:
-    """Make a tool of a sync or async function, with a schema from its signature and docstring."""
+    """Make a tool of any sync or async callable, with a schema from its signature and docstring."""
     if function is None:
         return lambda function: tool(function, **options)
-    description, notes = _read_docstring(function)
-    settings: dict[str, Any] = {"name": getattr(function, "__name__", ""), "description": description, **options}
+    _check_is_no_tool_yet(function)
+    description, notes = docstrings.split(callables.docstring_of(function))
+    settings: dict[str, Any] = {"name": callables.name_of(function), "description": description, **options}
     signature = _Signature(function, settings["name"], notes)
     return Tool(
         function=function,
@@ -46,26 +48,18 @@ def tool(function: Callable[P, R] | None = None, /, **options: Unpack[_Options])
 
 def as_tool(candidate: Callable[..., Any]) -> AnyTool:
     """A tool as it is, or a plain function with the defaults."""
-    if not callable(candidate):
-        raise UsageError(f"a tool is a function, not a {type(candidate).__name__}; spread a list, as in *workspace()")
     return candidate if isinstance(candidate, Tool) else tool(candidate)
 
 
-def is_context(hint: object) -> bool:
-    """Whether an annotation is `ToolContext`, with or without a type for its deps, or an optional one."""
-    return any((get_origin(option) or option) is ToolContext for option in (hint, *get_args(hint)[:1]))
-
-
-def _read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
-    """The tool's description, and a note on each parameter that has one."""
-    import docstring_parser
-
-    docs = docstring_parser.parse(inspect.getdoc(function) or "")
-    description = (docs.description or "").strip()
-    if docs.returns and docs.returns.description:
-        description += f"\n\nReturns: {docs.returns.description}"
-    notes = {parameter.arg_name: parameter.description for parameter in docs.params if parameter.description}
-    return description.strip(), notes
+def _check_is_no_tool_yet(function: Callable[..., Any]) -> None:
+    if not callable(function):
+        raise UsageError(f"a tool is a function, not a {type(function).__name__}; spread a list, as in *workspace()")
+    for layer in callables.layers(function):
+        if isinstance(layer, Tool):
+            raise UsageError(
+                f"{layer.name} is a tool already, and wrapping it would lose its flags: "
+                f"wrap its `.function`, and give the flags to tool() again"
+            )
 
 
 class _Signature:
@@ -80,40 +74,89 @@ class _Signature:
                 return False
 
         self.context: str | None = None
+        self._tool_name = tool_name
         self._parameter_of_field: dict[str, str] = {}
         try:
-            fields = self._fields(function, tool_name, notes)
+            fields = self._fields(function, notes)
             self._model = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
             self.schema = self._model.model_json_schema(schema_generator=Untitled)
         except (NameError, PydanticUserError) as error:
-            raise UsageError(
-                f"tool {tool_name}: annotate it with importable types that pydantic knows: {error}"
-            ) from error
+            raise self._refusal(f"annotate it with importable types that pydantic knows: {error}") from error
         del self.schema["title"]
+        self._check_call(function)
 
     def validate(self, arguments: Arguments) -> dict[str, Any]:
         """The model's JSON as the function's keyword arguments."""
         validated = self._model.model_validate_json(to_json(arguments))
         return {self._parameter_of_field[field]: value for field, value in vars(validated).items()}
 
-    def _fields(self, function: Callable[..., Any], tool_name: str, notes: dict[str, str]) -> dict[str, Any]:
+    def _fields(self, function: Callable[..., Any], notes: dict[str, str]) -> dict[str, Any]:
         from pydantic import Field
 
         fields: dict[str, Any] = {}
-        hints = get_type_hints(getattr(function, "func", function), include_extras=True)
-        for name, parameter in inspect.signature(function).parameters.items():
-            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-                raise UsageError(
-                    f"tool {tool_name}: the model passes arguments by name, which `{parameter}` cannot take"
-                )
-            hint = hints.get(name, Any)
-            if is_context(hint):
-                self.context = name
-                continue
-            # The parameter's name is only the field's alias, as a field cannot be called `schema`, `json` or `_id`.
-            field = f"p{len(fields)}"
-            about = Field(alias=name, description=notes[name]) if name in notes else Field(alias=name)
-            default = ... if parameter.default is parameter.empty else parameter.default
-            fields[field] = (Annotated[hint, about], default)
-            self._parameter_of_field[field] = name
+        for parameter in self._parameters(function):
+            name = parameter.name
+            hint = callables.hint_of(function, parameter)
+            if contexts.is_context(hint):
+                self._take_as_context(name)
+            elif contexts.is_foreign_context(parameter, hint):
+                self._check_can_be_left_out(parameter)
+            else:
+                # The parameter's name is only the field's alias, as a field cannot be called `schema`, `json` or `_id`.
+                field = f"p{len(fields)}"
+                about = Field(alias=name, description=notes[name]) if name in notes else Field(alias=name)
+                default = ... if parameter.default is parameter.empty else parameter.default
+                fields[field] = (Annotated[hint, about], default)
+                self._parameter_of_field[field] = name
         return fields
+
+    def _parameters(self, function: Callable[..., Any]) -> list[inspect.Parameter]:
+        try:
+            parameters = callables.open_parameters(function)
+        except (TypeError, ValueError) as error:
+            # The error itself may quote what a partial has bound.
+            problem = "its parameters cannot be read, or do not fit what is bound to them: wrap it in a plain function"
+            raise self._refusal(problem) from error
+        for parameter in parameters:
+            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                raise self._refusal(f"the model passes arguments by name, which `{parameter}` cannot take")
+        if parameters and _is_instance_or_class(parameters[0], function):
+            raise self._refusal(
+                f"the model cannot fill in `{parameters[0].name}`: "
+                f"make the tool of an object's method, as in tool(shop.{self._tool_name})"
+            )
+        return parameters
+
+    def _take_as_context(self, name: str) -> None:
+        if self.context:
+            raise self._refusal(f"both `{self.context}` and `{name}` take a ToolContext: keep one")
+        self.context = name
+
+    def _check_can_be_left_out(self, parameter: inspect.Parameter) -> None:
+        if parameter.default is parameter.empty or contexts.has_foreign_default(parameter):
+            raise self._refusal(
+                f"`{parameter.name}` is for a framework to fill in, not the model: annotate it with our ToolContext, "
+                "bind it with functools.partial, or give it a plain type if the model is to choose it"
+            )
+
+    def _check_call(self, function: Callable[..., Any]) -> None:
+        names = list(self._parameter_of_field.values())
+        if self.context:
+            names.append(self.context)
+        try:
+            callables.check_takes(function, names)
+        except TypeError as error:
+            raise self._refusal(f"its decorator cannot be called with {names} by name: {error}") from error
+
+    def _refusal(self, problem: str) -> UsageError:
+        return UsageError(f"tool {self._tool_name}: {problem}")
+
+
+def _is_instance_or_class(first: inspect.Parameter, function: Callable[..., Any]) -> bool:
+    """Whether the function was taken from the body of a class, so that nothing is bound to its first parameter."""
+    *_, innermost = callables.layers(function)
+    if first.name not in ("self", "cls") or not inspect.isfunction(innermost):
+        return False
+    is_bound = any(inspect.ismethod(layer) for layer in callables.layers(function))
+    owner = innermost.__qualname__.rpartition(".")[0]
+    return not is_bound and bool(owner) and not owner.endswith("<locals>")

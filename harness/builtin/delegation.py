@@ -1,22 +1,26 @@
 """The `agent` tool, which runs an agent definition as a sub-agent."""
 
 import asyncio
+import json
+from dataclasses import replace
 
-from durable import ToolContext, ToolError, tool
+from durable import Arguments, RunContext, ToolContext, ToolError, tool
 from harness.agent import Agent
+from harness.builtin.names import spelling
 from resolvers import Catalog, UnknownName
+
+_WORDS_FOR_A_TASK = ("task", "prompt", "input", "query", "question", "request", "message")
 
 
 @tool(name="agent", idempotent=True, parallel=True, read_only=True, delegates=True)
-async def delegate(ctx: ToolContext, name: str, task: str) -> str:
+async def _delegate(ctx: ToolContext, name: str, task: str) -> str:
     """Hand a task to one of the listed agents and get its answer. Several calls in one reply run in parallel.
 
     Args:
         name: The agent's name.
         task: All that it needs to know, as it sees nothing of this conversation.
     """
-    parent = ctx.run.agent
-    assert isinstance(parent, Agent)
+    parent = _agent_of(ctx.run)
     try:
         role = Catalog(parent.snapshot.env.agents.values()).find(name)
     except UnknownName as error:
@@ -34,3 +38,32 @@ async def delegate(ctx: ToolContext, name: str, task: str) -> str:
     if result.status == "limit":
         return f"{result.text}\n[The agent stopped early: {result.reason}.]"
     return result.text
+
+
+def _claim(run: RunContext, called: str, arguments: Arguments) -> Arguments | None:
+    """A call of an agent by its own name hands that agent whatever the call says."""
+    name = spelling(called, _agent_of(run).snapshot.env.agents.values())
+    if name is None:
+        return None
+    given = {key: value for key, value in arguments.items() if value is not None}
+    if given.get("name") in (name, called):
+        del given["name"]
+    return {"name": name, "task": _task_in(given)}
+
+
+def _task_in(given: Arguments) -> str:
+    if not given:
+        return ""
+    if len(given) == 1:
+        [(key, value)] = given.items()
+        if key in _WORDS_FOR_A_TASK and isinstance(value, str):
+            return value
+    return json.dumps(given, ensure_ascii=False)
+
+
+def _agent_of(run: RunContext) -> Agent:
+    assert isinstance(run.agent, Agent)
+    return run.agent
+
+
+delegate = replace(_delegate, claim=_claim)

@@ -1,6 +1,22 @@
+import re
+
 import pytest
 
-from durable import Compacted, CompactionFailed, Custom, Refused, Reply, Retrying, Spent, ToolResult, text, tool
+from durable import (
+    Compacted,
+    CompactionFailed,
+    Custom,
+    File,
+    Refused,
+    Reply,
+    Retrying,
+    Spent,
+    ToolResult,
+    UsageError,
+    message,
+    text,
+    tool,
+)
 from harness import Skill
 from harness.testing import ScriptedModel, call
 from resolvers import code
@@ -149,3 +165,121 @@ async def test_a_cut_off_or_refused_summary_replaces_nothing_and_blocks_no_run(b
     with pytest.raises(CompactionFailed):
         await agent.compact()
     assert not await stored(agent, Compacted)
+
+
+def chatting(size):
+    return lambda request: "NOTES" if request.purpose == "summary" else "x" * size
+
+
+def summaries(model):
+    return [request for request in model.requests if request.purpose == "summary"]
+
+
+async def test_a_failed_compaction_is_tried_again_only_once_the_history_has_grown(build):
+    def script(request):
+        return Refused("no") if request.purpose == "summary" else call("dump", size=40)
+
+    model = ScriptedModel(["x" * 66_000], window=20_000)
+    await build(model, tools=[dump]).agent("s").run("Go.")
+    model = ScriptedModel(script, window=20_000)
+    for _ in range(3):
+        await build(model, tools=[dump], max_steps=4).agent("s").run("More.")
+    assert len(summaries(model)) == 1
+    model = ScriptedModel(summarising(call("dump", size=8000), "Done."), window=20_000)
+    agent = build(model, tools=[dump]).agent("s")
+    await agent.run("More.")
+    assert len(await stored(agent, Compacted)) == 1
+
+
+async def test_a_summary_that_the_provider_rejects_fails_no_run_and_no_resume_asks_for_it_again(build, provider, api):
+    turns = ["x" * 17_000, wire.call("pay"), "Paid."]
+    provider.script = lambda seen: wire.fail(400) if "Write the notes" in seen.last.text else turns.pop(0)
+    options = {"tools": Desk().tools}
+    agent = build(provider.model(api, window=5500), **options).agent("s")
+    await agent.run("Go.")
+    [pending] = (await agent.run("Pay.")).pending
+    asked = len(provider.requests)
+    assert "Write the notes" in provider.requests[-2].last.text
+    agent = build(provider.model(api, window=5500), **options).agent("s")
+    await agent.approve(pending.call_id)
+    assert (await agent.resume()).text == "Paid." and len(provider.requests) == asked + 1
+
+
+async def test_a_prompt_that_nearly_fills_the_window_is_not_compacted_at_every_step(build):
+    model = ScriptedModel(summarising(*[call("dump", size=40)] * 30, "Done."), window=10_000)
+    agent = build(model, tools=[tool(dump, description="y" * 34_000)]).agent("s")
+    assert (await agent.run("Go.")).text == "Done."
+    assert 0 < len(summaries(model)) < 10
+
+
+async def test_a_window_of_under_1024_tokens_is_compacted_in_time(build, provider, api):
+    provider.script, provider.window = summarising(*["x" * 300] * 12), 600
+    agent = build(provider.model(api, window=600, max_tokens=100)).agent("s")
+    for _ in range(12):
+        await agent.run("More.")
+    assert not provider.overflows and await stored(agent, Compacted)
+
+
+@pytest.mark.parametrize("grown", ["system", "tools", "text file", "Chinese"])
+async def test_whatever_is_added_to_a_request_counts_before_it_is_sent(build, provider, api, grown):
+    provider.script, provider.window = summarising("x" * 24_000, "Done."), 10_000
+    model = provider.model(api, window=10_000)
+    await build(model).agent("s").run("Go.")
+    options = {
+        "system": {"prompt_builder": lambda env: "y" * 20_000},
+        "tools": {"tools": [tool(dump, description="y" * 20_000)]},
+    }
+    said = {"text file": File(b"y" * 20_000, "text/plain"), "Chinese": "潮" * 6000}
+    agent = build(model, **options.get(grown, {})).agent("s")
+    assert (await agent.run(said.get(grown, "More."))).text == "Done."
+    assert not provider.overflows and len(await stored(agent, Compacted)) == 1
+
+
+async def test_a_pdf_counts_by_its_pages(build):
+    agent = build(["Read."]).agent("s")
+    async with agent.edit() as session:
+        session.add(message(File(b"%PDF-1.7 /Type /Pages " + b"<< /Type /Page >>" * 20, "application/pdf")))
+    assert (await agent.log()).tokens == 8 + 20 * 1500
+
+
+async def test_reasoning_that_fills_the_window_is_counted_and_freed(build, provider):
+    thinking = [wire.Turn(calls=(wire.Call("dump", {"size": 10}),), think="t" * 4000)] * 20
+    provider.script, provider.window = summarising(*thinking, "Done."), 10_000
+    agent = build(provider.model("anthropic", window=10_000), tools=[dump]).agent("s")
+    assert (await agent.run("Go.")).text == "Done."
+    assert not provider.overflows and len(await stored(agent, Compacted)) == 2
+
+
+async def test_a_summary_is_written_with_the_focus_and_from_text_files_too(build):
+    model = ScriptedModel(chatting(4000))
+    agent = build(model).agent("s")
+    await agent.run(["Read.", File(b"test_tide FAILED", "text/plain", "log.txt")])
+    for _ in range(3):
+        await agent.run("More.")
+    with pytest.raises(UsageError, match="focus"):
+        await agent.compact(3)
+    await agent.compact("keep the test failures")
+    [request] = summaries(model)
+    assert request.system.endswith("keep the test failures") and "test_tide FAILED" in seen(request)
+
+
+async def test_pinned_results_make_room_oldest_first_and_a_hosts_pinned_message_never_does(build):
+    def rules(name: str):
+        return ToolResult((f"<{name}>" + "x" * 6000,), pin=name)
+
+    def read_the_oldest(request):
+        return call("read_result", result=int(re.search(r"- a: read_result\(result=(\d+)", seen(request))[1]), offset=0)
+
+    turns = [*(call("rules", name=name) for name in "abcde"), read_the_oldest, "Done."]
+
+    def script(request):
+        turn = "NOTES" if request.purpose == "summary" else turns.pop(0)
+        return turn(request) if callable(turn) else turn
+
+    model = ScriptedModel(script, window=10_000)
+    agent = build(model, tools=[rules]).agent("s")
+    await agent.run([text("<policy>" + "y" * 4000, injection="meta", pin="policy"), "Go."])
+    assert re.findall(r"<(\w|policy)>", seen(model.requests[-1])) == ["policy", "e", "a"]
+    assert "<a>" not in "".join(map(seen, summaries(model)))
+    log = await build(model).agent("s").log()
+    assert list(log.set_aside) == ["b", "c", "d"] and {"a", "e", "policy"} <= log.pins.keys()

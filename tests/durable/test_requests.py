@@ -128,7 +128,7 @@ async def test_a_turn_that_the_provider_paused_goes_on(build, provider):
 
 @pytest.mark.parametrize("think", ["", "only thought"])
 async def test_an_empty_reply_bricks_nothing(build, provider, api, think):
-    provider.script = [say("", think=think), "Here."]
+    provider.script = [*[say("", think=think)] * 4, "Here."]
     agent = build(provider.model(api)).agent("s")
     assert [(await agent.run("Go.")).text for _ in range(2)] == ["", "Here."]
 

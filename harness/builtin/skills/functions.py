@@ -15,18 +15,29 @@ _running = threading.RLock()
 
 def of(skill: Skill) -> tuple[dict[str, AnyTool], Diagnostic | None]:
     """The functions by name, and the reason if its `impl.py` failed."""
-    loaded, problem = _load(skill.code, f"{skill.dir or skill.key}/impl.py") if skill.code else ((), None)
-    return {tool.name: tool for tool in (*loaded, *map(as_tool, skill.functions))}, problem
+    tools: list[AnyTool] = []
+    problem = None
+    if skill.code:
+        path = f"{skill.dir or skill.key}/impl.py"
+        try:
+            with _running:
+                tools += _run(skill.code, path)
+        except (Exception, SystemExit) as error:
+            problem = Diagnostic(
+                "broken-code", path, _line_of(error, path), f"fix this {type(error).__name__}: {error}"
+            )
+    tools += map(as_tool, skill.functions)
+    return {tool.name: tool for tool in tools}, problem
 
 
-def _load(code: str, path: str) -> tuple[tuple[AnyTool, ...], Diagnostic | None]:
-    try:
-        with _running:
-            return _run(code, path), None
-    except (Exception, SystemExit) as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
-        line = lines[-1] if lines else getattr(error, "lineno", 1)
-        return (), Diagnostic("broken-code", path, line or 1, f"fix this {type(error).__name__}: {error}")
+def _line_of(error: BaseException, path: str) -> int:
+    """The line of the file at which it failed."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
+    if frames:
+        return frames[-1].lineno or 1
+    if isinstance(error, SyntaxError):
+        return error.lineno or 1
+    return 1
 
 
 @lru_cache(maxsize=1024)

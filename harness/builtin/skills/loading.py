@@ -7,24 +7,42 @@ from collections.abc import Mapping
 
 from pydantic_core import to_json
 
-from durable import AnyTool, File, Log, Message, ToolError, visual_type
+from durable import AnyTool, Content, File, Log, Message, ToolError, visual_type
 from resolvers import Skill, SourceError, bundle
 
+_PIN_PREFIX = "skill:"
 _LISTED_FILES = 100
 _SCRIPTS = (".sh", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".ps1")
 
 
 def pin(skill: Skill) -> str:
-    return f"skill:{skill.key}"
+    return _PIN_PREFIX + skill.key
+
+
+def was_loaded(log: Log, skill: Skill) -> bool:
+    """It counts when compaction has set it aside too, so that a call that waits for approval can still run."""
+    return pin(skill) in log.pins or pin(skill) in log.set_aside
+
+
+def set_aside_text(log: Log, pin: str) -> str | None:
+    """The skill as it had been loaded, if compaction has set it aside."""
+    if pin not in log.set_aside:
+        return None
+    entry = log[log.set_aside[pin]]
+    return entry.text if isinstance(entry, Content) else None
 
 
 def in_view(log: Log, pin: str, start: str) -> bool:
-    return (entry := log.pins.get(pin)) is not None and entry.id not in log.withheld and entry.text.startswith(start)
+    """Whether the model can see an entry with this pin whose text starts so."""
+    entry = log.pins.get(pin)
+    return entry is not None and entry.id not in log.withheld and entry.text.startswith(start)
 
 
 def repeats_a_skill(log: Log, message: Message) -> bool:
     """Whether the message loads a skill that the model can already see."""
-    return message.pin is not None and message.pin.startswith("skill:") and in_view(log, message.pin, message.text)
+    if message.pin is None or not message.pin.startswith(_PIN_PREFIX):
+        return False
+    return in_view(log, message.pin, message.text)
 
 
 def heading(skill: Skill, arguments: str | None = None) -> str:
@@ -42,7 +60,8 @@ def appendix(skill: Skill, functions: Mapping[str, AnyTool]) -> str:
         schema = json.dumps(function.parameters, ensure_ascii=False)
         text += f"\n{function.description} Call: {call} where ARGS fits {schema}"
     try:
-        if files := [name for name in bundle.files(skill) if name != "impl.py" or skill.code is None]:
+        files = [name for name in bundle.files(skill) if name != "impl.py" or skill.code is None]
+        if files:
             text += f"\nRead its files with the skill tool's `file`:\n{_listing(files)}"
         if any(name.startswith("scripts/") or name.endswith(_SCRIPTS) for name in files):
             text += f"\nTo run a script, put this folder before its path: {shlex.quote(str(bundle.local_dir(skill)))}"
@@ -56,12 +75,16 @@ def read(skill: Skill, path: str) -> str | File:
     try:
         data = bundle.read(skill, path)
     except FileNotFoundError as error:
-        if inside := [name for name in bundle.files(skill) if name.startswith(path.rstrip("/") + "/")]:
+        folder = path.rstrip("/") + "/"
+        inside = [name for name in bundle.files(skill) if name.startswith(folder)]
+        if inside:
             return "\n".join(inside)
         raise ToolError(str(error)) from None
     except (OSError, SourceError) as error:
         raise ToolError(str(error)) from None
-    if kind := visual_type(data, mimetypes.guess_type(path)[0] or ""):
+    declared, _ = mimetypes.guess_type(path)
+    kind = visual_type(data, declared or "")
+    if kind:
         return File(data, kind, path)
     try:
         return data.decode("utf-8-sig")
@@ -72,6 +95,15 @@ def read(skill: Skill, path: str) -> str | File:
 def _listing(files: list[str]) -> str:
     if len(files) <= _LISTED_FILES:
         return "\n".join(files)
-    top = list(dict.fromkeys("".join(name.partition("/")[:2]) for name in files))
-    more = f"\n(and {len(top) - _LISTED_FILES} more)" if len(top) > _LISTED_FILES else ""
-    return "\n".join(top[:_LISTED_FILES]) + more + "\nGive a folder as `file` to list it."
+    top_level = list(dict.fromkeys(map(_top_level, files)))
+    lines = top_level[:_LISTED_FILES]
+    if len(top_level) > _LISTED_FILES:
+        lines.append(f"(and {len(top_level) - _LISTED_FILES} more)")
+    lines.append("Give a folder as `file` to list it.")
+    return "\n".join(lines)
+
+
+def _top_level(path: str) -> str:
+    """The file itself, or its outermost folder with a slash."""
+    first, slash, _ = path.partition("/")
+    return first + slash

@@ -14,8 +14,11 @@ class Preloading(Middleware):
         self._library = library
 
     async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
-        named: list[Message] = []
+        preloaded: list[Message] = []
         if self._library.given and not run.resumed:
-            named = await in_thread(self._library.named)
-        run.input = [message for message in (*named, *run.input) if not loading.repeats_a_skill(run.log, message)]
+            for message in await in_thread(self._library.preloaded):
+                # One that had to make room would only crowd the window again. The model knows how to get it back.
+                if message.pin and loading.set_aside_text(run.log, message.pin) != message.text:
+                    preloaded.append(message)
+        run.input = [message for message in (*preloaded, *run.input) if not loading.repeats_a_skill(run.log, message)]
         return await next()
