@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 
-.PHONY: demo test test-servers test-kills lint bench
+.PHONY: demo test test-servers test-kills test-live lint bench
 
 demo: .venv/core
 	@$(BIN)/python examples/quickstart.py
@@ -16,6 +16,10 @@ test-servers: .venv/dev
 
 test-kills: .venv/dev
 	KILLS=1000 $(BIN)/pytest --timeout 3600 -m "not postgres" tests/durable -k random_kills $(ARGS)
+
+# Calls real models with your keys, and is billed. docs/models.md says how to choose them.
+test-live: .venv/dev
+	LIVE=1 $(BIN)/pytest --timeout 1800 tests/durable/models/test_live.py $(ARGS)
 
 bench: .venv/core .venv-peers/ready
 	.venv-peers/bin/python benchmarks/peers/compare.py --python $(BIN)/python $(ARGS)

@@ -115,11 +115,15 @@ class ModelError(HarnessError):
 
 
 class ModelUnavailable(ModelError):
-    """A passing fault: overload, a rate limit, or a stream that broke or stalled. The loop retries these."""
+    """A passing fault: overload, a rate limit, or a stream that broke or stalled. The loop retries these.
 
-    def __init__(self, message: str, retry_after: float | None = None) -> None:
+    It waits at least `retry_after` seconds, and is more patient with a rate limit, which often lasts a minute.
+    """
+
+    def __init__(self, message: str, retry_after: float | None = None, *, is_rate_limit: bool = False) -> None:
         super().__init__(message)
         self.retry_after = retry_after
+        self.is_rate_limit = is_rate_limit
 
 
 class AccessDenied(ModelError):
@@ -139,7 +143,10 @@ class StaleReasoning(ModelError):
 
 
 class RequestRejected(ModelError):
-    """The provider found the request invalid. `entry_ids` are the entries at fault, or likeliest to be."""
+    """The provider found the request invalid. `entry_ids` are the entries at fault, or likeliest to be.
+
+    There are none when the fault is in a setting or a tool's definition.
+    """
 
     def __init__(self, message: str, entry_ids: Sequence[int] = (), *, remedy: Remedy | None = None) -> None:
         super().__init__(message, remedy=remedy)

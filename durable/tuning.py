@@ -14,8 +14,8 @@ class Tuning:
     attempts: int = 5
     """How often a model call is tried when the provider is unavailable."""
     backoff_seconds: float = 0.5
-    """The wait before the second attempt; it doubles from there."""
-    max_backoff_seconds: float = 60
+    """The wait before the second attempt; it doubles from there, or grows sixfold after a rate limit."""
+    max_backoff_seconds: float = 90
     """The longest wait. A provider that asks for more gets no further attempt."""
     lease_seconds: float = 30
     """How long a session stays locked after its writer vanishes on another machine."""

@@ -6,17 +6,20 @@ import time
 from dataclasses import replace
 
 from durable.content.size import CHARS_PER_TOKEN, estimate_tokens
-from durable.entries import PrefixChanged, Reply, Spent, Usage, Withheld
-from durable.errors import FileRejected, ModelError, ModelUnavailable, Remedy, RequestRejected, StaleReasoning
+from durable.entries import PrefixChanged, Reply, Spent, Usage
+from durable.errors import ContextOverflow, FileRejected, ModelError, ModelUnavailable, RequestRejected, StaleReasoning
 from durable.events import ReasoningDelta, Retrying, TextDelta
-from durable.loop import replies
+from durable.loop import rejections, replies
 from durable.loop.account import OverBudget
 from durable.loop.active import ActiveRun
 from durable.loop.prefix import Prefix
 from durable.middleware.hooks import chain, overriding
 from durable.models import Request
+from durable.tuning import Tuning
 
 _MOST_SECONDS_FOR_A_LAST_ANSWER = 60
+_BACKOFF_GROWTH = 2
+_BACKOFF_GROWTH_AT_A_RATE_LIMIT = 6  # With the default tuning, the waits then add up to more than a minute.
 
 
 class Requests:
@@ -53,10 +56,20 @@ class Requests:
         if request.purpose == "step":
             reply = await self._send_step(request)
         else:
-            reply = await self._attempts(request, estimate_tokens(request.system, *request.messages))
+            reply = await self._send_summary(request)
         self._charge_uncharged()  # Middleware may have several calls going at once.
         self._uncharged = reply
         return reply
+
+    async def _send_summary(self, request: Request) -> Reply:
+        size = estimate_tokens(request.system, *request.messages)
+        try:
+            return await self._attempts(request, size)
+        except RequestRejected as error:
+            if request.model.window() or size <= rejections.FITS_ANY_WINDOW:
+                raise
+            # Its size was a guess, so a smaller piece is tried. Any other fault shows again when the piece is small.
+            raise ContextOverflow(str(error)) from error
 
     async def _send_step(self, request: Request) -> Reply:
         run = self._run
@@ -75,25 +88,38 @@ class Requests:
                 run.add(PrefixChanged())
                 reply = await self._attempts(prefix.prepared(request, run.log), prefix.tokens)
         except RequestRejected as error:
-            raise self._name_the_cause(error) from error
+            if await self._is_history_the_cause(error, prefix.prepared(request, run.log), prefix.tokens):
+                raise ContextOverflow(f"{error}. The request is accepted without its history") from error
+            raise rejections.with_remedy(error, run) from error
         seconds = round(time.monotonic() - began, 3)
         return replace(replies.checked(reply), prefix=prefix.fingerprint(), seconds=seconds)
 
+    async def _is_history_the_cause(self, error: RequestRejected, request: Request, size: int) -> bool:
+        shorter = rejections.without_history(request, size)
+        if shorter is None or isinstance(error, FileRejected) or self._run.account.closing:
+            return False
+        try:
+            reply = await self._attempt_in_time(shorter, estimate_tokens(shorter.system, *shorter.messages))
+        except ModelError:
+            return False
+        self._run.add(Spent(reply.model, reply.usage))
+        return True
+
     async def _attempts(self, request: Request, size: int) -> Reply:
         """Try until the provider answers. `size` is the request's tokens, for a server that does not count them."""
-        run, tuning = self._run, self._run.agent.tuning
+        run = self._run
         attempt = 1
         while True:
             await run.commit()
             try:
                 return await self._attempt_in_time(request, size)
             except ModelUnavailable as error:
-                backoff = min(tuning.backoff_seconds * 2 ** (attempt - 1), tuning.max_backoff_seconds)
-                delay = max(backoff * random.uniform(0.75, 1), error.retry_after or 0)
-                if attempt >= tuning.attempts or delay > tuning.max_backoff_seconds:
+                delay = _delay_after(error, attempt, run.agent.tuning)
+                if delay is None:
                     raise
                 run.emit(Retrying(str(error), delay))
-            if limit := run.account.time_limit():
+            limit = run.account.time_limit()
+            if limit:
                 delay = min(delay, self._seconds_for(request, limit.left(), limit.amount))
             await asyncio.sleep(delay)
             attempt += 1
@@ -140,22 +166,23 @@ class Requests:
             if billed:
                 run.add(Spent(request.model.name, billed))
             raise
-        if reply.usage.total_tokens and reply.model:
-            return reply
-        usage = reply.usage if reply.usage.total_tokens else Usage(size, estimate_tokens(reply, reply.reasoning))
-        return replace(reply, usage=usage, model=reply.model or request.model.name)
+        if not reply.usage.total_tokens:
+            reply = replace(reply, usage=Usage(size, estimate_tokens(reply, reply.reasoning)))
+        if not reply.model:
+            reply = replace(reply, model=request.model.name)
+        return reply
 
-    def _name_the_cause(self, error: RequestRejected) -> RequestRejected:
-        run = self._run
-        named = [entry_id for entry_id in error.entry_ids if entry_id]
-        if isinstance(error, FileRejected) and named:
-            for entry_id in named:  # They would fail every later request too.
-                run.add(Withheld(entry_id, "The provider could not take it.", files_only=True))
-            return FileRejected(f"{error} The files in entries {named} are now withheld", named, remedy=Remedy.RESUME)
-        if not named:
-            last_accepted = max((turn.id for turn in run.log.view if isinstance(turn, Reply)), default=0)
-            named = [turn.id for turn in run.log.view if turn.id > last_accepted]
-        return RequestRejected(f"{error} One of the entries {named} may be the cause", named, remedy=Remedy.WITHHOLD)
+
+def _delay_after(error: ModelUnavailable, attempt: int, tuning: Tuning) -> float | None:
+    """The seconds to wait before the next attempt, or None if there is to be none."""
+    asked = error.retry_after or 0
+    if attempt >= tuning.attempts or asked > tuning.max_backoff_seconds:
+        return None
+    growth = _BACKOFF_GROWTH_AT_A_RATE_LIMIT if error.is_rate_limit else _BACKOFF_GROWTH
+    backoff = min(tuning.backoff_seconds, tuning.max_backoff_seconds)
+    for _ in range(attempt - 1):
+        backoff = min(backoff * growth, tuning.max_backoff_seconds)
+    return max(backoff * random.uniform(0.75, 1), asked)
 
 
 def _billed(error: BaseException, size: int, characters: int) -> Usage | None:

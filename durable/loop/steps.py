@@ -67,7 +67,8 @@ class Steps:
                 raise compaction.stuck(run) from again
 
     def _request(self, near_limit: str | None) -> Request:
-        run, agent = self._run, self._run.agent
+        run = self._run
+        agent = run.agent
         view = tuple(run.log.view)
         request = Request(agent.model, agent.system, view, self._tools, session_id=agent.session_id, cache=agent.cache)
         if run.account.closing:

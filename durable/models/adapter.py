@@ -1,54 +1,39 @@
 """One attempt at a model call through an official SDK: what the three adapters share."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from hashlib import sha256
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
-from durable.entries import Json, Reply, Turn
-from durable.errors import ModelError, UsageError
+from durable.entries import Json, Reply
+from durable.errors import AccessDenied, FileRejected, ModelError, RequestRejected, UsageError
 from durable.models import prices
+from durable.models.aliases import Aliases
 from durable.models.base import OnDelta, Request
+from durable.models.body import Body, EncodedFrame, Frame
 from durable.models.decoder import Decoder
 from durable.models.endpoint import Endpoint
 from durable.models.exchange import Exchange
 from durable.models.faults import Fault
 from durable.models.history import History
 from durable.models.sdks import Sdk
-from durable.models.wire import dump, without_nulls
 
 _LONGEST_ERROR = 2000
 
 
 @dataclass(frozen=True, slots=True)
-class _Head:
-    """The encoded start of a request's body, which stays as it is while its `settings` do."""
+class Nicety:
+    """Something that an adapter adds to a request of its own accord, and does without where a server refuses it."""
 
-    settings: object
-    fields: bytes
-    """Up to and including the bracket that opens the list of messages."""
-    messages: list[bytes]
-    """Those that come before the conversation, such as a system prompt."""
+    name: str
+    named_by: str
+    """A pattern for the words by which an error refers to it."""
+    is_refused_for_good: bool = True
 
 
-@dataclass(frozen=True, slots=True)
-class _Encoded:
-    """What a model keeps in `Request.cache`, so that a step encodes only what it adds."""
-
-    url: str
-    head: _Head
-    history: History
-
-    def body(self) -> bytes:
-        messages = [*self.head.messages, *self.history.to_send()]
-        messages[0] = self.head.fields + messages[0]  # In this way a long conversation is copied only once.
-        messages[-1] += b"]}"
-        return b",".join(messages)
-
-    def sources(self) -> list[Sequence[Turn]]:
-        """The turns behind each message of the body."""
-        return [() for _ in self.head.messages] + self.history.sources
+LeftOut: TypeAlias = frozenset[Nicety]
 
 
 class Adapter(ABC):
@@ -61,6 +46,7 @@ class Adapter(ABC):
     sdk: ClassVar[Sdk]
     path: ClassVar[str]
     decoder: ClassVar[type[Decoder]]
+    niceties: ClassVar[tuple[Nicety, ...]]
     messages_key: ClassVar[str] = "messages"
 
     def __init__(
@@ -88,6 +74,7 @@ class Adapter(ABC):
         self.extra = dict(extra or {})
         self.idle_timeout = idle_timeout
         self._window = window
+        self._refused: LeftOut = frozenset()
         self._endpoint = Endpoint(self.sdk, client, base_url, api_key, headers or {})
         for name in (self.messages_key, "stream", "system"):
             if name in self.extra:
@@ -125,24 +112,56 @@ class Adapter(ABC):
         """An empty history for the endpoint at `url`."""
 
     @abstractmethod
-    def _fields(self, request: Request, url: str) -> dict[str, Json]:
-        """The body's settings and tools, and under `messages_key` what comes before the conversation.
+    def _frame(self, request: Request, url: str, history: History, left_out: LeftOut) -> Frame:
+        """The rest of the body. Of the history, it may depend on the `container` alone."""
 
-        A field that is None is left out.
-        """
+    def _needs_aliases(self) -> bool:
+        """Whether the names of tool parameters must keep to Anthropic's rule."""
+        return "claude" in self.id.lower()
 
     def _origin(self, *where: str) -> str:
         # A digest, because this is stored and a URL can hold a secret.
         return f"{self.api}:{sha256(' '.join(where).encode()).hexdigest()[:8]}"
 
     async def _attempt(self, client: Any, request: Request, on_delta: OnDelta) -> Reply:
-        encoded = self._encode(request, str(client.base_url))
-        decoder = self.decoder(self.name, encoded.history.origin, on_delta)
+        """A request that is turned away at the door costs nothing, so one that can be put right is sent again here."""
+        url = str(client.base_url)
+        left_out = self._refused
+        may_renew_token = self.sdk.renews_token(client)
+        while True:
+            body = self._body(request, url, left_out)
+            try:
+                reply = await self._send(client, body, on_delta)
+                break
+            except AccessDenied as error:
+                if error.usage or not may_renew_token:
+                    raise
+                may_renew_token = False
+            except RequestRejected as error:
+                nicety = self._nicety_behind(error, request, body, left_out)
+                if nicety is None:
+                    raise
+                left_out |= {nicety}
+        self._refused |= {nicety for nicety in left_out if nicety.is_refused_for_good}
+        return body.history.aliases.received(reply)
+
+    def _nicety_behind(self, error: RequestRejected, request: Request, sent: Body, left_out: LeftOut) -> Nicety | None:
+        """The one that the error names, if the request did have it."""
+        if error.usage or isinstance(error, FileRejected):
+            return None
+        for nicety in self.niceties:
+            is_named = re.search(nicety.named_by, error.problem, re.IGNORECASE)
+            if is_named and self._body(request, sent.url, left_out | {nicety}).frame != sent.frame:
+                return nicety
+        return None
+
+    async def _send(self, client: Any, body: Body, on_delta: OnDelta) -> Reply:
+        decoder = self.decoder(self.name, body.history.origin, on_delta)
         exchange = Exchange(self._endpoint, client, decoder, self.idle_timeout)
         try:
-            return await exchange.reply_to(self.path, encoded.body())
+            return await exchange.reply_to(self.path, body.to_bytes())
         except Fault as fault:
-            error = fault.classify(encoded.sources(), self._endpoint.key_source)
+            error = fault.classify(body.sources(), self._endpoint.key_source)
         except ModelError as raised:
             error = raised
         usage = decoder.usage()
@@ -150,39 +169,35 @@ class Adapter(ABC):
             error.usage = usage
         raise error
 
-    def _encode(self, request: Request, url: str) -> _Encoded:
+    def _body(self, request: Request, url: str, left_out: LeftOut) -> Body:
         # Taken out while it changes, so that a failure leaves nothing half done.
-        known: _Encoded | None = request.cache.pop(self, None)
+        known: Body | None = request.cache.pop(self, None)
+        history = self._history_up_to_date(request, url, known)
+        settings = (url, request.system, request.tools, request.tool_choice, left_out, history.container())
+        if known and known.settings == settings:
+            frame = known.frame
+        else:
+            frame = self._encoded_frame(request, url, history, left_out)
+        body = Body(url, request.tools, settings, frame, history)
+        request.cache[self] = body
+        return body
+
+    def _history_up_to_date(self, request: Request, url: str, known: Body | None) -> History:
+        if known and known.tools == request.tools:
+            aliases = known.history.aliases
+        else:
+            aliases = Aliases(request.tools if self._needs_aliases() else ())
         turns = list(request.messages)
-        if known and known.url == url and known.history.leads_to(turns, request.replay_after):
+        if known and known.url == url and known.history.leads_to(turns, request.replay_after, aliases):
             history = known.history
         else:
             history = self._history(request, url)
+        history.aliases = aliases
         history.extend(turns)
+        return history
 
-        settings = (request.system, request.tools, request.tool_choice, url)
-        if known and known.head.settings == settings:
-            head = known.head
-        else:
-            head = self._head(self._fields(request, url), settings)
-        encoded = _Encoded(url, head, history)
-        request.cache[self] = encoded
-        return encoded
-
-    def _head(self, fields: dict[str, Json], settings: object) -> _Head:
-        messages = [dump(message) for message in fields.pop(self.messages_key, ())]
-        fields = _merged({"model": self.id, "stream": True, **fields}, self.extra)
-        fields[self.messages_key] = []
-        return _Head(settings, dump(fields).removesuffix(b"]}"), messages)
-
-
-def _merged(fields: dict[str, Json], extra: Mapping[str, Json]) -> dict[str, Json]:
-    """Objects merge, lists append, and None leaves a field out."""
-    merged = dict(fields)
-    for key, value in extra.items():
-        if isinstance(value, Mapping) and isinstance(merged.get(key), dict):
-            value = _merged(merged[key], value)
-        elif isinstance(value, list) and isinstance(merged.get(key), list):
-            value = merged[key] + value
-        merged[key] = value
-    return without_nulls(merged)
+    def _encoded_frame(self, request: Request, url: str, history: History, left_out: LeftOut) -> EncodedFrame:
+        tools = tuple(history.aliases.tool_to_send(tool) for tool in request.tools)
+        frame = self._frame(replace(request, tools=tools), url, history, left_out)
+        frame.fields = {"model": self.id, "stream": True, **frame.fields}
+        return EncodedFrame.of(frame, self.extra, self.messages_key)

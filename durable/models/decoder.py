@@ -1,5 +1,6 @@
 """What reading a response has in common across the APIs."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,11 +9,13 @@ from typing import ClassVar
 from durable.entries import Json, Native, Reply, StopReason, ToolCall, Usage
 from durable.errors import ContextOverflow, ModelUnavailable, Refused
 from durable.events import ReasoningDelta, TextDelta
+from durable.models import think_tags
 from durable.models.base import OnDelta, refuse_cut_off_call
 from durable.models.wire import dump, load
 
 _MALFORMED = "This call did not run, because its arguments were not a JSON object ({}). Make it again with valid JSON."
 _LEVELS_IN_AN_ENTRY = 6
+_NEVER_THINKS_IN_TAGS = re.compile(r"claude|gpt-\d", re.IGNORECASE)  # If these write tags, the prompt asked for them.
 
 
 class Decoder(ABC):
@@ -29,6 +32,10 @@ class Decoder(ABC):
         self.has_begun = False
         """Whether the model has written anything, which is billed even if the provider never counts it."""
         self._on_delta = on_delta
+        self._may_think_in_tags = not _NEVER_THINKS_IN_TAGS.search(model)
+        self._splitter = think_tags.DeltaSplitter()
+        if not self._may_think_in_tags:
+            self._splitter.stop()
 
     @abstractmethod
     def event(self, event: Json) -> bool:
@@ -55,11 +62,22 @@ class Decoder(ABC):
     def tell_text(self, piece: Json) -> None:
         """Pass a piece of the reply on to whoever is watching."""
         if string(piece):
-            self._on_delta(TextDelta(piece))
+            self._tell(self._splitter.feed(piece))
 
     def tell_reasoning(self, piece: Json) -> None:
         if string(piece):
-            self._on_delta(ReasoningDelta(piece))
+            self._tell([*self._splitter.stop(), ReasoningDelta(piece)])
+
+    def _tell(self, deltas: Sequence[TextDelta | ReasoningDelta]) -> None:
+        for delta in deltas:
+            self._on_delta(delta)
+
+    def without_tags(self, text: str, reasoning: str) -> tuple[str, str]:
+        """The whole reply's text and reasoning, where the server may have left the one inside the other."""
+        self._tell(self._splitter.stop())
+        if reasoning or not self._may_think_in_tags:
+            return text, reasoning
+        return think_tags.split(text)
 
     def stop(self, reason: str | None, detail: str = "") -> StopReason:
         """Our word for the provider's stop reason. Raises if the turn is of no use."""

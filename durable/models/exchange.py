@@ -7,11 +7,11 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from durable.entries import Reply
-from durable.errors import AccessDenied, ModelError, ModelUnavailable
+from durable.errors import AccessDenied, ModelError, ModelUnavailable, UsageError
 from durable.models.decoder import Decoder
 from durable.models.endpoint import Endpoint
 from durable.models.faults import Fault
-from durable.models.wire import EventSplitter, load
+from durable.models.wire import EventSplitter, dump, load
 
 _CONNECT_SECONDS = 10.0
 _SECONDS_TO_CLOSE = 5.0  # How long a stream may stay open after its last event.
@@ -70,10 +70,26 @@ class Exchange:
             raise ModelError("the server answered with a web page. Check the base URL")
         # The connection's own timeout is not enough: keep-alives would satisfy it for ever.
         async with asyncio.timeout(self._idle_timeout) as deadline:
-            if "json" in content_type:
+            if "vnd.amazon.eventstream" in content_type:
+                await self._read_bedrock(response, deadline)
+            elif "json" in content_type:
                 await self._read_whole(response, deadline)
             else:
                 await self._read_events(response, deadline)
+
+    async def _read_bedrock(self, response: Any, deadline: asyncio.Timeout) -> None:
+        """The stream is in binary frames, which the SDK's client for Bedrock knows how to read."""
+        try:
+            from botocore.eventstream import ParserError  # type: ignore[import-untyped]
+        except ImportError:
+            raise UsageError("Bedrock's replies cannot be read without botocore: install anthropic[bedrock]") from None
+
+        try:
+            async for event in self._sdk.module.AsyncStream(cast_to=object, response=response, client=self._client):
+                if self._decode([dump(event)]):  # Encoding it again takes out any lone surrogate.
+                    self._put_off(deadline)
+        except ParserError as error:
+            raise ValueError(str(error)) from None
 
     async def _read_whole(self, response: Any, deadline: asyncio.Timeout) -> None:
         body = []
@@ -126,5 +142,7 @@ def _misshapen_is_unavailable() -> Iterator[None]:
     """A decoder takes the shape of what it reads for granted, and fails in these ways if that is wrong."""
     try:
         yield
+    except UsageError:
+        raise
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise ModelUnavailable(f"the response cannot be read: {error!r}") from None

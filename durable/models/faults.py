@@ -1,132 +1,171 @@
 """Sorts what providers say when they fail into the errors that the loop acts on."""
 
 import re
-import time
 from collections.abc import Mapping, Sequence
-from email.utils import parsedate_to_datetime
 
 from durable import errors
-from durable.entries import Content, File, Json, Reply, Turn
+from durable.entries import Json, Turn
+from durable.models import wordings
+from durable.models.suspects import Suspects, entry_ids
+from durable.models.waits import asked_wait
 from durable.models.wire import dump
 
-_NO_CREDIT = re.compile(
-    r"insufficient_quota|spend_limit|billing_(error|hard_limit|not_active|required|unavailable)|credit balance"
-    r"|usage limits|organization_on_hold|api key not valid|api_key_invalid"
-)
-_OVERFLOW = re.compile(
-    r"prompt is too long|context_length_exceeded|exceed_context_size|(maximum|max) (context|prompt) length"
-    r"|exceeds? (the )?(available )?context (window|size|limit)|input token count.*exceeds|exceeded model token limit"
-    r"|reduce the length of the messages|input is too long|model_context_window_exceeded"
-)
-_STALE = re.compile(
-    r"bound to a different conversation|invalid_encrypted_content|signature.{0,20}thinking|thinking.{0,30}signature"
-    r"|thinking.{0,80}cannot be modified|of type 'reasoning'|required 'reasoning' item|'rs_\w+' not found"
-    r"|thought.signature|reasoning input items"
-)
-_FILTERED = re.compile(
-    r"content_filter|(?<!image_)content_policy|invalid_prompt|(cyber|bio|misalignment)_policy|content filtering policy"
-)
-_FILE = re.compile(
-    r"\b((invalid|input)_)?(image|pdf|document|file)(s?\b|_(url|data|dim|parse|too))|media.(type|processing)|multimodal"
-    r'|"code":"\w*image'
-)
-_TOO_MANY_FILES = re.compile(r'too much media|too many images|many-image|maximum of \d+ pdf pages|_pixels":2000\b')
-_FEW_FILES = 3  # A compaction may keep this many, and so not help.
-_TOOL = re.compile(r"\btools[.\[]\d|schema for function")
-_SETTING = re.compile(r"effort|_tokens|temperature|top_[pk]|\btools\b|tool_choice|schema|parameter|\bmodel\b")
-_PATH = re.compile(r"\b(?:messages|input)[.\[](\d{1,9})(?:\.content\.(\d{1,9}))?")
-# An error inside a stream has no status of its own.
-_STATUS = {"invalid_request_error": 400, "authentication_error": 401, "permission_error": 403, "not_found_error": 404}
+# An error inside a stream has no status of its own, only a code or a type.
+_STATUS_OF_KIND = {
+    "invalid_request_error": 400,
+    "validationexception": 400,
+    "authentication_error": 401,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "throttlingexception": 429,
+    "too_many_requests": 429,
+}
 _INVALID_CODE = re.compile(r"image|^invalid_|data_residency")
+_INVALID = (400, 415, 422)
+_URL = re.compile(r"https?://[^\s\"]+")
+_LONGEST_SEARCHED = 10_000
 
 
 class Fault(Exception):
     """An error as the provider sent it, with a status or inside a stream."""
 
     def __init__(self, body: Json, status: int = 0, headers: Mapping[str, str] | None = None) -> None:
-        body = body[0] if isinstance(body, list) and body else body
-        body = body.get("error") or body if isinstance(body, dict) else body
-        self.error: dict[str, Json] = body if isinstance(body, dict) else {"message": str(body or "")}
-        code = self.error.get("code")
-        self.status = status or (code if isinstance(code, int) else _STATUS.get(str(self.error.get("type")), 0))
-        if not self.status and _INVALID_CODE.search(str(code)):
-            self.status = 400
-        self.headers = headers or {}
+        self._error = _error_in(body)
+        self._status = status if status >= 300 else _implied_status(self._error)
+        self._headers = headers or {}
+        # What is searched for wordings. A link or an echo of the request may hold any word at all.
+        self._text = _URL.sub("", dump(_without_echo(self._error)).decode()[:_LONGEST_SEARCHED].lower())
 
-    def classify(self, sources: Sequence[Sequence[Turn]], key_variable: str) -> errors.ModelError:
+    def classify(self, sources: Sequence[Sequence[Turn]], key_source: str) -> errors.ModelError:
         """The typed error. `sources` are the turns behind each message that was sent."""
-        status, everything = self.status, dump(self.error).decode().lower()
-        metadata = self.error.get("metadata")
-        said = str(self.error.get("message") or self.error.get("detail") or everything)
-        said += f" ({metadata['raw']})" if isinstance(metadata, dict) and metadata.get("raw") else ""
-        said += f" (HTTP {status})" if status else ""
-        if "tool_use_failed" in everything:
+        said = self._said()
+        if "tool_use_failed" in self._text:  # Groq's model wrote an invalid call, and may do better next time.
             return errors.ModelUnavailable(said)
-        if status in (401, 402, 403) or _NO_CREDIT.search(everything):
-            return errors.AccessDenied(f"{said}. Check the key ({key_variable}), its permissions and its credit")
-        if status in (408, 409, 429):
-            return errors.ModelUnavailable(said, _retry_after(self.headers))
-        if _OVERFLOW.search(everything):
+        if self._says(wordings.TOO_LARGE_FOR_ACCOUNT):
             return errors.ContextOverflow(said)
-        if _STALE.search(everything):
-            return errors.StaleReasoning(said)
-        if _FILTERED.search(everything):
-            return errors.Refused(said)
-        if status in (400, 422) and _TOOL.search(everything):  # It may well speak of a parameter called "file".
-            return errors.RequestRejected(said)
-        named = _named(everything, sources)
-        sent = [turn for turns in sources for turn in turns]
-        # What came before the last reply was accepted once already.
-        fresh = sent[max((at + 1 for at, turn in enumerate(sent) if isinstance(turn, Reply)), default=0) :]
-        if _piled_up(sent, fresh, status, everything):
-            return errors.ContextOverflow(said)
-        # llama.cpp answers 500 to an image that it cannot take.
-        passing = not 400 <= status < 500 and not re.search("not supported|failed to load", everything)
-        if status == 413 or (not passing and _FILE.search(everything)):
-            for suspects in [named] if named else [fresh, sent]:
-                if with_files := [turn for turn in suspects if _files([turn])]:
-                    return errors.FileRejected(said, _ids(with_files))
-        if status == 413:
-            return errors.ContextOverflow(said)
-        if status in (400, 422):
-            return errors.RequestRejected(said, _ids(named or ([] if _SETTING.search(everything) else fresh)))
-        if 300 <= status < 500:
+        if self._status in (401, 402, 403) or self._says(wordings.NO_ACCESS) or self._is_lasting_limit():
+            return errors.AccessDenied(f"{said}. Check the key ({key_source}), its permissions and its credit")
+        if self._is_unknown_model():
             return errors.ModelError(f"{said}. Check the model's id and the base URL")
-        return errors.ModelUnavailable(said, _retry_after(self.headers))
+        if self._status in (408, 409, 424, 429):
+            return self._passing(said)
+        about_request = self._about_the_request(said, Suspects(sources, self._text))
+        if about_request:
+            return about_request
+        if 300 <= self._status < 500:
+            return errors.ModelError(f"{said}. Check the model's id and the base URL")
+        return self._passing(said)
+
+    def _about_the_request(self, said: str, suspects: Suspects) -> errors.ModelError | None:
+        is_invalid = self._status in _INVALID
+        if self._says(wordings.OVERFLOW):
+            return errors.ContextOverflow(said)
+        if self._says(wordings.STALE_REASONING):
+            return errors.StaleReasoning(said)
+        if self._says(wordings.FILTERED):
+            return errors.Refused(said)
+        if is_invalid and self._says(wordings.TOOL):  # It may well speak of a parameter called "image".
+            return errors.RequestRejected(said)
+        if self._have_files_piled_up(suspects):
+            return errors.ContextOverflow(said)
+        if self._is_about_a_file(suspects) and suspects.with_files():
+            return errors.FileRejected(said, entry_ids(suspects.with_files()))
+        if self._status == 413:
+            return errors.ContextOverflow(said)
+        if not is_invalid:
+            return None
+        if suspects.named:
+            return errors.RequestRejected(said, entry_ids(suspects.named))
+        if self._is_about_size():
+            return errors.ContextOverflow(said)
+        if self._says(wordings.SETTING):
+            return errors.RequestRejected(said)
+        return errors.RequestRejected(said, entry_ids(suspects.fresh))
+
+    def _passing(self, said: str) -> errors.ModelError:
+        if self._forbids_retry():
+            return errors.ModelError(said)
+        wait = asked_wait(self._headers, self._text)
+        return errors.ModelUnavailable(said, wait, is_rate_limit=self._status == 429)
+
+    def _said(self) -> str:
+        error = self._error
+        said = str(error.get("message") or error.get("detail") or dump(error).decode())
+        metadata = error.get("metadata")
+        if isinstance(metadata, dict) and metadata.get("raw"):  # OpenRouter passes on its own provider's words.
+            said += f" ({metadata['raw']})"
+        if error.get("param") and str(error["param"]) not in said:
+            said += f" (in {error['param']})"
+        if self._status:
+            said += f" (HTTP {self._status})"
+        return said
+
+    def _says(self, wording: re.Pattern[str]) -> bool:
+        return wording.search(self._text) is not None
+
+    def _forbids_retry(self) -> bool:
+        return self._headers.get("x-should-retry") == "false"
+
+    def _is_lasting_limit(self) -> bool:
+        return self._status == 429 and self._forbids_retry()
+
+    def _is_unknown_model(self) -> bool:
+        if self._says(wordings.UNKNOWN_MODEL_CODE):
+            return True
+        return self._status in (*_INVALID, 404) and self._says(wordings.UNKNOWN_MODEL)
+
+    def _have_files_piled_up(self, suspects: Suspects) -> bool:
+        """Whether a limit on the whole request was passed mostly by earlier files, so that compaction makes room."""
+        if self._status == 413:
+            return suspects.has_larger_earlier_files()
+        return self._says(wordings.TOO_MANY_FILES) and suspects.has_more_earlier_files()
+
+    def _is_about_a_file(self, suspects: Suspects) -> bool:
+        if self._says(wordings.CANNOT_SEE):
+            return True
+        if self._status == 413:
+            return suspects.are_mostly_files()
+        if self._status not in _INVALID:
+            return False
+        if self._says(wordings.FILE_FAULT) or self._says(wordings.TOO_MANY_FILES):
+            return True
+        return self._says(wordings.MEDIA) and self._says(wordings.FLAW)
+
+    def _is_about_size(self) -> bool:
+        if self._says(wordings.REPLY_LIMIT):
+            return False
+        return self._says(wordings.SIZE_SUBJECT) and self._says(wordings.SIZE_EXCESS)
 
 
-def _named(error: str, sources: Sequence[Sequence[Turn]]) -> list[Turn]:
-    """The turns at the paths that an error gives. A message of several results has one block for each."""
-    named: list[Turn] = []
-    for message, block in _PATH.findall(error):
-        turns = sources[int(message)] if int(message) < len(sources) else ()
-        named += [turns[int(block)]] if block and int(block) < len(turns) else turns
-    return named
+def _error_in(body: Json) -> dict[str, Json]:
+    if isinstance(body, list) and body:  # Gemini wraps it in a list.
+        body = body[0]
+    if isinstance(body, dict) and body.get("error"):
+        body = body["error"]
+    if isinstance(body, dict):
+        return body
+    return {"message": str(body or "")}
 
 
-def _piled_up(sent: list[Turn], fresh: list[Turn], status: int, error: str) -> bool:
-    """Whether a limit on the whole request was passed mostly by earlier files. Compaction makes room for new ones."""
-    earlier, new = _files(sent[: len(sent) - len(fresh)]), _files(fresh)
-    if len(earlier) <= _FEW_FILES:
-        return False
-    if status == 413:
-        return sum(len(file.data) for file in earlier) > sum(len(file.data) for file in new)
-    return len(earlier) > len(new) and bool(_TOO_MANY_FILES.search(error))
+def _implied_status(error: dict[str, Json]) -> int:
+    code = error.get("code")
+    if isinstance(code, int) and 300 <= code < 600:
+        return code
+    for kind in (str(code).lower(), str(error.get("type")).lower()):
+        if kind in _STATUS_OF_KIND:
+            return _STATUS_OF_KIND[kind]
+    return 400 if _INVALID_CODE.search(str(code)) else 0
 
 
-def _files(turns: list[Turn]) -> list[File]:
-    return [part for turn in turns if isinstance(turn, Content) for part in turn.content if isinstance(part, File)]
-
-
-def _ids(turns: list[Turn]) -> list[int]:
-    return sorted({turn.id for turn in turns if turn.id})
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
-        if re.fullmatch(r"\d{1,12}(\.\d+)?", value := headers.get(name, "")):
-            return float(value) * unit
-    try:
-        return max(0.0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time())
-    except (ValueError, OverflowError):
-        return None
+def _without_echo(value: Json) -> Json:
+    """Servers that validate with pydantic quote the invalid part of the request under "input"."""
+    if isinstance(value, list):
+        return [_without_echo(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _without_echo(item) for key, item in value.items() if key != "input"}
+    if isinstance(value, str):
+        return value.partition("'input': ")[0]
+    return value

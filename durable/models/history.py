@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from durable.entries import Json, Message, Part, Reply, ToolCall, ToolResult, Turn
+from durable.models.aliases import Aliases
 from durable.models.parts import parts
 from durable.models.wire import dump
 
@@ -23,6 +24,7 @@ class History(ABC):
     def __init__(self, origin: str, replay_after: int) -> None:
         self.origin = origin
         self.replay_after = replay_after
+        self.aliases = Aliases()
         self.turns: list[Turn] = []
         self.encoded: list[bytes] = []
         self.sources: list[Sequence[Turn]] = []  # The turns behind each encoded message.
@@ -42,14 +44,21 @@ class History(ABC):
     def results(self, answers: list[tuple[str, ToolResult]]) -> None:
         """Add the results of one reply, each with its call's wire id."""
 
+    def container(self) -> str | None:
+        """The id of the provider's sandbox in which this conversation runs code, if it has one."""
+        return None
+
+    def add_user(self, parts: list[Part], *sources: Turn) -> None:
+        self.add(self.user(parts), *sources)
+
     def add(self, message: Json, *sources: Turn) -> None:
         self.encoded.append(dump(message))
         self.sources.append(sources)
 
-    def leads_to(self, turns: list[Turn], replay_after: int) -> bool:
+    def leads_to(self, turns: list[Turn], replay_after: int, aliases: Aliases) -> bool:
         """Whether a request with these turns only adds to what is encoded."""
         known = len(self.turns)
-        if replay_after != self.replay_after:
+        if replay_after != self.replay_after or aliases.by_tool != self.aliases.by_tool:
             return False
         if len(turns) > known and isinstance(turns[known], ToolResult):
             return False  # It belongs with the last reply's results, which are encoded already.
@@ -83,7 +92,7 @@ class History(ABC):
         return not self.replay_after or reply.id > self.replay_after
 
     def _say(self, turn: Message | ToolResult) -> None:
-        self.add(self.user(parts(turn)), turn)
+        self.add_user(parts(turn), turn)
         self.awaits_user = False
 
     def _reply(self, reply: Reply) -> None:
@@ -103,7 +112,7 @@ class History(ABC):
         if wire_id in self._ids or not self.valid_id.fullmatch(wire_id):
             wire_id = self._unused_id()
         self._ids.add(wire_id)
-        return ToolCall(name, call.arguments, call.call_id, wire_id)
+        return ToolCall(name, self.aliases.arguments_to_send(call), call.call_id, wire_id)
 
     def _unused_id(self) -> str:
         """Nine letters and digits, which even Mistral takes."""

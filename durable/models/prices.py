@@ -1,5 +1,6 @@
 """Prices and context windows, from the data bundled with genai-prices. Nothing here uses the network."""
 
+import re
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -7,6 +8,8 @@ from durable.entries import Usage
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider
+
+_BEDROCK_ID = re.compile(r"([a-z-]+\.)?(anthropic|openai)\.")  # Such as "us.anthropic.claude-sonnet-5-6".
 
 
 def cost(model_name: str, usage: Usage) -> float | None:
@@ -43,10 +46,23 @@ def _find(model_name: str) -> "tuple[Provider, ModelInfo] | None":
     from genai_prices.data_snapshot import get_snapshot
 
     api, _, id = model_name.partition("/")
-    # The API says little about the vendor: many serve all three. Ids such as "vendor/model" are OpenRouter's form.
-    for provider in (api.removesuffix("-chat"), "openrouter" if "/" in id else None):
+    if id.startswith("arn:"):  # The ARN of a model or of an inference profile ends in its id.
+        id = id.rpartition("/")[2]
+    for provider in _likely_providers(api, id):
         try:
             return get_snapshot().find_provider_model(id, None, provider, None)
         except LookupError:
             continue
     return None
+
+
+def _likely_providers(api: str, id: str) -> list[str | None]:
+    """The API says little about the vendor, since many serve all three. None has the library guess from the id."""
+    owner_of_api = api.removesuffix("-chat")
+    if _BEDROCK_ID.match(id):
+        return ["aws"]
+    if "/" in id:
+        return [owner_of_api, "openrouter"]
+    if ":" in id and not id.startswith("ft:"):  # Ollama's "deepseek-r1:8b" is not the hosted model of that name.
+        return []
+    return [owner_of_api, None]

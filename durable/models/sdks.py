@@ -38,6 +38,10 @@ class Sdk(ABC):
         """A client with other credentials that the SDK finds by itself, if there are any."""
         return None
 
+    def renews_token(self, client: Any) -> bool:
+        """Whether a client whose token was refused gets a new one for its next request."""
+        return False
+
     def is_async_client(self, client: Any) -> bool:
         """The clients for cloud platforms share no public base class, so this goes by where their classes are from."""
         packages = {base.__module__.partition(".")[0] for base in type(client).__mro__}
@@ -66,6 +70,9 @@ class _Anthropic(Sdk):
         if client.auth_token or client.credentials:  # A token, a profile or a federated identity.
             return client
         return None
+
+    def renews_token(self, client: Any) -> bool:
+        return isinstance(client, self.client_class) and client.credentials is not None
 
 
 class _OpenAI(Sdk):

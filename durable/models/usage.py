@@ -26,6 +26,20 @@ def openai_usage(counts: Json, input_word: str, output_word: str) -> Usage:
     return Usage(input_tokens, output_tokens, read, _count(details, "cache_write_tokens"))
 
 
+def context_after(usage: Usage, passes: int, first_input: int = 0) -> int:
+    """About how large a conversation is after a reply whose usage sums these passes over it, or 0 after one pass.
+
+    Given the first pass's input, each later one is taken to have added the same amount, which is exact for two.
+    """
+    if passes <= 1:
+        return 0
+    if first_input:
+        last_input = max(first_input, 2 * usage.input_tokens // passes - first_input)
+    else:
+        last_input = usage.input_tokens // passes
+    return last_input + usage.output_tokens
+
+
 def _count(counts: Json, name: str) -> int:
     """A reply is worth keeping even if a count is missing or nonsense."""
     count = _object(counts).get(name)

@@ -85,7 +85,7 @@ def test_ordinary_code_can_iterate_and_leave_early(build):
 
 
 def test_one_harness_serves_threads_loops_and_forks(build, provider, api):
-    provider.script = lambda seen: seen.last.text
+    provider.script = lambda seen: seen.last.text.splitlines()[-1]
     harness = build(provider.model(api))
 
     def echo(name):

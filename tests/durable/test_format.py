@@ -99,7 +99,7 @@ async def test_a_store_of_format_1_opens_and_resumes(build, provider, api, tmp_p
     [pending] = (await agent.state()).pending
     await agent.approve(pending.call_id)
     assert (await agent.resume()).text == "Done." and desk.done == ["first", "second"]
-    assert "Notes." in provider.requests[0].text and provider.requests[0].last.text == "Be quick."
+    assert "Notes." in provider.requests[0].text and provider.requests[0].text.splitlines()[-1] == "Be quick."
     assert (await agent.run("x", key="first")).status == "limit" and (await texts(agent))[0] == "Look."
 
 

@@ -110,6 +110,9 @@ def _tool(seen, name, schema, limit=64):
     need(schema.get("type") == "object", f"tools: the schema of {name} must be an object")
     need(not {"oneOf", "anyOf", "allOf"} & set(schema), f"tools: the schema of {name} has a combinator at the top")
     need(seen.api == "anthropic" or _has_items(schema), f"Invalid schema for function {name}: array missing items")
+    if seen.api == "anthropic" or "claude" in seen.model:
+        for key in schema.get("properties", ()):
+            need(re.fullmatch(r"[a-zA-Z0-9_.-]{1,64}", key), "tools.0.input_schema: Property keys should match pattern")
     seen.tools.append(_name(name, limit))
 
 
@@ -250,7 +253,7 @@ def _parts(said, content, path, kinds):
         if "text" in part:
             texts.append(part["text"])
         else:
-            url = part.get("image_url") or part.get("file", part)["file_data"]
+            url = part.get("image_url") or part.get("document_url") or part.get("file", part)["file_data"]
             url = url["url"] if part["type"] == "image_url" else url
             _file(said, *url.removeprefix("data:").split(";base64,"), path)
     said.text += "\n".join(texts)
@@ -311,8 +314,10 @@ def _chat(seen, body):
         path, role = f"messages[{at}]", message["role"]
         need(role in ("user", "assistant", "tool") or (role, at) == ("system", 0), f"{path}: unexpected role")
         after_tool = role == "user" and seen.messages and seen.last.role == "tool"
-        need(not (after_tool and "mistral" in seen.model), "Unexpected role 'user' after role 'tool'")
-        kinds = ("text", "image_url", "file") if role == "user" else ("text",)
+        need(not (after_tool and "stral" in seen.model), "Unexpected role 'user' after role 'tool'")
+        after_user = role == "user" and seen.messages and seen.last.role == "user"
+        need(not (after_user and re.search("stral|gemma", seen.model)), "Conversation roles must alternate")
+        kinds = ("text", "image_url", "file", "document_url") if role == "user" else ("text",)
         said = _parts(Said(role, call_id=message.get("tool_call_id", "")), message["content"], path, kinds)
         need(message.get("tool_calls") != [], f"{path}.tool_calls: empty array")
         for call in message.get("tool_calls", ()):

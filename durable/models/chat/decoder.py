@@ -1,10 +1,11 @@
 """Reads a Chat Completions response."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from durable.entries import Json, Reply, StopReason, Usage
 from durable.models.base import OnDelta
+from durable.models.chat.history import MERGED_LAYOUT
 from durable.models.decoder import Decoder, tool_call
 from durable.models.faults import Fault
 from durable.models.usage import openai_usage
@@ -94,7 +95,11 @@ class ChatDecoder(Decoder):
         reason = "refusal" if self._refusal else self._reason
         stop = self.stop(reason or "stop", "".join(self._refusal))
         calls = [tool_call(call.id, call.name, "".join(call.arguments)) for call in self._calls]
-        return self.reply("".join(self._text), "".join(self._reasoning), calls, stop, self._native())
+        text, reasoning = self.without_tags("".join(self._text), "".join(self._reasoning))
+        native = self._native()
+        if calls and reasoning and not self._reasoning:
+            native["tags"] = True
+        return replace(self.reply(text, reasoning, calls, stop, native), layout=MERGED_LAYOUT)
 
     def _choice(self, choice: Json) -> bool:
         self._counts = choice.get("usage") or self._counts

@@ -1,13 +1,16 @@
 """Reads a Messages response."""
 
 from collections import Counter, defaultdict
+from dataclasses import replace
+from datetime import datetime
+from itertools import pairwise
 from typing import ClassVar
 
 from durable.entries import Json, Reply, StopReason, Usage
 from durable.models.base import OnDelta
 from durable.models.decoder import Decoder, string, tool_call
 from durable.models.faults import Fault
-from durable.models.usage import anthropic_usage
+from durable.models.usage import anthropic_usage, context_after
 from durable.models.wire import load, without, without_nulls
 
 
@@ -26,6 +29,8 @@ class MessagesDecoder(Decoder):
         self._blocks: dict[int, Json] = {}
         self._pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)  # By block and field.
         self._counts: dict[str, Json] = {}
+        self._first_counts: Json = None
+        self._container: Json = None
         self._ending: Json = {}
 
     def body(self, body: Json) -> None:
@@ -45,6 +50,8 @@ class MessagesDecoder(Decoder):
                 self._start(event["index"], event["content_block"])
             case "message_start":
                 self._counts = event["message"].get("usage") or {}
+                self._first_counts = self._counts
+                self._container = event["message"].get("container")
             case "message_delta":
                 self._ending = event["delta"]
                 self._counts = self._counts | without_nulls(event.get("usage") or {})
@@ -71,12 +78,28 @@ class MessagesDecoder(Decoder):
 
         text = "".join(block["text"] for block in blocks if block["type"] == "text")
         reasoning = "".join(block.get("thinking") or "" for block in blocks if block["type"] == "thinking")
+        text, reasoning = self.without_tags(text, reasoning)
         uses = [block for block in blocks if block["type"] == "tool_use"]
         calls = [tool_call(use.get("id"), use.get("name"), _arguments(use)) for use in uses]
         native = _native(blocks)
+        container = self._ending.get("container") or self._container
+        if container:
+            native.append(_stored_container(container))
         if stop != "pause" and _is_ordinary(native):
             native = []
-        return self.reply(text, reasoning, calls, stop, native)
+        reply = self.reply(text, reasoning, calls, stop, native)
+        return replace(reply, context_tokens=self._context_tokens(blocks))
+
+    def _context_tokens(self, blocks: list[Json]) -> int:
+        """After a server tool's result the model reads the conversation again, and usage sums all those passes."""
+        iterations = self._counts.get("iterations") or ()
+        own_passes = [counts for counts in iterations if counts.get("type") == "message"]
+        if len(own_passes) > 1:
+            return anthropic_usage(own_passes[-1]).total_tokens
+        results_read = sum("tool_use_id" in block and "tool_use_id" not in after for block, after in pairwise(blocks))
+        if blocks and "tool_use_id" in blocks[0]:  # A paused turn went on, and its first pass already read that.
+            results_read -= 1
+        return context_after(self.usage(), 1 + results_read, anthropic_usage(self._first_counts).input_tokens)
 
     def _start(self, index: int, block: Json) -> None:
         self.has_begun = True
@@ -120,6 +143,14 @@ def _native(blocks: list[Json]) -> list[Json]:
         string(block.get("tool_use_id", ""))  # The history looks it up.
         native.append(block)
     return native
+
+
+def _stored_container(container: Json) -> Json:
+    try:
+        expires = datetime.fromisoformat(container["expires_at"]).timestamp()
+    except (KeyError, TypeError, ValueError):
+        expires = None
+    return {"type": "container", "id": string(container["id"]), "expires": expires}
 
 
 def _is_ordinary(native: list[Json]) -> bool:

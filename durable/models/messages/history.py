@@ -1,5 +1,7 @@
 """A conversation as Anthropic's messages."""
 
+import time
+
 from durable.content.media import PDF
 from durable.entries import Json, Part, Reply, ToolCall, ToolResult
 from durable.models.history import NO_REPLY, History
@@ -13,6 +15,13 @@ class MessagesHistory(History):
     def __init__(self, origin: str, replay_after: int) -> None:
         super().__init__(origin, replay_after)
         self._running: dict[str, int] = {}  # Server tool calls that have no result yet, and the message of each.
+        self._container: Json = None
+
+    def container(self) -> str | None:
+        if self._container is None:
+            return None
+        expires = self._container["expires"]
+        return str(self._container["id"]) if expires is None or time.time() < expires else None
 
     def user(self, parts: list[Part]) -> Json:
         self._abandon_running()
@@ -26,12 +35,13 @@ class MessagesHistory(History):
         uses = [_tool_use(call) for call in calls]
         blocks = []
         for stored in native or [{"type": "text"}]:
-            if stored["type"] == "tool_use":
-                block = stored | uses.pop(0) if uses else None
-            else:
-                block = self._restored(stored, reply, with_reasoning)
-            if block:
-                blocks.append(block)
+            if stored["type"] == "container":  # It is stored among the blocks, but is none.
+                self._container = stored
+            elif stored["type"] != "tool_use":
+                blocks.append(self._restored(stored, reply, with_reasoning))
+            elif uses:
+                blocks.append(stored | uses.pop(0))
+        blocks = [block for block in blocks if block]
         return [_assistant(blocks + uses)]
 
     def results(self, answers: list[tuple[str, ToolResult]]) -> None:

@@ -1,5 +1,7 @@
 """Reads a response of the Responses API."""
 
+from dataclasses import replace
+from itertools import pairwise
 from typing import ClassVar
 
 from durable.entries import Json, Reply, StopReason, Usage
@@ -8,11 +10,12 @@ from durable.models.base import OnDelta
 from durable.models.decoder import Decoder, tool_call
 from durable.models.faults import Fault
 from durable.models.responses.history import CALL, MESSAGE, unreasoned
-from durable.models.usage import openai_usage
+from durable.models.usage import context_after, openai_usage
 from durable.models.wire import without, without_nulls
 
 # An event that has none of these is about no part of the reply.
 _ITEM_FIELDS = frozenset(("output_index", "item_id", "item", "delta"))
+_BETWEEN_THOUGHTS = "\n\n"
 
 
 class ResponsesDecoder(Decoder):
@@ -22,6 +25,7 @@ class ResponsesDecoder(Decoder):
         super().__init__(model, origin, on_delta)
         self._by_index: dict[int, Json] = {}
         self._items_begun = 0
+        self._last_thought: tuple[Json, Json] | None = None  # Its item and its place in that item's summary.
         self._counts: Json = None
         self._response: Json = {}
 
@@ -38,7 +42,7 @@ class ResponsesDecoder(Decoder):
             case "response.output_text.delta":
                 self.tell_text(event["delta"])
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
-                self.tell_reasoning(event["delta"])
+                self._think(event)
             case "response.output_item.done":
                 self._by_index[event.get("output_index", len(self._by_index))] = event["item"]
             case "response.completed" | "response.incomplete" | "response.failed":
@@ -61,7 +65,16 @@ class ResponsesDecoder(Decoder):
             tool_call(item.get("call_id"), item.get("name"), item.get("arguments") or "")
             for item in _of_type("function_call", items)
         ]
-        return self.reply(_text(items), _reasoning(items), calls, stop, _native(items))
+        text, reasoning = self.without_tags(_text(items), _reasoning(items))
+        reply = self.reply(text, reasoning, calls, stop, _native(items))
+        return replace(reply, context_tokens=context_after(reply.usage, _passes(items)))
+
+    def _think(self, event: Json) -> None:
+        thought = (event.get("output_index"), event.get("summary_index"))
+        if self._last_thought not in (None, thought):
+            self.tell_reasoning(_BETWEEN_THOUGHTS)
+        self._last_thought = thought
+        self.tell_reasoning(event["delta"])
 
     def _items(self) -> list[Json]:
         return [self._by_index[index] for index in sorted(self._by_index)]
@@ -115,8 +128,17 @@ def _text(items: list[Json]) -> str:
 
 
 def _reasoning(items: list[Json]) -> str:
-    thoughts = _of_type("reasoning", items)
-    return "".join(_joined(item.get("summary")) or _joined(item.get("content")) for item in thoughts)
+    thoughts = []
+    for item in _of_type("reasoning", items):
+        summary = [part["text"] for part in item.get("summary") or () if part.get("text")]
+        thoughts += summary or [_joined(item.get("content"))]
+    return _BETWEEN_THOUGHTS.join(thought for thought in thoughts if thought)
+
+
+def _passes(items: list[Json]) -> int:
+    """How often the model read the conversation: once, and again after each round of the provider's own tools."""
+    by_model = [item["type"] in ("message", "reasoning", "function_call") for item in items]
+    return 1 + sum(not this and following for this, following in pairwise(by_model))
 
 
 def _of_type(kind: str, items: list[Json]) -> list[Json]:

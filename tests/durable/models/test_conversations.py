@@ -184,7 +184,7 @@ async def test_an_empty_prompt_and_no_tools_are_left_out_and_forbidding_calls_ke
     ("api", "expected"),
     [
         ("anthropic", {"max_tokens": 99, "output_config": {"effort": "low"}, "cache_control": {"type": "ephemeral"}}),
-        ("openai", {"max_output_tokens": 99, "reasoning": {"effort": "low"}, "store": False}),
+        ("openai", {"max_output_tokens": 99, "reasoning": {"effort": "low", "summary": "auto"}, "store": False}),
         ("openai-chat", {"max_tokens": 99, "reasoning_effort": "low"}),
     ],
 )

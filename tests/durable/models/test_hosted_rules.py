@@ -76,7 +76,7 @@ async def test_an_image_goes_as_what_it_is_whatever_it_is_called(provider, api):
     provider.script = ["Seen."]
     webp = File(b"RIFF\0\0\0\0WEBP", "application/octet-stream", "b.webp")
     await Talk(provider.model(api)).ask(File(b"\xff\xd8\xff\xe0", "image/png", "a.png"), webp)
-    assert [said.files for said in provider.requests[0].messages] == [["image/jpeg"], ["image/webp"]]
+    assert [kind for said in provider.requests[0].messages for kind in said.files] == ["image/jpeg", "image/webp"]
 
 
 async def test_mistral_gets_no_user_message_straight_after_a_result(provider):
