@@ -6,8 +6,10 @@ from resolvers.diagnostics import Diagnostic, SourceError, UnknownName
 from resolvers.formats.markdown import Mention, mentions, prose
 from resolvers.layering import Catalog, LocalResolver, Resolver, gather, layer
 from resolvers.secrets import holds_secrets
+from resolvers.sources.below import open_below
 from resolvers.sources.listing import Listing
 from resolvers.sources.repository import repository
+from resolvers.sources.screening import screening
 
 __all__ = [
     "WRITING_TOOLS",
@@ -29,6 +31,8 @@ __all__ = [
     "holds_secrets",
     "layer",
     "mentions",
+    "open_below",
     "prose",
     "repository",
+    "screening",
 ]

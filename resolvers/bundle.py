@@ -110,7 +110,7 @@ def _open(skill: Skill) -> Opened:
     if "://" not in skill.dir:
         # A resolved skill's dir is already real, so a link put in its place since then leads outside the fence.
         folder = os.path.realpath(os.path.expanduser(skill.dir)) if skill.source == "code" else skill.dir
-        return Opened(LocalTree(), folder, Guard(fence=folder))
+        return Opened(LocalTree(folder), folder, Guard(fence=folder))
     access = skill.access
     if access.source is not None:
         source = Place.of(access.source, access.options).open(Path())

@@ -2,8 +2,8 @@
 
 import os
 import re
-from fnmatch import translate
-from functools import cache
+from fnmatch import fnmatchcase, translate
+from functools import cached_property
 
 # A file's name, or its folder's name and its own, in lower case.
 _SECRET_FILES = (
@@ -30,7 +30,7 @@ _SECRET_FILES = (
 _SHARED_FILES = (
     *("*[._-]example", "*[._-]sample", "*[._-]template", "*.tmpl", "*.tpl", "*.dist", "*.schema"),
     *("example.env", "*.example.env", "sample.env", "*.sample.env", "template.env", "*.template.env"),
-    *("*.pub", ".ssh/known_hosts", "*.md"),
+    *("*.pub", ".ssh/known_hosts", "cacert.pem", "roots.pem", "*.md"),
 )
 
 _LINK_IN_CHAIN = re.compile(r"::(?=[\w+.-]+://|/)")
@@ -42,11 +42,9 @@ def holds_secrets(path: str | os.PathLike[str]) -> bool:
 
     It goes by the path alone, in any letter case. For a link, ask about the real path too.
     """
-    folder, name = os.path.split(os.path.normpath(path).casefold())
-    with_folder = f"{os.path.basename(folder)}/{name}"
-    if _matches(_SHARED_FILES, name, with_folder):
-        return False
-    return _matches(_SECRET_FILES, name, with_folder)
+    above, _, name = os.path.normpath(path).casefold().rpartition(os.sep)
+    _, _, folder = above.rpartition(os.sep)
+    return _SECRET.has(folder, name) and not _SHARED.has(folder, name)
 
 
 def without_credentials(url: str) -> str:
@@ -58,14 +56,25 @@ def without_credentials(url: str) -> str:
     return "::".join(links)
 
 
-def _matches(patterns: tuple[str, ...], name: str, with_folder: str) -> bool:
-    names, paths = _compiled(patterns)
-    return bool(names.match(name) or paths.match(with_folder))
+class _Files:
+    """Patterns, sorted by the quickest way to try each: a search asks about every file that it meets."""
+
+    def __init__(self, patterns: tuple[str, ...]) -> None:
+        self._with_folder = [pattern for pattern in patterns if "/" in pattern]
+        self._folders = {pattern.partition("/")[0] for pattern in self._with_folder}
+        names = [pattern for pattern in patterns if "/" not in pattern]
+        self._endings = tuple(pattern[1:] for pattern in names if re.fullmatch(r"\*[\w.]+", pattern))
+        self._other_names = sorted(set(names) - {f"*{ending}" for ending in self._endings})
+
+    def has(self, folder: str, name: str) -> bool:
+        if name.endswith(self._endings) or self._name_pattern.match(name):
+            return True
+        return folder in self._folders and any(fnmatchcase(f"{folder}/{name}", glob) for glob in self._with_folder)
+
+    @cached_property
+    def _name_pattern(self) -> re.Pattern[str]:
+        return re.compile("|".join(map(translate, self._other_names)))
 
 
-@cache
-def _compiled(patterns: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[str]]:
-    """One expression for the patterns of a name, and one for those that include a folder."""
-    names = "|".join(translate(pattern) for pattern in patterns if "/" not in pattern)
-    paths = "|".join(translate(pattern) for pattern in patterns if "/" in pattern)
-    return re.compile(names), re.compile(paths)
+_SECRET = _Files(_SECRET_FILES)
+_SHARED = _Files(_SHARED_FILES)

@@ -1,10 +1,11 @@
-"""The one place that decides whether a link or an import may be followed."""
+"""The one place that decides whether a link or an import may be followed, and whether the host lets a file be read."""
 
 import os
 from dataclasses import dataclass
 
 from resolvers.diagnostics import BadFile
 from resolvers.secrets import holds_secrets
+from resolvers.sources.local import LocalTree
 from resolvers.sources.repository import inside
 from resolvers.sources.tree import Found, Tree
 
@@ -38,6 +39,17 @@ class Guard:
         if not inside(real, self.fence):
             return True
         return ".git" in real.removeprefix(self.fence).lower().split(os.sep)
+
+
+def admit(tree: Tree, written: str, real: str, *, is_indirect: bool = False) -> None:
+    """Raises `BadFile` if the host's screen keeps this local file from being read, under either of its paths."""
+    if not isinstance(tree, LocalTree):
+        return
+    reason = tree.answers.reason_against(real, is_indirect)
+    if reason is None and written != real:
+        reason = tree.answers.reason_against(os.path.normpath(written), False)
+    if reason is not None:
+        raise BadFile("not-permitted", reason)
 
 
 def _refuse_secrets(written: str, real: str) -> None:

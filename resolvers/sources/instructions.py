@@ -10,7 +10,7 @@ from resolvers.diagnostics import BadFile, Diagnostic
 from resolvers.formats.markdown import Mention, mentions, prose
 from resolvers.formats.text import decode
 from resolvers.sources.cache import Pass
-from resolvers.sources.guard import Guard
+from resolvers.sources.guard import Guard, admit
 from resolvers.sources.local import LocalTree
 from resolvers.sources.places import Opened
 from resolvers.sources.repository import leads_through
@@ -70,6 +70,9 @@ class InstructionsReader:
             found = guard.follow(self._tree, path)
             if found is None or found.kind == "dir":
                 return False
+            # CLAUDE.md is often a link to AGENTS.md, which is then no stranger a file than the link.
+            is_indirect = found.through_link and posixpath.basename(found.path) not in NAMES
+            admit(self._tree, path, found.path, is_indirect=is_indirect)
             self._include(_File(found.path, governs, guard))
         except BadFile as fault:
             self.result.items.append(fault.at(self._tree.show(path)))
@@ -108,6 +111,7 @@ class InstructionsReader:
                     continue
                 if found.kind != "dir":
                     guard = self._guard_within(path, importer.guard)
+                    admit(self._tree, path, found.path, is_indirect=True)
                     self._include(_File(found.path, importer.governs, guard, self._source(importer), importer.hops + 1))
             except BadFile as fault:
                 if not os.path.isdir(path):  # "@/" in a sentence about path aliases is not an import.

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from resolvers.diagnostics import BadFile, Diagnostic, SourceError
+from resolvers.sources.guard import admit
 from resolvers.sources.local import LocalTree
 from resolvers.sources.places import Opened
 from resolvers.sources.tree import MAX_ENTRIES, SKIPPED, Kind
@@ -67,7 +68,7 @@ class Layout:
             yield Candidate(path, folder_name, "")
         else:
             stem, _ = posixpath.splitext(name)
-            yield Candidate(path, stem, "")
+            yield self._admitted(self._root, Candidate(path, stem, ""))
 
     def _folder(self, folder: str, name: str, scope: str, depth: int) -> Iterator[Candidate | Diagnostic]:
         try:
@@ -112,7 +113,7 @@ class Layout:
             elif name.lower().endswith((".md", ".markdown")):
                 self._visited.add(real)
                 stem, _, _ = name.rpartition(".")
-                yield Candidate(real, stem, scope)
+                yield self._admitted(path, Candidate(real, stem, scope))
 
     def _skill(
         self, folder: str, name: str, scope: str, entries: Mapping[str, Kind], main: str
@@ -135,7 +136,14 @@ class Layout:
         except BadFile as fault:
             yield fault.at(self._tree.show(path))
             return
-        yield Candidate(real, name, scope, folder, impl)
+        yield self._admitted(path, Candidate(real, name, scope, folder, impl))
+
+    def _admitted(self, written: str, candidate: Candidate) -> Candidate | Diagnostic:
+        try:
+            admit(self._tree, written, candidate.path)
+        except BadFile as fault:
+            return fault.at(self._tree.show(written))
+        return candidate
 
     def _follow(self, path: str, kind: Kind) -> tuple[str, Kind]:
         if kind == "link" and (found := self._guard.follow(self._tree, path)):

@@ -8,7 +8,7 @@ from typing import Self
 
 from resolvers.diagnostics import BadFile
 from resolvers.sources.gitignore import IgnoreFile
-from resolvers.sources.local import LocalTree
+from resolvers.sources.local import LiveTree, LocalTree
 from resolvers.sources.repository import repository
 from resolvers.sources.tree import Kind, read_one
 
@@ -27,19 +27,19 @@ class Listing:
         self._prefix = path.removesuffix("/") + "/"
         self._ignore_files = above  # The nearest is first.
         if ".gitignore" in self.entries:
-            self._ignore_files = (*_read(tree, path, ".gitignore"), *above)
+            self._ignore_files = (*_read(tree, path, self._prefix + ".gitignore"), *above)
 
     @classmethod
     def of(cls, folder: Path, workdir: Path, tree: LocalTree | None = None) -> Self:
         """A walk's first folder, by its real path. The ignore files above it in the workdir's repository apply."""
-        tree = tree or LocalTree(most_entries=None)
         repo = repository(workdir)
+        tree = tree or LiveTree(str(repo))
         above = []
         if folder.is_relative_to(repo):
             for parent in folder.parents:
                 if parent.is_relative_to(repo):
-                    above += _read(tree, str(parent), ".gitignore")
-            above += _read(tree, str(repo), ".git/info/exclude")
+                    above += _read(tree, str(parent), str(parent / ".gitignore"))
+            above += _read(tree, str(repo), posixpath.join(os.path.realpath(repo / ".git/info"), "exclude"))
         return cls(tree, str(folder), tuple(above))
 
     def below(self, name: str) -> "Listing":
@@ -57,14 +57,13 @@ class Listing:
         return False
 
     @property
-    def pattern_count(self) -> int:
-        """How many lines `is_ignored` may have to try, by which a walk can bound its work."""
-        return sum(file.line_count for file in self._ignore_files)
+    def effort(self) -> int:
+        """The work that this folder's ignore files have cost so far, by which a walk can bound its own."""
+        return sum(file.effort for file in self._ignore_files)
 
 
-def _read(tree: LocalTree, folder: str, name: str) -> list[IgnoreFile]:
+def _read(tree: LocalTree, folder: str, path: str) -> list[IgnoreFile]:
     """The ignore file, if there is a regular one. Like git, it follows no link."""
-    path = posixpath.join(folder, name)
     tree.stamp(path)  # Even if it is missing, so that a rebuild notices a new one.
     if not os.path.isfile(path):
         return []

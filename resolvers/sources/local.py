@@ -7,6 +7,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from itertools import islice
 
 from resolvers.diagnostics import BadFile
+from resolvers.sources.below import open_below
+from resolvers.sources.screening import Answers
 from resolvers.sources.tree import MAX_ENTRIES, Found, Kind, too_large
 
 # The times of the last change and the last write, in nanoseconds; the size; the inode.
@@ -16,10 +18,11 @@ _MILLISECOND = 1_000_000
 
 
 class LocalTree:
-    """It remembers the signature of all that it looks at. A folder's listing stops at `most_entries`."""
+    """It remembers the signature of all that it looks at. `project` is the real folder that may be a stranger's."""
 
-    def __init__(self, most_entries: int | None = MAX_ENTRIES + 1) -> None:
-        self._most_entries = most_entries
+    def __init__(self, project: str | None = None) -> None:
+        self.answers = Answers()
+        self._project = project
         self._seen: dict[str, Signature | None] = {}
         self._may_miss_a_change = False
 
@@ -41,7 +44,7 @@ class LocalTree:
         self.stamp(folder)
         try:
             with os.scandir(folder) as entries:
-                return {entry.name: _kind(entry) for entry in islice(entries, self._most_entries)}
+                return {entry.name: _kind(entry) for entry in islice(entries, MAX_ENTRIES + 1)}
         except OSError as error:
             raise self._unreadable(error) from None
 
@@ -56,7 +59,7 @@ class LocalTree:
     def read(self, paths: Sequence[str], limit: int) -> Iterator[bytes | BadFile]:
         for path in paths:
             try:
-                yield _read(path, limit)
+                yield self._read(path, limit)
             except OSError as error:
                 yield self._unreadable(error)
 
@@ -66,11 +69,39 @@ class LocalTree:
     def unchanged(self) -> bool:
         if self._may_miss_a_change:
             return False
-        return list(map(_signature, self._seen)) == list(self._seen.values())
+        return list(map(_signature, self._seen)) == list(self._seen.values()) and self.answers.still_hold()
+
+    def _open(self, path: str) -> int:
+        return open_below(self._project or path, path, os.O_RDONLY)
+
+    def _read(self, path: str, limit: int) -> bytes | BadFile:
+        status = os.lstat(path)  # Before opening, which can set a device off.
+        if not stat.S_ISREG(status.st_mode):
+            return BadFile("not-a-file", "replace it with a regular file")
+        if status.st_size > limit:
+            return too_large(limit)
+        with open(self._open(path), "rb", buffering=0) as file:
+            data = file.readall() or b""
+        return data if len(data) <= limit else too_large(limit)
 
     def _unreadable(self, error: OSError) -> BadFile:
         self._may_miss_a_change = True  # The cause, such as too many open files, may pass without a change on disk.
         return BadFile("unreadable", f"make it readable: {error.strerror}")
+
+
+class LiveTree(LocalTree):
+    """For a walk that is not cached, and whose names are shown. It lists all of a folder, and never through a link."""
+
+    def list(self, folder: str) -> dict[str, Kind]:
+        try:
+            descriptor = self._open(folder)
+            try:
+                with os.scandir(descriptor) as entries:
+                    return {entry.name: _kind(entry) for entry in entries}
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise self._unreadable(error) from None
 
 
 def _kind(entry: os.DirEntry[str]) -> Kind:
@@ -79,17 +110,6 @@ def _kind(entry: os.DirEntry[str]) -> Kind:
     if entry.is_file():
         return "file"
     return "dir" if entry.is_dir() else "other"
-
-
-def _read(path: str, limit: int) -> bytes | BadFile:
-    status = os.lstat(path)  # Before opening, which blocks on a pipe and can set a device off.
-    if not stat.S_ISREG(status.st_mode):
-        return BadFile("not-a-file", "replace it with a regular file")
-    if status.st_size > limit:
-        return too_large(limit)
-    with open(path, "rb", buffering=0) as file:
-        data = file.readall()
-    return data if len(data) <= limit else too_large(limit)
 
 
 def _signature(path: str) -> Signature | None:

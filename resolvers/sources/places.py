@@ -101,10 +101,10 @@ class Place:
         repo = str(repository(workdir))
         own = str(home())
         if self._is_the_projects(path, repo, own):
-            return Opened(LocalTree(), path, Guard(fence=repo))
+            return Opened(LocalTree(repo), path, Guard(fence=repo))
         in_home = inside(path, own) or inside(path, os.path.expanduser("~"))
         project = None if inside(own, repo) else repo
-        return Opened(LocalTree(), path, Guard(users_own=in_home), project)
+        return Opened(LocalTree(project), path, Guard(users_own=in_home), project)
 
     def remote_tree(self) -> RemoteTree | PackageTree:
         if self.package is not None:

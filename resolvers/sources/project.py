@@ -17,12 +17,11 @@ from resolvers.sources.tree import MAX_ENTRIES, SKIPPED
 
 MAX_FOLDERS = 10_000
 _BYTES_PER_FOLDER = 400  # Roughly what a tree keeps of each.
-_PATTERNS_PER_ENTRY = 50  # Trying this many patterns takes about as long as listing one entry.
 
 
 def scan_project(workdir: Path, repo: Path, name: str) -> Pass:
     """Each file of this name from the repository's root down to the workdir, then those below it."""
-    tree = LocalTree()
+    tree = LocalTree(str(repo))
     reader = InstructionsReader(tree)
     is_standard = name == "AGENTS.md"
     names = NAMES if is_standard else (name,)
@@ -63,13 +62,12 @@ def _folders_with(names: Sequence[str], top: Listing, result: Pass) -> Iterator[
             result.items.append(_stopped(posixpath.join(parent.path, name), names[0]))
             break
         folders += 1
-        work += parent.pattern_count // _PATTERNS_PER_ENTRY  # So that a vast .gitignore ends the walk too.
+        effort_before = parent.effort  # It is counted so that a vast .gitignore ends the walk too.
         if parent.is_ignored(name):
+            work += parent.effort - effort_before
             continue
         listing = parent.below(name)
-        work += len(listing.entries)
-        if ".gitignore" in listing.entries:
-            work += listing.pattern_count - parent.pattern_count
+        work += len(listing.entries) + listing.effort - effort_before
         if "pyvenv.cfg" in listing.entries:
             continue
         if not listing.entries.keys().isdisjoint(names):

@@ -183,6 +183,6 @@ def test_a_usual_project_is_built_without_loading_a_markdown_or_pattern_parser(r
     script = (
         "import sys, pathlib; from resolvers import fs, gather; "
         "found, _ = gather(fs.standard_instructions(), pathlib.Path.cwd()); "
-        "print(len(found), {'markdown_it', 'pathspec'} & set(sys.modules))"
+        "print(len(found), {'markdown_it'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=repo, text=True) == "2 set()\n"

@@ -134,6 +134,6 @@ def test_instructions_in_code_are_nested_only_below_the_workdir():
 
 
 def test_importing_loads_no_parser_or_filesystem():
-    heavy = {"yaml", "frontmatter", "fsspec", "pathspec", "markdown_it"}
+    heavy = {"yaml", "frontmatter", "fsspec", "markdown_it"}
     script = f"import sys, resolvers; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parents[2]).strip() == b"set()"

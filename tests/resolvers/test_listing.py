@@ -2,12 +2,12 @@ import os
 import random
 import subprocess
 
-from resolvers import Listing
+from resolvers import Listing, fs, gather
 from tests.resolvers.files import write
 
 FOLDERS = ["", "a", "b", "a.d", "a/a", "a/b", "b/a", "a/b/a"]
-FILES = ["x.c", "y", "#z", "s "]
-SEGMENTS = ["a", "b", "*", "**", "*.c", "a.*", "y", "x.?", "[ab]", "[!a]", "\\#z", "s\\ "]
+FILES = ["x.c", "y", "#z", "s ", "*"]
+SEGMENTS = ["a", "b", "*", "**", "*.c", "a.*", "y", "x.?", "[ab]", "[!a]", "[^a]", "*.*", "\\*", "\\#z", "s\\ "]
 
 
 def files_below(listing):
@@ -42,12 +42,20 @@ def test_a_walk_sees_what_git_sees_whatever_the_patterns(repo):
         assert seen(repo) == sorted(listed.split("\0")[:-1])
 
 
-def test_a_pattern_that_could_take_for_ever_is_passed_over(repo):
+def test_a_pattern_with_many_stars_ignores_what_it_matches_and_stalls_on_nothing(repo):
     write(repo / ".gitignore", "*a" * 30 + "[b]\n" + "**/a/" * 30 + "[b]\n.gitignore")
-    names = ["a/" * 60 + "a", "a" * 200]
-    for name in names:
+    kept = ["a/" * 60 + "a", "a" * 200]
+    for name in (*kept, "a/" * 60 + "b", "a" * 200 + "b"):
         write(repo / name, "")
-    assert seen(repo) == names
+    assert seen(repo) == kept
+
+
+def test_many_costly_patterns_end_the_search_for_instructions(repo):
+    write(repo / ".gitignore", "".join(f"*a*a*a*[{number}]\n" for number in range(5000)))
+    for number in range(100):
+        write(repo / f"{'a' * 200}{number}x/AGENTS.md", "Rules.")
+    found, diagnostics = gather([fs.instructions("AGENTS.md")], repo)
+    assert (len(found), [item.code for item in diagnostics]) == (49, ["walk-stopped"])
 
 
 def test_like_git_a_walk_follows_no_link_to_an_ignore_file(repo):
