@@ -6,22 +6,24 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
+from typing import TypeAlias
 from urllib.parse import unquote
 
 from pydantic_core import to_json
 
-from durable import estimate_tokens, toolbox
+from durable import AnyTool, estimate_tokens, toolbox
 from harness.factory import Harness
 from harness.options import RESERVED_TOOLS, Folder
-from harness.roles import matching
 from harness.snapshot import Snapshot
-from resolvers import WRITING_TOOLS, AgentDef, Diagnostic, Instructions, Skill, bundle, mentions, prose
+from harness.tool_names import forbids, grants
+from resolvers import AgentDef, Diagnostic, Instructions, Skill, bundle, mentions, prose
 
 __all__ = ["Findings", "check"]
 
 # A relative path with an extension. Anything else, such as `[text](url)`, is as likely an example as a reference.
 _LINK = re.compile(r"\]\(<?((?![/~])[^\s():#?<>{}$*\[\]]{1,500}\.\w{1,8})[>#? )]")
 _ONE_WORD_LINE = re.compile(r"\s*(?:[-*] +)?(?P<word>\S+)\s*")
+_Tools: TypeAlias = Mapping[str, "AnyTool | str"]  # By name. Of one that a build adds, the name is all that matters.
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Findings:
 def check(h: Harness, workdir: Folder = None, *, strict: bool = False, ignore: Collection[str] = ()) -> Findings:
     """Lint what `h` compiles in `workdir`. `strict` makes each breach of the Agent Skills specification an error."""
     snap = h.snapshot(workdir)
-    tools = sorted({*toolbox(h.options.tools, h.options.middleware), *RESERVED_TOOLS, *snap.library.function_names})
+    tools = _tools_of(h, snap)
     found = [*snap.diagnostics, *_shadowed(snap), *_unknown_skills(snap), *_unknown_agents(snap)]
     for agent in snap.agents.values():
         found += _granted_tools(agent, tools)
@@ -60,40 +62,46 @@ def check(h: Harness, workdir: Folder = None, *, strict: bool = False, ignore: C
     return Findings(tuple(findings), _tokens(snap), len(snap.skills) + len(snap.agents) + len(snap.instructions))
 
 
+def _tools_of(h: Harness, snap: Snapshot) -> _Tools:
+    own = toolbox(h.options.tools, h.options.middleware)
+    names = sorted({*own, *RESERVED_TOOLS, *snap.library.function_names})
+    return {name: own.get(name, name) for name in names}
+
+
 def _shadowed(snap: Snapshot) -> Iterator[Diagnostic]:
     for catalog in (snap.skills, snap.agents):
         for key, losers in catalog.replaced.items():
             for old in losers:
                 fix = f"{catalog[key].source} replaces {key!r}: rename one of them if you want both"
-                yield Diagnostic("shadowed-name", old.source, _line(old, "name"), fix, "warning")
+                yield Diagnostic("shadowed-name", old.source, old.lines.of("name"), fix, "warning")
 
 
-def _granted_tools(agent: AgentDef, tools: list[str]) -> Iterator[Diagnostic]:
+def _granted_tools(agent: AgentDef, tools: _Tools) -> Iterator[Diagnostic]:
     """Only warnings: definitions are shared between products, and the agent works with the tools that exist."""
+    line = agent.lines.of("tools")
     for written in agent.tools or ():
-        if fault := _tool_fault(written, tools, if_scoped="grants nothing: write the bare name to grant"):
-            code, fix = fault
-            yield Diagnostic(code, agent.source, _line(agent, "(allowed.?)?tools"), fix, "warning")
+        bare, bracket, _ = written.partition("(")
+        meant = [name for name, tool in tools.items() if grants(bare, tool)]
+        if not meant:
+            fix = f"this harness has no tool {written!r}: {_remedy(bare, tools)}"
+            yield Diagnostic("unknown-tool", agent.source, line, fix, "warning")
+        elif bracket:
+            yield _scoped(agent, line, f"{written!r} grants nothing: write the bare name to grant", meant)
 
 
-def _forbidden_tools(agent: AgentDef, tools: list[str]) -> Iterator[Diagnostic]:
+def _forbidden_tools(agent: AgentDef, tools: _Tools) -> Iterator[Diagnostic]:
+    """A name that forbids nothing is not among these, since every build reports it."""
     for written in agent.disallowed_tools:
-        if written in WRITING_TOOLS:
-            continue  # `readonly: true` forbids these, whether or not this harness has them.
-        if fault := _tool_fault(written, tools, if_scoped="forbids all of"):
-            code, fix = fault
-            yield Diagnostic(code, agent.source, _line(agent, "disallowed.?tools"), fix, "warning")
+        bare, bracket, _ = written.partition("(")
+        meant = [name for name in tools if forbids(bare, name)]
+        if meant and bracket:
+            yield _scoped(agent, agent.lines.of("disallowedTools"), f"{written!r} forbids all of", meant)
 
 
-def _tool_fault(written: str, tools: list[str], if_scoped: str) -> tuple[str, str] | None:
-    """The code and the fix for a name that matches no tool, or that has a scope, as `Bash(git *)` does."""
-    bare, bracket, _ = written.partition("(")
-    meant = ", ".join(matching(bare, tools))
-    if not meant:
-        return "unknown-tool", f"this harness has no tool {written!r}: {_remedy(bare, tools)}"
-    if bracket:
-        return "scoped-tool", f"{written!r} {if_scoped} {meant}, and limit its use with a Permissions rule"
-    return None
+def _scoped(agent: AgentDef, line: int, effect: str, tools: list[str]) -> Diagnostic:
+    """For a name with a scope, such as `Bash(git *)`."""
+    fix = f"{effect} {', '.join(tools)}, and limit its use with a Permissions rule"
+    return Diagnostic("scoped-tool", agent.source, line, fix, "warning")
 
 
 def _unknown_skills(snap: Snapshot) -> Iterator[Diagnostic]:
@@ -102,7 +110,7 @@ def _unknown_skills(snap: Snapshot) -> Iterator[Diagnostic]:
         for name in agent.skills or ():
             if name not in known:
                 fix = f"there is no skill {name!r}: {_remedy(name, known)}"
-                yield Diagnostic("unknown-skill", agent.source, _line(agent, "skills"), fix)
+                yield Diagnostic("unknown-skill", agent.source, agent.lines.of("skills"), fix)
 
 
 def _unknown_agents(snap: Snapshot) -> Iterator[Diagnostic]:
@@ -111,13 +119,13 @@ def _unknown_agents(snap: Snapshot) -> Iterator[Diagnostic]:
         for name in skill.applies_to:
             if name not in known and name != "*":
                 fix = f"there is no agent {name!r}: {_remedy(name, known)}"
-                yield Diagnostic("unknown-agent", skill.source, _line(skill, "applies.?to"), fix)
+                yield Diagnostic("unknown-agent", skill.source, skill.lines.of("applies_to"), fix)
 
 
 def _unknown_fields(skill: Skill) -> Iterator[Diagnostic]:
     for key in skill.extra:
         fix = f'move "{key}" under "metadata": the specification has no such field'
-        yield Diagnostic("unknown-field", skill.source, _line(skill, re.escape(key)), fix, spec=True)
+        yield Diagnostic("unknown-field", skill.source, skill.lines.of(key), fix, spec=True)
 
 
 def _remedy(name: str, known: Iterable[str]) -> str:
@@ -167,22 +175,13 @@ def _references(item: Skill | Instructions, text: str) -> Iterator[tuple[int, st
 
 
 def _local_text(source: str) -> str:
-    """Artifacts keep no line numbers, so a local file is read again for them. Empty for any other source."""
+    """A body keeps no line numbers, so a local file is read again for them. Empty for any other source."""
     if not os.path.isabs(source):
         return ""
     try:
         return Path(source).read_text("utf-8-sig")
     except (OSError, ValueError):
         return ""
-
-
-def _line(item: Skill | AgentDef, key_pattern: str) -> int:
-    """The line of a field in the artifact's file, or else 1."""
-    text = _local_text(item.source)
-    found = re.search(rf"(?im)^[\"']?{key_pattern}[\"']?[ \t]*:", text)
-    if found is None:
-        return 1
-    return text.count("\n", 0, found.start()) + 1
 
 
 def _tokens(snap: Snapshot) -> dict[str, int]:

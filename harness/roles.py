@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, TypeGuard
 
+from durable import AnyTool
 from harness.tool_names import advice, forbids, grants
 from resolvers import WRITING_TOOLS, AgentDef, Diagnostic, Skill
 
@@ -11,18 +12,13 @@ _STEP_KEYS = ("max_steps", "maxSteps", "maxTurns", "steps")
 _SHARED_LIMITS = ("tool_calls", "tokens", "cost", "seconds")
 
 
-def matching(written: str, names: Iterable[str]) -> list[str]:
-    """The tools that a name in a definition grants: by our name, another product's, or a wildcard."""
-    return [name for name in names if grants(written, name)]
-
-
-def tools_of(role: AgentDef | None, names: Collection[str]) -> list[str]:
-    """Those of the host's tools that the role may use. `Bash(make *)` grants nothing, and forbids all of `shell`."""
-    allowed = not_forbidden(role, names)
+def tools_of(role: AgentDef | None, tools: Iterable["AnyTool | str"]) -> list[str]:
+    """The host's tools that the role may use, by name. `Bash(make *)` grants nothing, and forbids all of `shell`."""
+    by_name = {tool if isinstance(tool, str) else tool.name: tool for tool in tools}
+    allowed = not_forbidden(role, by_name)
     if role is None or role.tools is None:
         return allowed
-    granted = {name for written in role.tools for name in matching(written, allowed)}
-    return [name for name in allowed if name in granted]
+    return [name for name in allowed if any(grants(written, by_name[name]) for written in role.tools)]
 
 
 def not_forbidden(role: AgentDef | None, names: Collection[str]) -> list[str]:
@@ -77,27 +73,31 @@ def idle_denials(role: AgentDef, names: Collection[str]) -> Iterator[Diagnostic]
         if not _forbidden_by(written, names):
             remedy = advice(_without_scope(written), names)
             fix = f"the agent {role.key!r} disallows {written!r}, which forbids no tool of this build: {remedy}"
-            yield Diagnostic("matches-nothing", role.source, 1, fix, "warning")
+            yield Diagnostic("matches-nothing", role.source, role.lines.of("disallowedTools"), fix, "warning")
 
 
 def idle_limits(role: AgentDef) -> Iterator[Diagnostic]:
     """A warning for each limit that is not applied, because its name is unknown or its value is no amount."""
+    for key, fault in _limit_faults(role):
+        fix = f"a limit of the agent {role.key!r} is not applied: {fault}"
+        yield Diagnostic("bad-limit", role.source, role.lines.of(key), fix, "warning")
+
+
+def _limit_faults(role: AgentDef) -> Iterator[tuple[str, str]]:
+    """The field that each fault is in, and its fix."""
     known = ("steps", *_SHARED_LIMITS)
-    faults = []
     if not isinstance(role.extra.get("limits"), dict | None):
-        faults.append("write its limits as in `limits: {steps: 10}`")
+        yield "limits", "write its limits as in `limits: {steps: 10}`"
     amounts = {key: role.extra[key] for key in _STEP_KEYS if key in role.extra}
     for name, amount in _limits_in(role).items():
         if name in known:
             amounts[f"limits.{name}"] = amount
         else:
-            faults.append(f"replace {name!r} with one of {', '.join(known)}")
+            yield "limits", f"replace {name!r} with one of {', '.join(known)}"
     for name, amount in amounts.items():
         if amount is not None and not _is_amount(amount):
-            faults.append(f"give {name} a plain number, not {amount!r:.40}")
-    for fault in faults:
-        fix = f"a limit of the agent {role.key!r} is not applied: {fault}"
-        yield Diagnostic("bad-limit", role.source, 1, fix, "warning")
+            key, _, _ = name.partition(".")
+            yield key, f"give {name} a plain number, not {amount!r:.40}"
 
 
 def _forbidden_by(written: str, names: Iterable[str]) -> list[str]:

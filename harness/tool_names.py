@@ -5,11 +5,15 @@ In doubt, a name does not grant a tool, and does forbid it.
 
 import re
 from collections.abc import Collection
+from dataclasses import dataclass
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from typing import Any
 
-__all__ = ["advice", "forbids", "grants", "is_group"]
+from durable import AnyTool, Tool
+
+__all__ = ["ServerTool", "advice", "forbids", "grants", "is_group"]
 
 # Other products' names for our tools, in lower case.
 _OTHER_NAMES = {
@@ -31,28 +35,37 @@ _HASHED = re.compile(r"(.+)_[0-9a-f]{8}")
 _KEPT_BEFORE_HASH = 55
 
 
-@lru_cache(maxsize=4096)
-def grants(written: str, name: str) -> bool:
-    """Whether `written` surely stands for the tool of this name."""
-    written = written.strip().lower()
-    name = name.lower()
-    if fnmatchcase(name, written) or written in _OTHER_NAMES.get(name, ()):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ServerTool(Tool[..., Any]):
+    """A tool that an MCP server offers, and calls `original`."""
+
+    server: str
+    original: str
+
+
+def grants(written: str, tool: "AnyTool | str") -> bool:
+    """Whether `written` surely stands for this tool, or for one of this name that comes from no server."""
+    if isinstance(tool, str):
+        return _is_name_of(written, tool)
+    if _is_name_of(written, tool.name):
         return True
-    server, tool = _server_and_tool(written)
-    if not server or _WILDCARD.search(server):  # By its name alone, "any server's tool" could be any tool.
+    if not isinstance(tool, ServerTool):
         return False
-    return fnmatchcase(name, _joined(server, tool)) or fnmatchcase(name, f"mcp__{server}__{tool}")
+    server, original = _server_and_tool(written.strip().lower())
+    if not server or _acceptable(server) != _acceptable(tool.server):
+        return False
+    return fnmatchcase(_acceptable(tool.original), _acceptable(original))
 
 
 @lru_cache(maxsize=4096)
 def forbids(written: str, name: str) -> bool:
     """Whether `written` may stand for the tool of this name."""
-    if grants(written, name):
+    if _is_name_of(written, name):
         return True
     server, tool = _server_and_tool(written.strip().lower())
     if not server or name in _NOT_FROM_A_SERVER:
         return False
-    pattern = _joined(server, tool)
+    pattern = _acceptable(f"{server}_{tool}")
     hashed = _HASHED.fullmatch(name.lower())  # A name that is too long, or shared, is cut and ends in a hash.
     if hashed and fnmatchcase(hashed[1], pattern[:_KEPT_BEFORE_HASH]):
         return True
@@ -73,6 +86,19 @@ def advice(written: str, names: Collection[str]) -> str:
     return "correct it, unless it is meant for a build with other tools"
 
 
+@lru_cache(maxsize=4096)
+def _is_name_of(written: str, name: str) -> bool:
+    written = written.strip().lower()
+    name = name.lower()
+    if fnmatchcase(name, written) or written in _OTHER_NAMES.get(name, ()):
+        return True
+    server, tool = _server_and_tool(written)
+    if not server or _WILDCARD.search(server):
+        return False
+    # The name of a host's own tool may start as a server's do, so only the whole of it counts.
+    return name == _acceptable(f"{server}_{tool}") or fnmatchcase(name, f"mcp__{server}__{tool}")
+
+
 def _server_and_tool(written: str) -> tuple[str, str]:
     """The two parts of `mcp__server__tool` or `server/tool`, or none. A server alone stands for all its tools."""
     bare = written.removeprefix("mcp__")
@@ -85,6 +111,6 @@ def _server_and_tool(written: str) -> tuple[str, str]:
     return server, tool or "*"
 
 
-def _joined(server: str, tool: str) -> str:
+def _acceptable(name: str) -> str:
     """As MCP tools are named: with `_` for each character that providers refuse."""
-    return re.sub(r"[^a-z0-9_*?\[\]-]", "_", f"{server}_{tool}")
+    return re.sub(r"[^a-z0-9_*?\[\]-]", "_", name.lower())

@@ -48,6 +48,28 @@ class Access:
         return hash(Access)
 
 
+class Lines:
+    """Where an artifact's fields are in its file."""
+
+    def __init__(self, by_key: Mapping[str, int] | None = None) -> None:
+        self._by_key = by_key or {}
+
+    def of(self, key: str) -> int:
+        """The line of a field, by any spelling of its key. It is 1 if that is not known."""
+        return self._by_key.get(plain_key(key), 1)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Lines)  # They are not stored, and an artifact equals its restored copy.
+
+    def __hash__(self) -> int:
+        return hash(Lines)
+
+
+def plain_key(key: str) -> str:
+    """A key of frontmatter in lower case, without hyphens, underscores or spaces."""
+    return key.lower().replace("-", "").replace("_", "").replace(" ", "")
+
+
 class Artifact(BaseModel):
     """Frozen text and its `source`: a file path, a URL, or "code"."""
 
@@ -79,6 +101,7 @@ class Named(Artifact):
     scope: str = ""
     tools: tuple[str, ...] | None = None
     extra: dict[str, Any] = Field(default_factory=dict)
+    lines: SkipJsonSchema[Lines] = Field(default=Lines(), exclude=True, repr=False)
 
     @property
     def key(self) -> str:

@@ -122,7 +122,7 @@ def _subagents(options: Options, artifacts: Artifacts, role: AgentDef | None, de
 def _host_tools(options: Options, role: AgentDef | None, library: Library) -> list[AnyTool]:
     """Those of the host's tools, and of its middleware's, that both the role and `allow_tools` let through."""
     own = {tool.name: tool for tool in options.tools}
-    offered = toolbox([own[name] for name in tools_of(role, own)], options.middleware)
+    offered = toolbox([own[name] for name in tools_of(role, own.values())], options.middleware)
     names = [name for name in not_forbidden(role, offered) if name not in RESERVED_TOOLS]
     if options.allow_tools is not None:
         unknown = options.allow_tools - {*own, *offered, *RESERVED_TOOLS, *library.function_names}

@@ -1,12 +1,12 @@
 """What one agent is built from. Every way of opening a session makes a plan, and every plan is assembled alike."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from durable import Handle, Json, Middleware, RunContext, SessionNotFound, UsageError
+from durable import AnyTool, Handle, Json, Middleware, RunContext, SessionNotFound, UsageError
 from harness.agent import Agent
 from harness.build import recipes
 from harness.build.compiler import compile_snapshot, read_sources, revive
@@ -16,6 +16,7 @@ from harness.builtin.recording import Recording
 from harness.builtin.seeding import Seeding
 from harness.builtin.skills.preloading import Preloading
 from harness.options import SOURCE_OPTIONS, Folder, Options, Overlay
+from harness.policies.bounds import Clamping
 from harness.policies.limits import Limits
 from harness.roles import budget_of, max_steps_of
 from harness.snapshot import Artifacts, Manifest, Snapshot
@@ -118,7 +119,15 @@ class Plan:
         middleware += self.options.middleware
         if nested := [item for item in snapshot.instructions if item.nested]:
             middleware.append(NestedInstructions(nested))
+        if any(map(Clamping.is_needed_by, _tools_and_functions(snapshot))):
+            middleware.append(Clamping())
         return middleware
+
+
+def _tools_and_functions(snapshot: Snapshot) -> Iterator[AnyTool]:
+    yield from snapshot.tools.values()
+    for functions in snapshot.library.functions.values():
+        yield from functions.values()
 
 
 def _agent_of(run: RunContext) -> Agent:

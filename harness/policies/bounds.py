@@ -8,11 +8,11 @@ from typing import Any, Protocol, TypeVar, cast
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
-from durable import Call, Json, RunContext, ToolError, UsageError
+from durable import AnyTool, Call, Json, Middleware, NextTool, RunContext, ToolError, ToolResult, UsageError
 from harness.policies import comparing
 from harness.policies.bounding import Bound, Parameter, bounds_of, wrap
 
-__all__ = ["clamp", "clamped", "filter_rows", "inject"]
+__all__ = ["Clamping", "clamp", "clamped", "filter_rows", "inject"]
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -49,6 +49,19 @@ def clamped(run: RunContext, call: Call) -> Call:
         if not bound.edge.admits(call.values[bound.parameter], setting, bound.parameter):
             call = replace(call, arguments={**call.arguments, bound.parameter: bound.nearest(setting, parameter)})
     return call
+
+
+class Clamping(Middleware):
+    """Goes innermost in a build, so that a tool's own `approval` shows a person the arguments that will run."""
+
+    required = False
+
+    @staticmethod
+    def is_needed_by(tool: AnyTool) -> bool:
+        return tool.approval and any(isinstance(bound, _Clamp) for bound, _ in bounds_of(tool))
+
+    async def wrap_tool(self, run: RunContext, call: Call, next: NextTool) -> ToolResult:
+        return await next(clamped(run, call))
 
 
 def _decorator(bound: Bound) -> Decorator:

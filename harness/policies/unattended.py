@@ -14,6 +14,8 @@ from durable import (
     ToolResult,
 )
 
+_GO_ON = "Use your own judgement, and say what you assumed."
+
 
 class Unattended(Middleware):
     """Refuses whatever would wait for a person, so that a run never ends "paused". It works in any position."""
@@ -39,7 +41,17 @@ class Unattended(Middleware):
 
 
 def _refusal(run: RunContext, call_id: str, pending: tuple[Pending, ...]) -> str:
-    if all(item.kind == "question" for item in pending):
-        return "Nobody is here to answer. Use your own judgement, and say what you assumed."
     reasons = "; ".join(item.reason for item in pending)
-    return run.refusal(call_id, f"nobody is here to approve it ({reasons}). Go on without it, or say what you need.")
+    if any(item.kind == "approval" for item in pending):
+        why = f"nobody is here to approve it ({reasons}). Go on without it, or say what you need."
+        return run.refusal(call_id, why)
+    if _may_have_changed_something(run, call_id, pending):
+        return run.refusal(call_id, f"Nobody is here to answer its question ({reasons}). {_GO_ON}")
+    return f"Nobody is here to answer. {_GO_ON}"
+
+
+def _may_have_changed_something(run: RunContext, call_id: str, pending: tuple[Pending, ...]) -> bool:
+    if run.log.may_have_acted(call_id):
+        return True
+    tools = [run.agent.tools.get(item.name) for item in pending]  # A skill's function is not among them.
+    return run.log.has_asked(call_id) and not all(tool and tool.read_only for tool in tools)

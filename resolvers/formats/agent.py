@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import TypeVar
 
-from resolvers.artifacts import WRITING_TOOLS, AgentDef
+from resolvers.artifacts import WRITING_TOOLS, AgentDef, Lines
 from resolvers.diagnostics import BadFile, Diagnostic
 from resolvers.formats import grants
 from resolvers.formats.document import Document
@@ -46,8 +46,21 @@ def read_agent(text: str, *, source: str, stem: str, scope: str) -> tuple[AgentD
         disallowed_tools=tools.forbidden,
         skills=doc.take_names("skills"),
         extra=doc.extra(),
+        lines=_lines(doc),
     )
     return agent, doc.warnings
+
+
+def _lines(doc: Document) -> Lines:
+    """`tools` and `disallowedTools` also stand for the other fields that can take their place."""
+    lines = dict(doc.lines)
+    for key, line in doc.lines.items():
+        if _GRANTING.fullmatch(key):
+            lines.setdefault("tools", line)
+        elif _FORBIDDING.fullmatch(key) or key in ("permission", "permissions"):
+            lines.setdefault("disallowedtools", line)
+    lines.setdefault("disallowedtools", lines.get("tools", 1))
+    return Lines(lines)
 
 
 def _take_model(doc: Document) -> str | None:

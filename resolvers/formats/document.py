@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from resolvers.artifacts import plain_key
 from resolvers.diagnostics import BadFile, Diagnostic
 from resolvers.formats import frontmatter, grants
 from resolvers.formats.fields import Field
@@ -34,7 +35,7 @@ class Document:
             self._add(field)
 
     def _add(self, field: Field) -> None:
-        key = field.key.lower().replace("-", "").replace("_", "").replace(" ", "")
+        key = plain_key(field.key)
         self.lines[key] = field.line
         if key in self.fields:
             self.warn("duplicate-key", key, f'keep one "{field.key}": only this last one counts')

@@ -2,7 +2,7 @@
 
 import re
 
-from resolvers.artifacts import Skill
+from resolvers.artifacts import Lines, Skill
 from resolvers.diagnostics import Diagnostic
 from resolvers.formats import grants
 from resolvers.formats.document import Document
@@ -38,6 +38,7 @@ def read_skill(
         compatibility=doc.take_text("compatibility") or None,
         metadata=doc.take("metadata", dict) or {},
         extra=doc.extra(),
+        lines=Lines(doc.lines),
     )
     _check_against_specification(doc, skill, stem)
     return skill, doc.warnings

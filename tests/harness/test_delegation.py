@@ -98,7 +98,7 @@ async def test_depth_is_capped():
         ({"tools": ("Read", "Bash", "Teleport")}, {"read", "shell"}),
         ({"tools": ("Read", "Task")}, {"read", "agent"}),
         ({"tools": ("mcp__pantry__list",)}, {"pantry_list"}),
-        ({"tools": ("pantry/*",)}, {"pantry_list"}),
+        ({"tools": ("pantry/*",)}, set()),
         ({"tools": ("Bash(git log:*)",)}, set()),
         ({"disallowed_tools": ("Write", "Bash(rm *)", "Task")}, {"read", "pantry_list"}),
     ],

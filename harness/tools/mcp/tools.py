@@ -5,7 +5,8 @@ from typing import Any
 
 from mcp import types
 
-from durable import AnyTool, Arguments, Tool, ToolContext, ToolError, ToolResult, UsageError, text
+from durable import AnyTool, Arguments, ToolContext, ToolError, ToolResult, UsageError, text
+from harness.tool_names import ServerTool
 from harness.tools.mcp.calls import ServerCall
 from harness.tools.mcp.connection import Connection
 from harness.tools.mcp.exchange import Request
@@ -81,7 +82,7 @@ def _tool(name: str, original: str, offer: Offer, connection: Connection, instru
         request = Request(ctx.session_id if ctx else "", original, arguments)
         return await ServerCall(connection, request, ctx, idempotent).result()
 
-    return Tool(
+    return ServerTool(
         name,
         instructions.add_to(name, offer.description),
         connection.secrets.hide_in_json(offer.signature.parameters),
@@ -92,4 +93,6 @@ def _tool(name: str, original: str, offer: Offer, connection: Connection, instru
         idempotent=idempotent,
         parallel=read_only,
         read_only=read_only,
+        server=server.name,
+        original=original,
     )

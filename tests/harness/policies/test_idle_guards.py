@@ -16,12 +16,15 @@ from harness.memory import Todo
 from harness.policies.convergence import MinToolCalls, StopRepeats, Timeouts
 from harness.policies.permissions import READ_ONLY, Permissions, allow, ask, deny
 from harness.testing import ScriptedModel, call
+from harness.tool_names import ServerTool
 from harness.tools import ask_user, workspace
-from resolvers import code
+from resolvers import code, fs
 from tests.support.calling import answer, fate
+from tests.support.files import write
 
 LONG = "a" * 70
 SERVED = ["bank_pay", "bank_list__all", "my_db_query", f"bank_{LONG}"[:55] + "_0123abcd"]
+ORIGINS = [("bank", "pay"), ("bank", "list__all"), ("my.db", "query"), ("bank", LONG)]
 
 
 class Speed(Enum):
@@ -45,6 +48,11 @@ def named(name):
     return tool(lambda: "ran", name=name)
 
 
+def served(name, origin):
+    server, original = origin
+    return ServerTool(name, "", {}, lambda: "ran", server=server, original=original)
+
+
 def define(name="a", **fields):
     return code.agents(AgentDef(name=name, description="D.", prompt="P.", **fields))
 
@@ -59,7 +67,7 @@ def reported(*middleware, **options):
 
 
 def tools_as(**fields):
-    h = new(tools=[*map(named, SERVED), named("banker"), named("shell"), ask_user], agents=[define(**fields)])
+    h = new(tools=[*map(served, SERVED, ORIGINS), named("banker"), named("shell"), ask_user], agents=[define(**fields)])
     return set(h.snapshot(role="a").tools) - {"read_result"}
 
 
@@ -71,6 +79,7 @@ def tools_as(**fields):
             for whole in ("mcp__bank", "MCP__Bank__*", "mcp__bank__", "bank/*")
         ),
         ("mcp__bank__list__all", {"bank_list__all"}),
+        (f"mcp__bank__{LONG}", {SERVED[3]}),
         ("mcp__my.db", {"my_db_query"}),
         ("my/db/query", {"my_db_query"}),
     ],
@@ -80,7 +89,7 @@ def test_a_server_or_its_tool_is_granted_and_forbidden_by_the_same_name(written,
     assert tools_as() - tools_as(disallowed_tools=(written,)) == meant
 
 
-@pytest.mark.parametrize(("written", "meant"), [("mcp__*", set(SERVED)), (f"mcp__bank__{LONG}", {SERVED[3]})])
+@pytest.mark.parametrize(("written", "meant"), [("mcp__*", set(SERVED)), ("mcp__my", {"my_db_query"})])
 def test_a_name_in_doubt_forbids_and_does_not_grant(written, meant):
     assert tools_as(tools=(written,)) == set()
     assert tools_as() - tools_as(disallowed_tools=(written,)) == meant
@@ -93,6 +102,14 @@ def test_an_agent_that_disallows_skills_is_offered_none():
     snapshot = h.snapshot(role="a")
     assert (dict(snapshot.tools), snapshot.diagnostics) == ({}, ())
     assert "skill" not in snapshot.system_prompt
+
+
+def test_check_reports_each_fault_of_an_agent_file_once_and_at_its_line(tmp_path):
+    fields = "description: D.\nallowed-tools: raed\ndenied_tools: shipp\nmaxTurns: ten\nlimits:\n  token: 5"
+    write(tmp_path, {"team/a.md": f"---\n{fields}\n---\nP."})
+    findings = lint.check(new(agents=[fs.agents("team")]), tmp_path).findings
+    expected = [(3, "unknown-tool"), (4, "matches-nothing"), (5, "bad-limit"), (6, "bad-limit")]
+    assert [(item.line, item.code) for item in findings] == expected
 
 
 def test_a_definitions_denial_that_forbids_nothing_is_reported(caplog):

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from durable import Agent, UsageError
+from durable import Agent, ToolContext, UsageError
 from harness import AgentDef, Harness, Skill, tool
 from harness.policies.bounds import clamp
 from harness.policies.commands import plain_parts
@@ -364,6 +364,26 @@ async def test_rules_and_the_person_see_a_bounded_tools_arguments_as_it_will_get
     assert [result.text for result in await results(agent)] == ["paid 1000", "paid 300"]
 
 
+@pytest.mark.parametrize("in_a_skill", [False, True])
+async def test_a_tools_own_approval_shows_clamped_arguments_with_no_permissions(tmp_path, in_a_skill):
+    @tool(approval=True)
+    @clamp("cents", at_most="most")
+    def pay(cents: int) -> str:
+        return f"paid {cents}"
+
+    if in_a_skill:
+        skills = [code.skills(Skill(name="k", description="D.", body="B.", functions=[pay]))]
+        script = call("skill", name="k"), call("skill_call", function="pay", arguments={"cents": 9000})
+        agent = scripted(tmp_path, *script, skills=skills)
+    else:
+        agent = scripted(tmp_path, call("pay", cents=9000), tools=[pay])
+    (pending,) = (await agent.run("go", settings={"most": 500})).pending
+    assert pending.arguments == {"cents": 500}
+    await agent.approve(pending.call_id)
+    await agent.resume()
+    assert (await results(agent))[-1].text == "paid 500"
+
+
 async def test_a_plan_is_approved_from_another_harness_and_the_mode_lasts(tmp_path):
     model = ScriptedModel([WRITE, call("switch_mode", mode="edit", plan="Write a."), WRITE, "done", WRITE, "done"])
 
@@ -433,6 +453,22 @@ async def test_unattended_refuses_every_ask_and_runs_the_rest(tmp_path, order, d
     assert [path.name for path in tmp_path.iterdir()] == ["b.txt"]
     seen = agent.model.requests[1 + delegated].messages
     assert sum("nobody is here" in turn.text.lower() for turn in seen) == 3
+
+
+@pytest.mark.parametrize("order", [1, -1])
+async def test_unattended_says_that_a_tool_which_may_have_acted_stopped_at_its_question(tmp_path, order):
+    def migrate(ctx: ToolContext) -> str:
+        return ctx.ask("Drop the old table?", question=True)
+
+    step = [call("migrate"), call("ask_user", question="Which?")]
+    agent = scripted(tmp_path, step, tools=[migrate, ask_user], middleware=[Unattended(), Permissions()][::order])
+    await agent.run("go")
+    assert [result.text for result in await results(agent)] == [
+        "This call had started, and it stopped at its question. What it did before that stands. It goes no further: "
+        "Nobody is here to answer its question (Drop the old table?). "
+        "Use your own judgement, and say what you assumed.",
+        "Nobody is here to answer. Use your own judgement, and say what you assumed.",
+    ]
 
 
 async def test_unattended_honours_what_a_person_had_already_approved(tmp_path):

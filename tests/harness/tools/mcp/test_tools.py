@@ -417,3 +417,13 @@ async def test_a_repositorys_files_start_no_server(tmp_path, monkeypatch):
 def test_a_missing_extra_names_the_install_command():
     script = "import sys; sys.modules['mcp'] = None; import harness.tools.mcp"
     assert b'"pigo-harness[mcp]"' in subprocess.run([sys.executable, "-c", script], capture_output=True).stderr
+
+
+@pytest.mark.parametrize("written", ["mcp__git", "git/*", "mcp__git__*"])
+async def test_granting_a_server_grants_no_other_tool_whose_name_starts_alike(written):
+    def git_push() -> None: ...
+
+    async with await mcp.connect(legacy({"log": {}}, "git"), legacy({"merge": {}}, "git_hub")) as servers:
+        agents = [code.agents(AgentDef(name="r", description="D.", prompt="P.", tools=(written,)))]
+        h = Harness.new(tools=[git_push, *servers.tools], agents=agents, store="memory://")
+        assert set(h.snapshot(role="r").tools) == {"git_log", "read_result"}
