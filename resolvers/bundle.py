@@ -3,7 +3,7 @@
 import hashlib
 import os
 import posixpath
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from resolvers.artifacts import Skill, lend
@@ -26,16 +26,22 @@ def files(skill: Skill) -> list[str]:
     return sorted(name for name, _ in _walk(skill, _open(skill)) if name.lower() != "skill.md")
 
 
-def read(skill: Skill, path: str) -> bytes:
-    """One bundled file. Raises FileNotFoundError, PermissionError outside the folder, or OSError if too large."""
+def read(skill: Skill, path: str, *, read_local: Callable[[str], bytes] | None = None) -> bytes:
+    """One bundled file. Raises FileNotFoundError, PermissionError outside the folder, or OSError if too large.
+
+    If the file is on the local disk, `read_local` is given its absolute path, and reads it instead.
+    """
     opened = _open(skill)
     name = posixpath.normpath(path.replace("\\", "/").removeprefix(f"{skill.dir}/"))
     if name == ".." or name.startswith(("/", "../")):
         raise _outside(skill, path)
     try:
-        found = opened.guard.follow(opened.tree, posixpath.join(opened.root, name))
+        written = posixpath.join(opened.root, name)
+        found = opened.guard.follow(opened.tree, written)
         if found is None or found.kind == "dir":
             raise FileNotFoundError(f"skill {skill.key!r} has no file {path!r}: choose one of those that it lists")
+        if read_local and isinstance(opened.tree, LocalTree):
+            return read_local(written)
         return read_one(opened.tree, found.path, MAX_BYTES)
     except BadFile as fault:
         if fault.code == "outside-repository":

@@ -1,5 +1,6 @@
 """From sources to a snapshot."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from harness.builtin.skills.library import Library
 from harness.options import RESERVED_TOOLS, Options
 from harness.roles import may_delegate, not_forbidden, tools_of
 from harness.snapshot import Artifacts, Snapshot
+from harness.workdir.loading import SourceScreen
+from harness.workdir.screen import policies_among
 from prompt import Env
 from resolvers import (
     AgentDef,
@@ -22,6 +25,7 @@ from resolvers import (
     bundle,
     gather,
     layer,
+    screening,
 )
 
 logger = get_logger(__name__)
@@ -32,11 +36,14 @@ class _Unreachable(SourceError, HarnessError):
 
 
 def read_sources(options: Options, workdir: Path) -> Artifacts:
-    """The sources as they are now."""
+    """The sources as they are now, less the files that the host's rules keep from being read."""
+    screen = SourceScreen(workdir, policies_among(options.middleware))
     try:
-        skills = layer(options.skills, workdir, Skill)
-        agents = layer(options.agents, workdir, AgentDef)
-        instructions, problems = gather(options.instructions, workdir)
+        with screening(screen.by_rules) if screen.has_rules else nullcontext():
+            skills = layer(options.skills, workdir, Skill)
+            agents = layer(options.agents, workdir, AgentDef)
+        with screening(screen.by_rules_and_hard_links):
+            instructions, problems = gather(options.instructions, workdir)
     except SourceError as error:
         raise _Unreachable(*error.args) from None
     sources = (*options.skills, *options.agents, *options.instructions)

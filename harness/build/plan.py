@@ -10,9 +10,9 @@ from durable import AnyTool, Handle, Json, Middleware, RunContext, SessionNotFou
 from harness.agent import Agent
 from harness.build import recipes
 from harness.build.compiler import compile_snapshot, read_sources, revive
+from harness.build.recording import recording
 from harness.builtin import tracing
-from harness.builtin.nested import NestedInstructions
-from harness.builtin.recording import Recording
+from harness.builtin.nested import InstructionsBeforeQuestions, NestedInstructions
 from harness.builtin.seeding import Seeding
 from harness.builtin.skills.preloading import Preloading
 from harness.options import SOURCE_OPTIONS, Folder, Options, Overlay
@@ -108,17 +108,21 @@ class Plan:
 
     def _middleware(self, snapshot: Snapshot) -> list[Middleware]:
         """The built-in middleware around the host's, outermost first."""
+        outer_recording, inner_recording = recording(snapshot)
         middleware = [
             *tracing.middleware(),
-            Recording(snapshot),
+            outer_recording,
             Seeding(self.options.seed, snapshot.env),
             Preloading(snapshot.library),
         ]
         if amounts := budget_of(snapshot.env.role):
             middleware.append(_RoleLimits(**amounts))
-        middleware += self.options.middleware
-        if nested := [item for item in snapshot.instructions if item.nested]:
-            middleware.append(NestedInstructions(nested))
+        if below := [item for item in snapshot.instructions if item.nested]:
+            nested = NestedInstructions(below)
+            middleware += [InstructionsBeforeQuestions(nested), *self.options.middleware, nested]
+        else:
+            middleware += self.options.middleware
+        middleware.append(inner_recording)
         if any(map(Clamping.is_needed_by, _tools_and_functions(snapshot))):
             middleware.append(Clamping())
         return middleware

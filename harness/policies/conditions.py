@@ -4,6 +4,7 @@ import inspect
 import os
 from collections.abc import Callable, Iterator, Sequence, Set, ValuesView
 from enum import Enum
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,7 @@ def surely_meets(conditions: Sequence[object], name: str, value: object, workdir
     for item in items:
         path = _as_path(item, name, conditions, is_path)
         if path is not None:
-            places = _real_places(path, workdir)
-            is_met = all(_place_meets(conditions, place, workdir, globs.surely_covers) for place in places)
+            is_met = all(map(path_test(conditions, workdir, surely=True), _real_places(path, workdir)))
         elif name == "command" and isinstance(item, str):
             parts = commands.plain_parts(item)
             is_met = bool(parts) and all(_command_meets(conditions, part) for part in parts)
@@ -38,7 +38,7 @@ def may_meet(conditions: Sequence[object], name: str, value: object, workdir: Pa
         path = _as_path(item, name, conditions, is_path)
         if path is not None:
             places = _real_places(path, workdir) | _written_places(path, workdir)
-            is_met = any(_place_meets(conditions, place, workdir, globs.may_cover) for place in places)
+            is_met = any(map(path_test(conditions, workdir, surely=False), places))
         elif name == "command" and isinstance(item, str):
             is_met = _command_may_meet(conditions, item)
         else:
@@ -74,6 +74,27 @@ def json_text(value: object) -> str:
 # Paths
 
 
+def path_test(conditions: Sequence[object], workdir: Path, *, surely: bool) -> Callable[[str], bool]:
+    """Whether an absolute path, taken as it is, meets one of the conditions."""
+    cover = globs.sure_cover if surely else globs.possible_cover
+    tests = []
+    for condition in conditions:
+        if isinstance(condition, str | os.PathLike):
+            tests.append(cover(os.fspath(condition) or ".", workdir))
+        else:
+            tests.append(partial(_shown_path_fits, condition, workdir))
+    if len(tests) == 1:
+        return tests[0]
+    return lambda path: any(test(path) for test in tests)
+
+
+def shown_path(path: str, workdir: Path) -> str:
+    """An absolute path as a predicate gets it: from the workdir, if it is inside."""
+    if path == str(workdir):
+        return "."
+    return path.removeprefix(os.path.join(workdir, "")).replace(os.sep, "/")
+
+
 def _as_path(item: object, name: str, conditions: Sequence[object], is_path: bool) -> Path | None:
     if isinstance(item, os.PathLike):
         return Path(item)
@@ -84,12 +105,12 @@ def _as_path(item: object, name: str, conditions: Sequence[object], is_path: boo
     return None
 
 
-def _real_places(path: Path, workdir: Path) -> set[Path]:
-    return {Path(os.path.realpath(workdir / spelling)) for spelling in _spellings(path)}
+def _real_places(path: Path, workdir: Path) -> set[str]:
+    return {os.path.realpath(workdir / spelling) for spelling in _spellings(path)}
 
 
-def _written_places(path: Path, workdir: Path) -> set[Path]:
-    return {Path(os.path.normpath(workdir / spelling)) for spelling in _spellings(path)}
+def _written_places(path: Path, workdir: Path) -> set[str]:
+    return {os.path.normpath(workdir / spelling) for spelling in _spellings(path)}
 
 
 def _spellings(path: Path) -> set[Path]:
@@ -97,18 +118,8 @@ def _spellings(path: Path) -> set[Path]:
     return {path, Path(os.path.expanduser(path))}
 
 
-def _place_meets(
-    conditions: Sequence[object], place: Path, workdir: Path, covers: Callable[[str, Path, Path], bool]
-) -> bool:
-    shown = place.relative_to(workdir) if place.is_relative_to(workdir) else place
-    for condition in conditions:
-        if isinstance(condition, str | os.PathLike):
-            is_met = covers(os.fspath(condition) or ".", place, workdir)
-        else:
-            is_met = _surely_fits(condition, shown.as_posix())
-        if is_met:
-            return True
-    return False
+def _shown_path_fits(condition: object, workdir: Path, path: str) -> bool:
+    return _surely_fits(condition, shown_path(path, workdir))
 
 
 # Commands

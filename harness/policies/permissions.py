@@ -1,6 +1,5 @@
 """Allow, ask or deny each call, by rules that may differ between named modes."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,17 +17,19 @@ from durable import (
     ToolResult,
     UsageError,
     get_logger,
+    in_thread,
 )
 from harness import Agent
 from harness.policies import idle_rules
 from harness.policies.bounds import clamped
 from harness.policies.commands import plain_parts
+from harness.policies.files import FileJudge, InEveryMode
 from harness.policies.modes import Modes, is_switch
 from harness.policies.rules import Effect, Rule, allow, ask, deny
 from harness.policies.scope import log_idle_names
 from harness.policies.unattended import Unattended
 from harness.tools import ask_user
-from harness.workdir import Places
+from harness.workdir import Judge, Places
 from resolvers import Diagnostic
 
 __all__ = ["READ_ONLY", "Permissions", "Rule", "Unattended", "allow", "ask", "deny"]
@@ -53,7 +54,7 @@ class Permissions(Middleware):
     ) -> None:
         if default not in get_args(Effect):
             raise UsageError(f'default= is "allow", "ask" or "deny", not {default!r}')
-        self._default = default
+        self._default = Rule(default, ("*",), {})
         self._common = _checked(rules)
         self._modes = Modes({name: _checked(own) for name, own in (modes or {}).items()}, mode)
         self._of_any_mode = [*self._common, *(rule for own in self._modes.rules.values() for rule in own)]
@@ -67,65 +68,67 @@ class Permissions(Middleware):
         for rule in self._of_any_mode:
             yield from idle_rules.diagnose(rule, tools)
 
+    def judge_files(self, workdir: Path, run: RunContext | None, call: Call | None) -> Judge | None:
+        """With no run, a file is judged by the rules of every mode, since the session may come to be in any."""
+        if run is not None:
+            return FileJudge(self._rules(self.mode(run)), self._default, workdir, call)
+        judges = [FileJudge(self._rules(mode), self._default, workdir, None) for mode in self._modes.rules or [""]]
+        return InEveryMode(judges) if any(judge.limits_reading for judge in judges) else None
+
     async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
         for tool in run.agent.tools.values():
             _check_arguments(self._of_any_mode, tool)
         log_idle_names(self, run)
         self._modes.begin(run)
+        Places.of(run).obey(self)
         return await next()
 
     async def wrap_tool(self, run: RunContext, call: Call, next: NextTool) -> ToolResult:
-        Places.of(run).hide(self._hides)
-        rules = [rule for rule in self._rules(run) if rule.names(call.name)]
+        with Places.of(run).judging(self, call):
+            return await next(await self._permitted(run, call))
+
+    async def _permitted(self, run: RunContext, call: Call) -> Call:
+        """The call as it may go ahead. Raises if it may not, or not yet."""
+        mode = self.mode(run)
+        rules = [rule for rule in self._rules(mode) if rule.names(call.name)]
         _check_arguments(rules, call.tool)  # A skill's function is not among the agent's tools.
         call = clamped(run, call)
-        rule = _deciding_rule(rules, run, call)
-        if rule is None:
-            if self._default == "allow" or _is_harmless(run, call.tool):
-                return await next(call)
-            self._enforce(run, call, self._default, reason="")
-        else:
-            self._enforce(run, call, rule.effect, rule.reason)
-        return await next(replace(call, approved=True))
-
-    def _enforce(self, run: RunContext, call: Call, effect: Effect, reason: str) -> None:
-        """Return only if the call may go ahead."""
-        if effect == "deny":
-            mode = self.mode(run)
+        deciding = _deciding_rules(rules, run, call)
+        if not deciding:
+            if self._default.effect == "allow" or _is_harmless(run, call.tool):
+                return call
+            deciding = [self._default]
+        first = deciding[0]
+        if first.effect == "deny":
             where = f" in {mode} mode" if mode else ""
-            raise ToolError(run.refusal(call.call_id, f"this call of {call.name} is not permitted{where}. {reason}"))
-        if effect == "ask":
-            question = reason or f"{call.name} needs approval"
-            run.ask(call, question + _detours(call, _workdir(run)))
+            why = f"this call of {call.name} is not permitted{where}. {first.reason}"
+            raise ToolError(run.refusal(call.call_id, why))
+        if first.effect == "ask":
+            await in_thread(Places.of(run).ask, call, [rule.question(call.name) for rule in deciding])
+        return replace(call, approved=True)
 
-    def _hides(self, run: RunContext, search: Call, file: Path) -> bool:
-        """Whether a search must leave out this file, as a rule on its path would stop `read`, or the search itself."""
-        workdir = _workdir(run)
-        return any(
-            rule.effect != "allow"
-            and "path" in rule.arguments
-            and (rule.names("read") or rule.names(search.name))
-            and rule.holds("path", file, workdir, is_path=True)
-            and not rule.matches(search, workdir)  # Then a person has approved it.
-            for rule in self._rules(run)
-        )
-
-    def _rules(self, run: RunContext) -> tuple[Rule, ...]:
-        return (*self._common, *self._modes.rules.get(self.mode(run), ()))
+    def _rules(self, mode: str) -> tuple[Rule, ...]:
+        return (*self._common, *self._modes.rules.get(mode, ()))
 
 
-def _deciding_rule(rules: Sequence[Rule], run: RunContext, call: Call) -> Rule | None:
-    """The strictest rule that matches. If one of them fails, the call is refused."""
+def _deciding_rules(rules: Sequence[Rule], run: RunContext, call: Call) -> list[Rule]:
+    """The strictest rule that matches, or if that asks, all that ask. If one of them fails, the call is refused."""
     if not rules:
-        return None
-    workdir = _workdir(run)
+        return []
+    workdir = Places.of(run).workdir
+
+    def matching(effect: Effect) -> Iterator[Rule]:
+        return (rule for rule in rules if rule.effect == effect and rule.matches(call, workdir))
+
     try:
-        for effect in ("deny", "ask", "allow"):
-            for rule in rules:
-                if rule.effect == effect and rule.matches(call, workdir):
-                    return rule
+        for rule in matching("deny"):
+            return [rule]
+        if asking := list(matching("ask")):
+            return asking
+        for rule in matching("allow"):
+            return [rule]
         allows = [rule for rule in rules if rule.effect == "allow"]
-        return allows[0] if _allow_each_command(allows, call, workdir) else None
+        return allows if _allow_each_command(allows, call, workdir) else []
     except Exception as error:
         logger.warning("a permission rule failed on %s in session %r", call.name, run.session_id, exc_info=True)
         why = f"the permissions could not judge this call ({type(error).__name__})."
@@ -161,23 +164,6 @@ def _check_arguments(rules: Iterable[Rule], tool: AnyTool) -> None:
         misfit = rule.misfit(tool)
         if misfit:
             raise UsageError(misfit)
-
-
-def _workdir(run: RunContext) -> Path:
-    return Path(os.path.realpath(run.workdir))
-
-
-def _detours(call: Call, workdir: Path) -> str:
-    """Where links lead the call's paths, which the person who approves it must know."""
-    notes = ""
-    for name in call.tool.paths:
-        path = call.values.get(name)
-        if not isinstance(path, str | Path) or "\0" in str(path):
-            continue
-        real = os.path.realpath(workdir / path)
-        if real != os.path.abspath(workdir / path):
-            notes += f", and a link leads it to {os.path.relpath(real, workdir)!r}"
-    return notes
 
 
 def _checked(rules: Iterable[Rule]) -> tuple[Rule, ...]:

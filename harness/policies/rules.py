@@ -1,7 +1,7 @@
 """Rules that pick out calls. In doubt, an `allow` does not match, and an `ask` or a `deny` does."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -60,15 +60,23 @@ class Rule:
 
     def matches(self, call: Call, workdir: Path, **instead: object) -> bool:
         """Whether the rule is about this call, judged with the arguments in `instead` in place of its own."""
-        if not self.names(call.name):
+        if not self.names(call.name) or not self.all_hold(self.arguments, call, workdir, **instead):
             return False
-        values = _values_of(call) | instead
-        for name in self.arguments:
-            if name not in values or not self.holds(name, values[name], workdir, is_path=name in call.tool.paths):
-                return False
         return self.when is None or conditions.is_true(self.when(call))
 
-    def holds(self, name: str, value: object, workdir: Path, *, is_path: bool) -> bool:
+    def all_hold(self, names: Iterable[str], call: Call, workdir: Path, /, **instead: object) -> bool:
+        """Whether the call has these arguments, and each meets its condition."""
+        values = _values_of(call) | instead
+        for name in names:
+            if name not in values or not self._holds(name, values[name], workdir, is_path=name in call.tool.paths):
+                return False
+        return True
+
+    def question(self, tool: str) -> str:
+        """What a person is asked."""
+        return self.reason or f"{tool} needs approval"
+
+    def _holds(self, name: str, value: object, workdir: Path, *, is_path: bool) -> bool:
         """Whether one argument meets its condition: every reading of it for `allow`, else any."""
         meets = conditions.surely_meets if self.effect == "allow" else conditions.may_meet
         return meets(conditions.listed(self.arguments[name]), name, value, workdir, is_path=is_path)

@@ -18,11 +18,18 @@ def workspace(
 
     For the shell: bubblewrap (True, or more places to read), the most seconds, and more variables to pass on or set.
     """
-    from harness.tools.files import search, text
+    from harness.tools.files import changing, reading, search
     from harness.tools.shell import Shell
+    from harness.workdir import FileTool
 
-    shell = Shell(sandbox, timeout, env).tool()
-    return [text.read, text.write, text.edit, search.list_files, search.grep, shell]
+    return [
+        FileTool.of(reading.read, "read"),
+        FileTool.of(changing.write, "write"),
+        FileTool.of(changing.edit, "edit"),
+        FileTool.of(search.list_files, "list"),
+        FileTool.of(search.grep, "read"),
+        Shell(sandbox, timeout, env).tool(),
+    ]
 
 
 @tool(idempotent=True, read_only=True)

@@ -2,17 +2,19 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path, PurePath
+from typing import NamedTuple, Self
 from unicodedata import normalize
 
-__all__ = ["covers", "fits", "may_cover", "parse", "surely_covers"]
+__all__ = ["covers", "fits", "parse", "possible_cover", "sure_cover"]
 
 _MOST_ALTERNATIVES = 256
 _CHOICE = re.compile(r"\{([^{}]*,[^{}]*)\}")
 _ANY_BRACES = re.compile(r"\{([^{}]*)\}")
+_NOT_LITERAL = re.compile(r"\[.*|[*?]")
 _ESCAPED = re.compile(r"\\([\[\](){} ])")
 # As web frameworks name files and folders: `[id]`, `[...slug].tsx`. A range such as `[0-9]` is not one.
 _BRACKETED_STEM = re.compile(r"(?!\[(?:\w-\w)+\])\[+[\w.=-]+\]+(?=\.|$)")
@@ -41,44 +43,77 @@ def covers(glob: Sequence[str], names: Sequence[str]) -> bool:
     return len(names) in depths or _may_name_a_folder(glob)
 
 
-def surely_covers(glob: str, path: Path, workdir: Path) -> bool:
-    """For a real path. Links inside the workdir do not widen the glob: a stranger may have made them."""
+def sure_cover(glob: str, workdir: Path) -> Callable[[str], bool]:
+    """A test for real paths. Links inside the workdir do not widen the glob: a stranger may have made them."""
+    readings = []
     for parts in parse(glob):
         start, rest = _split(parts, at_any_of="*?[")
-        if start.is_absolute():
-            top = Path(os.path.realpath(start))
-        else:
-            top = Path(os.path.normpath(workdir / start))
-        if not path.is_relative_to(top):
-            continue
-        names = path.relative_to(top).parts
-        for depth in _depths_matched(rest, names, strictly=True):
-            if depth == len(names) or _surely_names_a_folder(parts, top.joinpath(*names[:depth])):
-                return True
-    return False
+        top = os.path.realpath(start) if start.is_absolute() else os.path.normpath(workdir / start)
+        readings.append((parts, top, rest))
+
+    def test(path: str) -> bool:
+        for parts, top, rest in readings:
+            names = _names_below(top, path)
+            if names is None:
+                continue
+            for depth in _depths_matched(rest, names, strictly=True):
+                if depth == len(names) or _surely_names_a_folder(parts, Path(top, *names[:depth])):
+                    return True
+        return False
+
+    return test
 
 
-def may_cover(glob: str, path: Path, workdir: Path) -> bool:
-    """In any letter case, inside any folder that matches, and also where the glob itself names a link."""
-    names = _folded(path.parts)
+def possible_cover(glob: str, workdir: Path) -> Callable[[str], bool]:
+    """A test that holds in any letter case, inside any folder that matches, and also where the glob names a link."""
+    readings: set[_Reading] = set()
+    outside: set[_Reading] = set()
     for parts in parse(glob):
-        at_any_depth = parts[0] == "**"
-        if at_any_depth and not path.is_relative_to(workdir) and _depths_matched(_folded(parts), names):
-            return True
-        if _may_cover_from(workdir, parts, names):
-            return True
-        if at_any_depth and _may_cover_from(workdir, parts[1:], names):  # This finds a link in the workdir itself.
-            return True
-    return False
+        readings.update(_possible_readings(workdir, parts))
+        if parts[0] == "**":
+            outside.add(_Reading.of(workdir.anchor, parts))
+            readings.update(_possible_readings(workdir, parts[1:]))  # This finds a link in the workdir itself.
+    inside = os.path.join(workdir, "")
+
+    def test(path: str) -> bool:
+        folded = _folded(path)
+        is_outside = not f"{path}{os.sep}".startswith(inside)
+        applicable = readings | outside if is_outside else readings
+        return any(reading.covers(folded) for reading in applicable if reading.literal in folded)
+
+    return test
 
 
-def _may_cover_from(workdir: Path, parts: Sequence[str], names: Sequence[str]) -> bool:
+class _Reading(NamedTuple):
+    """A glob from one folder, both folded. Any match holds the `literal`, which is quick to look for."""
+
+    top: str
+    rest: tuple[str, ...]
+    literal: str
+
+    @classmethod
+    def of(cls, top: str, rest: Sequence[str]) -> Self:
+        folded = tuple(map(_folded, rest))
+        pieces = [piece for part in folded for piece in _NOT_LITERAL.split(part)]
+        return cls(_folded(top), folded, max(pieces, key=len, default="") or _folded(top))
+
+    def covers(self, path: str) -> bool:
+        names = _names_below(self.top, path)
+        return names is not None and bool(_depths_matched(self.rest, names))
+
+
+def _possible_readings(workdir: Path, parts: Sequence[str]) -> Iterator[_Reading]:
     for start, rest in {_split(parts, at_any_of="*?["), _split(parts, at_any_of="*?")}:
-        for place in {os.path.normpath(workdir / start), os.path.realpath(workdir / start)}:
-            top = _folded(Path(place).parts)
-            if names[: len(top)] == top and _depths_matched(_folded(rest), names[len(top) :]):
-                return True
-    return False
+        yield _Reading.of(os.path.normpath(workdir / start), rest)
+        yield _Reading.of(os.path.realpath(workdir / start), rest)
+
+
+def _names_below(top: str, path: str) -> list[str] | None:
+    """None if the path is neither `top` nor inside it."""
+    if path == top:
+        return []
+    prefix = top.removesuffix(os.sep) + os.sep
+    return path.removeprefix(prefix).split(os.sep) if path.startswith(prefix) else None
 
 
 def _expand(glob: str, braces: re.Pattern[str]) -> list[str]:
@@ -163,6 +198,6 @@ def _split(parts: Sequence[str], *, at_any_of: str) -> tuple[Path, tuple[str, ..
     return Path(os.path.expanduser(Path(*plain))), tuple(parts[len(plain) :])
 
 
-def _folded(names: Sequence[str]) -> list[str]:
+def _folded(text: str) -> str:
     """Some disks take these for the same name: another letter case, and an accent as a character of its own."""
-    return [normalize("NFC", name).casefold() for name in names]
+    return normalize("NFC", text).casefold()

@@ -1,106 +1,269 @@
-"""Where the workspace tools may read and write."""
+"""One run's gate: where its tools may read and write, and when a person is asked first."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TypeAlias
 
-from durable import Call, RunContext, SQLiteStore, ToolContext, ToolError
+from durable import Call, RunContext, ToolError, UsageError
 from harness.agent import Agent
 from harness.snapshot import Artifacts
-from resolvers import Catalog, mentions
+from harness.workdir import guarded
+from harness.workdir.change import FileChange
+from harness.workdir.containment import is_within, locate, store_files
+from harness.workdir.disk import Disk, OpenFile
+from harness.workdir.loading import SourceScreen, may_load
+from harness.workdir.screen import SECRETS, Judge, PathPolicy, Screen, Verdict, policies_among, specific
+from harness.workdir.search import Search
+from harness.workdir.tool import FileTool, Use
+from resolvers import Catalog
 
-Screen: TypeAlias = Callable[[RunContext, Call, Path], bool]
-_GUARDED = (".git", ".agents", ".claude", "AGENTS.md", "CLAUDE.md")
-GUARDED_NAMES = frozenset(map(str.casefold, _GUARDED))
-_NONE = Artifacts(Catalog(()), Catalog(()), (), (), ())
+NOT_READABLE = "the rules keep what it holds now from being shown"
+_NO_ARTIFACTS = Artifacts(Catalog(()), Catalog(()), (), (), ())
+
+
+@dataclass(frozen=True)
+class _Judged:
+    """A use of a path that nothing forbids, though a person may have to be asked these `questions`."""
+
+    real: Path
+    questions: list[str]
+    rules: list[object]
+    """Those that ask about the call itself."""
+    is_private: bool
 
 
 class Places:
-    """One run's workdir, and the places that need care. Every path is real; what forbids ignores letter case."""
+    """Its methods block, and raise `ToolError` to refuse. Every path that it gives is real."""
 
     def __init__(self, run: RunContext) -> None:
         self._run = run
-        self._artifacts = run.agent.snapshot if isinstance(run.agent, Agent) else _NONE
-        self._obeyed: set[Path] = set()
-        self._screens: set[Screen] = set()
-        self.workdir = _real(run.workdir)
-        database = run.agent.store.path if isinstance(run.agent.store, SQLiteStore) else None
-        self.store = [Path(f"{_real(database)}{end}") for end in ("", "-wal", "-shm", "-journal")] if database else []
-        self._store = {str(path).casefold() for path in self.store}
+        self._artifacts = run.agent.snapshot if isinstance(run.agent, Agent) else _NO_ARTIFACTS
+        self._protected: set[Path] = set()
+        self._policies: list[PathPolicy] = []
+        self._judging: dict[str, list[PathPolicy]] = {}
+        self._loaded: dict[str, Path] = {}
+        self._asked: dict[tuple[int, str], list[str]] = {}
 
     @classmethod
     def of(cls, run: RunContext) -> "Places":
-        places: Places = run.locals.get(cls) or run.locals.setdefault(cls, cls(run))
+        if cls not in run.locals:
+            run.locals.setdefault(cls, cls(run))  # Another thread may have been first.
+        places: Places = run.locals[cls]
         return places
 
-    def protect(self, path: str | Path) -> None:
-        """For the rest of this run, ask a person before this file is changed. Middleware calls it for its own files."""
-        self._obeyed.add(_real(path))
+    # Where things are
 
-    def hide(self, screen: Screen) -> None:
-        """For the rest of this run, leave out of each search the files for which `screen(run, call, file)` is true."""
-        self._screens.add(screen)
+    @cached_property
+    def _disk(self) -> Disk:
+        return Disk(self._run.workdir)
 
-    def is_hidden(self, search: Call, file: Path) -> bool:
-        return any(screen(self._run, search, file) for screen in tuple(self._screens))
+    @property
+    def workdir(self) -> Path:
+        return self._disk.workdir
+
+    @cached_property
+    def store(self) -> list[Path]:
+        """The session store's files."""
+        return store_files(self._disk, self._run.agent.store)
 
     @cached_property
     def skills(self) -> set[Path]:
         """The local skills' folders."""
-        return {_real(skill.dir) for skill in self._artifacts.skills.values() if os.path.isabs(skill.dir or "")}
+        folders = [skill.dir for skill in self._artifacts.skills.values()]
+        return {self._disk.real(folder) for folder in folders if folder and os.path.isabs(folder)}
 
-    def sources(self) -> Iterator[Path]:
-        """What git or the next build will obey, whether or not it exists yet."""
-        artifacts = self._artifacts
-        yield from (_real(self.workdir / name) for name in _GUARDED)
-        yield from self._obeyed
-        yield from (root for root in artifacts.roots if not self.workdir.is_relative_to(root))
-        for item in (*artifacts.skills.values(), *artifacts.agents.values(), *artifacts.instructions):
-            if os.path.isabs(item.source):
-                yield _real(item.source)
-        # An import that is missing or empty today is not among the instructions.
-        for rules in artifacts.instructions:
-            for mention in mentions(rules.content):
-                for path in mention.targets(rules.source):
-                    if os.path.isabs(path) and not os.path.isdir(path):
-                        yield _real(path)
+    def obeyed(self) -> Iterator[Path]:
+        """What git, an agent or the next build will obey, whether or not it exists yet."""
+        yield from guarded.obeyed_places(self._disk, self._artifacts)
+        yield from self._protected
 
-    def is_store(self, path: str | Path) -> bool:
-        return str(path).casefold() in self._store
+    # What middleware adds
 
-    def readable(self, path: str) -> Path:
-        """Where the path leads, if that is in the workdir or in a skill's folder."""
-        if "\0" in path or path.partition("/")[0] == "~":
-            raise ToolError(f"{path!r} is not a path here. Give one relative to the workdir.")
-        real = _real(self.workdir / path)
-        if real != _real(real):  # At a loop, realpath gives up and leaves the links after it unresolved.
-            raise ToolError(f"{path} leads through a loop of links.")
-        if self.is_store(real):
-            raise ToolError(f"{path} belongs to the session store, which is off limits.")
-        if not real.is_relative_to(self.workdir) and self.skills.isdisjoint((real, *real.parents)):
-            raise ToolError(f"{path} leads outside the workdir, {self.workdir}. File tools stay inside it.")
-        return real
+    def protect(self, path: str | Path) -> None:
+        """For the rest of this run, ask a person before this file is changed. Middleware calls it for its own files."""
+        self._protected.add(self._disk.real(os.path.abspath(path)))
 
-    def writable(self, ctx: ToolContext, path: str) -> Path:
-        """Where the path leads, once a person has agreed if a write there changes what git or an agent will do."""
-        real = self.readable(path)
-        if _within(real, self.skills):
+    def obey(self, policy: PathPolicy) -> None:
+        """For the rest of this run, bind every reader by a policy, even if other middleware has hidden it.
+
+        Raises `UsageError` if a file that it keeps from being read has been loaded already.
+        """
+        if policy in self._policies:
+            return
+        if policy.judge_files(self.workdir, None, None) is not None:
+            self._check_what_is_loaded(policy)
+        self._policies.append(policy)
+
+    @contextmanager
+    def judging(self, policy: PathPolicy, call: Call) -> Iterator[None]:
+        """While a call runs, have the policy judge it again on the very file that is opened."""
+        self.obey(policy)
+        policies = self._judging.setdefault(call.call_id, [])
+        policies.append(policy)
+        try:
+            yield
+        finally:
+            policies.remove(policy)
+            if not policies:
+                del self._judging[call.call_id]
+
+    def ask(self, call: Call, reasons: Sequence[str]) -> None:
+        """Like `run.ask`, with all that the gate would ask of this call later, so that a person is asked once."""
+        questions = list(reasons)
+        if isinstance(call.tool, FileTool):
+            path = call.tool.file or call.values["path"]
+            questions += self._judge(call, path, call.tool.use).questions
+        for name in call.tool.paths:
+            path = call.values.get(name)
+            if isinstance(path, str | Path) and "\0" not in str(path):
+                questions += self._detour(path, self._disk.real(path))
+        self._ask(call, questions)
+
+    # Reading and writing
+
+    def open(self, call: Call, path: str) -> OpenFile:
+        """A file in the workdir or in a skill's folder."""
+        return self._disk.open(self._admit(call, path, "read").real)
+
+    def open_bundled(self, call: Call, path: str) -> OpenFile:
+        """Like `open`, for a file that came with a skill, which need not be on an allow-list."""
+        return self._disk.open(self._admit(call, path, "bundle").real)
+
+    @contextmanager
+    def search(self, call: Call, path: str, *, reads: bool) -> Iterator[Search]:
+        """A walk from this folder or file. One that `reads` nothing shows only names."""
+        judged = self._admit(call, path, "read" if reads else "list")
+        with self._disk.opener() as open_file:
+            yield Search(
+                judged.real,
+                self._disk.listing(judged.real),
+                screen=self.screen(call),
+                judges=self._judges_of(call),
+                approved=judged.rules,
+                open_file=open_file,
+            )
+
+    @contextmanager
+    def change(self, call: Call, path: str, *, reads: bool) -> Iterator[FileChange]:
+        """A file in the workdir. A change that `reads` it may tell the model of what it holds."""
+        judged = self._admit(call, path, "edit" if reads else "write")
+        with self._disk.locked(judged.real):
+            yield FileChange(self._disk, judged.real, is_private=judged.is_private)
+
+    def load(self, path: str) -> bytes | None:
+        """A file that the host has named, to show unasked. Empty if it is missing, and None if it may not be shown."""
+        real = self._locate(path)
+        if not self._may_load(path, real, self._all_policies()):
+            return None
+        if not self._disk.exists(real):
+            return b""
+        self._loaded[path] = real
+        with self._disk.open(real) as opened:
+            return opened.read()
+
+    def screen(self, call: Call | None = None) -> Screen:
+        """What stands against reading each file, for a reader such as a sandbox that opens files by itself."""
+        judges = [policy.judge_files(self.workdir, self._run, call) for policy in self._all_policies()]
+        return Screen(self._disk, judges, self.store)
+
+    # Judging
+
+    def _admit(self, call: Call, path: str, use: Use) -> _Judged:
+        judged = self._judge(call, path, use)
+        if judged.questions:
+            self._ask(call, judged.questions)
+        return judged
+
+    def _judge(self, call: Call, path: str, use: Use) -> _Judged:
+        real = self._locate(path)
+        writes = use in ("write", "edit")
+        if writes and is_within(real, self.skills):
             raise ToolError(f"{path} is in a skill's folder, which is read-only.")
-        written = Path(os.path.relpath(ctx.workdir / path, ctx.workdir))
-        names = {name.casefold() for name in (*written.parts, *real.relative_to(self.workdir).parts)}
-        # A source that holds the whole workdir would otherwise make every write ask.
-        in_source = real.suffix.casefold() == ".md" and _within(real, self._artifacts.roots)
-        if in_source or names & GUARDED_NAMES or _within(real, self.sources()):
-            ctx.ask(f"{real.relative_to(self.workdir)} controls what git or later agents do")
-        return real
+        of_call = [verdict for judge in self._judges_of(call) for verdict in judge.on_call(str(real))]
+        rules = [verdict.rule for verdict in of_call]
+        of_reading = [item for item in self._against_reading(call, path, real, use) if item.rule not in rules]
+
+        questions = self._questions(call, path, of_call)
+        if use != "write":
+            questions += self._questions(call, path, of_reading)
+        if writes and self._is_obeyed(path, real):
+            questions.append(f"{real.relative_to(self.workdir)} controls what git or later agents do")
+        if questions:
+            questions += self._detour(path, real)
+        if questions and use == "write" and any(verdict.rule != SECRETS for verdict in of_reading):
+            questions.append(NOT_READABLE)
+        return _Judged(real, questions, rules, is_private=use == "write" and bool(of_reading))
+
+    def _against_reading(self, call: Call, path: str, real: Path, use: Use) -> list[Verdict]:
+        if use == "list" or self._disk.is_folder(real):  # Each file in a folder is judged when a search comes to it.
+            return []
+        objections = self.screen(call).on_any_path(path, real)
+        return specific(objections) if use == "bundle" else objections
+
+    def _questions(self, call: Call, path: str, verdicts: Sequence[Verdict]) -> list[str]:
+        for verdict in verdicts:
+            if verdict.effect == "deny":
+                raise ToolError(f"This call of {call.name} is not permitted on {path}. {verdict.reason}".strip())
+        return [verdict.reason for verdict in verdicts]
+
+    def _ask(self, call: Call, questions: Sequence[str]) -> None:
+        """A later asker whose questions were all part of an earlier one puts that again, and so finds it answered."""
+        key = (self._run.steps, call.call_id)
+        if not set(questions) <= set(self._asked.get(key, ())):
+            self._asked[key] = list(dict.fromkeys(questions))
+        self._run.ask(call, ", and ".join(self._asked[key]))
+
+    def _detour(self, path: str | Path, real: Path) -> list[str]:
+        """Where a link leads the path, which the person who approves it must know."""
+        if str(real) == os.path.abspath(self.workdir / path):
+            return []
+        return [f"a link leads it to {os.path.relpath(real, self.workdir)!r}"]
+
+    def _is_obeyed(self, path: str, real: Path) -> bool:
+        if guarded.has_guarded_name(self._run.workdir / path, self._run.workdir):
+            return True
+        if guarded.has_guarded_name(real, self.workdir) or guarded.shapes_a_repository(self._disk, real):
+            return True
+        # Of a source that holds the whole workdir only the Markdown counts, or every write would ask.
+        if real.suffix.casefold() == ".md" and is_within(real, self._artifacts.roots):
+            return True
+        return is_within(real, self.obeyed())
+
+    def _locate(self, path: str) -> Path:
+        return locate(self._disk, path, store=self.store, skills=self.skills)
+
+    @cached_property
+    def _listed_policies(self) -> list[PathPolicy]:
+        return policies_among(self._run.agent.middleware)
+
+    def _all_policies(self) -> list[PathPolicy]:
+        return _unique([*self._listed_policies, *self._policies])
+
+    def _judges_of(self, call: Call) -> list[Judge]:
+        """Middleware that wraps a policy may keep some calls from it, so that one judges only those that it has met."""
+        if not isinstance(call.tool, FileTool) or call.tool.file:
+            return []
+        policies = _unique([*self._listed_policies, *self._judging.get(call.call_id, ())])
+        judges = [policy.judge_files(self.workdir, self._run, call) for policy in policies]
+        return [judge for judge in judges if judge is not None]
+
+    def _may_load(self, path: str, real: Path, policies: Iterable[PathPolicy]) -> bool:
+        """By the rules of every mode, as what is loaded stays in the conversation."""
+        screen = Screen(self._disk, [policy.judge_files(self.workdir, None, None) for policy in policies], self.store)
+        return may_load(screen.on_any_path(path, real), is_indirect=bool(self._detour(path, real)))
+
+    def _check_what_is_loaded(self, policy: PathPolicy) -> None:
+        loaded = list(SourceScreen(self.workdir, [policy]).ruled_out(self._artifacts))
+        loaded += [str(real) for path, real in self._loaded.items() if not self._may_load(path, real, [policy])]
+        if loaded:
+            raise UsageError(
+                f"a permission rule keeps {loaded[0]} from being read, but it was loaded before that rule was known: "
+                "have middleware that wraps Permissions forward judge_files, and use today's sources, not recorded ones"
+            )
 
 
-def _real(path: str | Path | None) -> Path:
-    return Path(os.path.realpath(path or ""))
-
-
-def _within(path: Path, places: Iterable[Path]) -> bool:
-    above = {str(folder).casefold() for folder in (path, *path.parents)}
-    return any(str(place).casefold() in above for place in places)
+def _unique(policies: Iterable[PathPolicy]) -> list[PathPolicy]:
+    return list({id(policy): policy for policy in policies}.values())

@@ -3,13 +3,13 @@
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from durable import ToolContext, ToolError, tool
-from harness.tools.files.text import PAGE_CHARS, explained, load, unix
-from harness.workdir import Places, globs
+from durable import ToolContext, ToolError, redact, tool
+from harness.tools.files.text import BYTE_ORDER_MARK, PAGE_CHARS, decoded, explained, with_line_feeds
+from harness.workdir import OpenFile, Places, Search, globs
 from resolvers import Listing
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _SECONDS = 30
 _LINE_CHARS = 300
 _BLOCK_CHARS = 1000
+_MOST_AT_ONCE = 250_000  # Bytes. A larger file is read a piece at a time.
 _MOST_NAMES = 1000
 _MOST_MATCHES = 200
 _MOST_SKIPPED = 5
@@ -32,9 +33,11 @@ def list_files(ctx: ToolContext, path: str = ".", glob: str = "") -> str:
     Args:
         glob: Such as `*.py` or `src/**/test_*.{js,ts}`. Without it, only the folder's own entries are listed.
     """
-    walk = _Walk(ctx, path, glob)
-    names = (walk.show(entry.path) + ("/" if entry.kind == "dir" else "") for entry in walk.entries(deep=bool(glob)))
-    return _bounded(names, _MOST_NAMES) or "No files."
+    with explained(path), Places.of(ctx.run).search(ctx.call, path, reads=False) as search:
+        entries = _Walk(ctx, search, glob).entries(deep=bool(glob))
+        names = (search.show(entry.path) + ("/" if entry.kind == "dir" else "") for entry in entries)
+        found = _bounded(names, _MOST_NAMES) or "No files."
+    return _with_omissions(found, search)
 
 
 @tool(idempotent=True, parallel=True, read_only=True, paths=["path"])
@@ -45,14 +48,27 @@ def grep(ctx: ToolContext, pattern: str, path: str = ".", glob: str = "", ignore
         path: A folder or a file.
         glob: Search only such files, as in `*.py`.
     """
-    search = _Search(ctx, _compile(pattern, ignore_case), _Walk(ctx, path, glob))
-    found = _bounded(search.hits(), _MOST_MATCHES) or "No matches."
-    if not search.skipped:
-        return found
-    skipped = ", ".join(search.skipped[:_MOST_SKIPPED])
-    if len(search.skipped) > _MOST_SKIPPED:
-        skipped += ", and more"
-    return f"{found}\n[Not searched: {skipped}.]"
+    compiled = _compile(pattern, ignore_case)
+    with explained(path), Places.of(ctx.run).search(ctx.call, path, reads=True) as search:
+        matcher = _Grep(compiled, search, _Walk(ctx, search, glob))
+        found = _bounded(matcher.hits(), _MOST_MATCHES) or "No matches."
+    return _with_omissions(found, search, matcher.skipped)
+
+
+def _with_omissions(found: str, search: Search, skipped: Sequence[str] = ()) -> str:
+    lines = [found]
+    if skipped:
+        lines.append(f"[Not searched: {_first_few(skipped)}.]")
+    if search.secret_files:
+        lines.append(f"[Not searched, as such files usually hold secrets: {_first_few(search.secret_files)}.]")
+    if search.ruled_out:
+        lines.append(f"[Files and folders that the permissions keep from this search: {search.ruled_out}.]")
+    return "\n".join(lines)
+
+
+def _first_few(names: Sequence[str]) -> str:
+    shown = ", ".join(names[:_MOST_SKIPPED])
+    return f"{shown}, and more" if len(names) > _MOST_SKIPPED else shown
 
 
 class _Entry(NamedTuple):
@@ -63,22 +79,17 @@ class _Entry(NamedTuple):
 class _Walk:
     """Depth first, in order of name. It follows no link, and never enters `.git`."""
 
-    def __init__(self, ctx: ToolContext, path: str, glob: str) -> None:
+    def __init__(self, ctx: ToolContext, search: Search, glob: str) -> None:
         self._run = ctx.run
-        self._places = Places.of(ctx.run)
+        self._search = search
+        places = Places.of(ctx.run)
+        self._workdir = places.workdir
+        self._store = {str(path).casefold() for path in places.store}
         self._deadline = time.monotonic() + _SECONDS
-        self._prefix = os.path.join(self._places.workdir, "")
-        with explained(path):
-            self.top = self._places.readable(path)
-            self.top.stat()
         try:
-            self._globs = globs.parse(glob.removeprefix(self._prefix)) if glob else []
+            self._globs = globs.parse(glob.removeprefix(os.path.join(self._workdir, ""))) if glob else []
         except ValueError as error:
             raise ToolError(f"The glob cannot be used: {error}.") from None
-
-    def show(self, path: str) -> str:
-        name = path.removeprefix(self._prefix)
-        return name if name.isprintable() else ascii(name)
 
     def check_time(self) -> None:
         if self._run.stopping or time.monotonic() > self._deadline:
@@ -86,9 +97,9 @@ class _Walk:
 
     def entries(self, deep: bool) -> Iterator[_Entry]:
         """The top folder's own entries or, if `deep`, all but the folders at any depth."""
-        if not self.top.is_dir():
-            raise ToolError(f"{self.show(str(self.top))} is not a folder.")
-        top = Listing.of(self.top, self._places.workdir)
+        top = self._search.listing
+        if top is None:
+            raise ToolError(f"{self._search.show(str(self._search.top))} is not a folder.")
         stack = [(top, self._visible(top))]  # Not recursion: folders may nest deeper than Python's calls.
         while stack:
             listing, remaining = stack[-1]
@@ -96,8 +107,9 @@ class _Walk:
             if entry is None:
                 stack.pop()
             elif deep and entry.kind == "dir":
-                below = listing.below(os.path.basename(entry.path))
-                stack.append((below, self._visible(below)))
+                if self._search.may_enter(entry.path):
+                    below = listing.below(os.path.basename(entry.path))
+                    stack.append((below, self._visible(below)))
             else:
                 yield entry
 
@@ -111,14 +123,14 @@ class _Walk:
             if kind != "dir" and not self._fits_glob(starts, name):
                 continue
             path = prefix + name
-            if not listing.is_ignored(name) and not self._places.is_store(path):
+            if not listing.is_ignored(name) and path.casefold() not in self._store:
                 yield _Entry(path, kind)
 
     def _glob_starts(self, folder: Path) -> set[tuple[str, ...]]:
         """The names that lead to a folder. Models write a glob from the searched folder or from the workdir."""
         if not self._globs:
             return set()
-        bases = (self.top, self._places.workdir)
+        bases = (self._search.top, self._workdir)
         return {folder.relative_to(base).parts for base in bases if folder.is_relative_to(base)}
 
     def _fits_glob(self, starts: set[tuple[str, ...]], name: str) -> bool:
@@ -131,55 +143,61 @@ class _Walk:
         return False
 
 
-class _Search:
+class _Grep:
     """One call of `grep`. `skipped` names each file that it could not search, and why."""
 
-    def __init__(self, ctx: ToolContext, pattern: "regex.Pattern[str]", walk: _Walk) -> None:
-        self._ctx = ctx
+    def __init__(self, pattern: "regex.Pattern[str]", search: Search, walk: _Walk) -> None:
         self._pattern = pattern
+        self._files = search
         self._walk = walk
         self.skipped: list[str] = []
 
     def hits(self) -> Iterator[str]:
-        if not self._walk.top.is_dir():
-            yield from self._hits_in(str(self._walk.top))
+        if self._files.listing is None:
+            yield from self._hits_in(str(self._files.top))
             return
         for entry in self._walk.entries(deep=True):
             if entry.kind == "file":
                 yield from self._hits_in(entry.path)
 
-    def _hits_in(self, file: str) -> Iterator[str]:
-        is_cleared = False
-        for number, line in self._matches(self._text_of(file)):
-            if not is_cleared and Places.of(self._ctx.run).is_hidden(self._ctx.call, Path(file)):
-                return  # In silence: even a count would tell what the file holds.
-            is_cleared = True
-            yield f"{self._walk.show(file)}:{number}:{line}"
-
-    def _text_of(self, file: str) -> str:
-        """Empty if the file cannot be searched."""
+    def _hits_in(self, path: str) -> Iterator[str]:
         try:
-            data = load(file)
+            file = self._files.open(path)
         except OSError as error:
-            self.skipped.append(f"{self._walk.show(file)} ({error.strerror or error})")
-            return ""
-        if b"\0" not in data:
-            return unix(data.decode(errors="replace").removeprefix("\ufeff"))
-        was_named = file == str(self._walk.top)
-        if was_named or data.startswith(_UTF16_MARKS):
-            self.skipped.append(f"{self._walk.show(file)} (binary or UTF-16)")
-        return ""
+            self.skipped.append(f"{self._files.show(path)} ({error.strerror or error})")
+            return
+        if file is None:
+            return
+        with file:
+            for number, line in self._matches(self._text_of(file, path)):
+                yield f"{self._files.show(path)}:{number}:{line}"
 
-    def _matches(self, text: str) -> Iterator[tuple[int, str]]:
+    def _text_of(self, file: OpenFile, path: str) -> Iterable[str]:
+        """In runs of whole lines, of which a binary file has none."""
+        if file.size <= _MOST_AT_ONCE:
+            start = file.read()
+            if b"\0" not in start:
+                return [with_line_feeds(start.removeprefix(BYTE_ORDER_MARK)).decode(errors="replace")]
+        else:
+            start = next(file.chunks(), b"")
+            if not any(b"\0" in chunk for chunk in file.chunks()):
+                return _whole_lines(decoded(file.chunks(), errors="replace"))
+        was_named = self._files.listing is None
+        if was_named or start.startswith(_UTF16_MARKS):
+            self.skipped.append(f"{self._files.show(path)} (binary or UTF-16)")
+        return []
+
+    def _matches(self, texts: Iterable[str]) -> Iterator[tuple[int, str]]:
         """Lines are tried only in a block that matches, which is quicker. A whole file could take quadratic time."""
         first_line = 1
-        for block in _blocks(text):
-            self._walk.check_time()
-            if self._search(block):
-                for number, line in enumerate(block.split("\n"), first_line):
-                    if match := self._search(line):
-                        yield number, _excerpt(line, match.start())
-            first_line += block.count("\n") + 1
+        for text in texts:
+            for block in _blocks(text):
+                self._walk.check_time()
+                if self._search(block):
+                    for number, line in enumerate(block.split("\n"), first_line):
+                        if match := self._search(line):
+                            yield number, _excerpt(line, match.start())
+                first_line += block.count("\n") + 1
 
     def _search(self, text: str) -> "regex.Match[str] | None":
         try:
@@ -214,6 +232,18 @@ def _unrolled_size(pattern: str) -> int:
     return size * copies
 
 
+def _whole_lines(pieces: Iterable[str]) -> Iterator[str]:
+    """The same text, in pieces that end with a line."""
+    unfinished: list[str] = []
+    for piece in pieces:
+        lines, line_end, rest = piece.rpartition("\n")
+        if line_end:
+            yield "".join([*unfinished, lines, line_end])
+            unfinished.clear()
+        unfinished.append(rest)
+    yield "".join(unfinished)
+
+
 def _blocks(text: str) -> Iterator[str]:
     """Runs of whole lines, each without its last line break."""
     start = 0
@@ -230,6 +260,8 @@ def _excerpt(line: str, match_at: int) -> str:
     """The part of a long line around its match."""
     if len(line) <= _LINE_CHARS:
         return line
+    match_at = len(redact(line[:match_at]))
+    line = redact(line)  # Half a key would not be known for one later.
     start = max(0, match_at - _LINE_CHARS // 3)
     end = start + _LINE_CHARS
     before = "…" if start > 0 else ""

@@ -15,7 +15,7 @@ from pydantic import Field
 from durable import AnyTool, RunContext, ToolContext, ToolError, UsageError, in_thread, tool
 from harness import Agent
 from harness.tools.files.text import PAGE_CHARS
-from harness.tools.shell.sandbox import Guarded, Sandbox
+from harness.tools.shell.sandbox import Sandbox
 from harness.workdir import Places
 
 Sandboxing: TypeAlias = bool | Iterable[str | os.PathLike[str]]
@@ -57,6 +57,7 @@ class Shell:
         if self._sandbox:
             description += (
                 " There is no network, and only the workdir can be changed, apart from .git and agents' files."
+                " Files that usually hold secrets, such as .env, cannot be opened."
             )
         return tool(self._answer, name="shell", approval=True, description=description)
 
@@ -83,12 +84,12 @@ class Shell:
         if sandbox is None:
             return await self._spawn(run, argv, seconds, on_output)
         places = Places.of(run)
-        guarded = await in_thread(Guarded, places)
+        survey = await in_thread(sandbox.survey, places)
+        prefix = await in_thread(sandbox.prefix, places, survey)
         try:
-            prefix = sandbox.prefix(places, guarded.before.values())
             code, output = await self._spawn(run, prefix + argv, seconds, on_output)
         finally:
-            renamed = ", ".join(await in_thread(guarded.set_aside_new))
+            renamed = ", ".join(await in_thread(survey.set_aside_new))
         if renamed:
             note = f"A command may not create files that git or agents obey. Renamed to: {renamed:.2000}."
             output = _with_note(output, note)

@@ -130,7 +130,7 @@ async def test_grep_leaves_out_what_read_may_not_show(tmp_path, make):
     (tmp_path / ".env").write_text("KEY=1")
     (tmp_path / "a.txt").write_text("KEY=2")
     result = await answer(tmp_path, call("grep", pattern="KEY"), middleware=[Permissions(make("read", path=".env"))])
-    assert result.text == "a.txt:1:KEY=2"
+    assert result.text == "a.txt:1:KEY=2\n[Not searched, as such files usually hold secrets: .env.]"
 
 
 @pytest.mark.parametrize(

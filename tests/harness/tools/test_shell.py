@@ -1,5 +1,6 @@
 import asyncio
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -10,12 +11,12 @@ from pathlib import Path
 import pytest
 
 from durable import UsageError
-from harness.policies.permissions import Permissions, allow
+from harness.policies.permissions import Permissions, allow, deny
 from harness.testing import call
 from harness.tools import workspace
 from resolvers import fs
-from tests.support.calling import answer, fate, scripted
-from tests.support.files import write
+from tests.support.calling import answer, fate, results, scripted
+from tests.support.files import skill_file, write
 
 BACKGROUND = "sleep 300 & echo $! > draft; mv draft pid; "
 
@@ -132,6 +133,45 @@ class TestSandbox:
             assert not (tmp_path / name).exists() and f"{name}.blocked-" in result.text
         assert (tmp_path / "moved/AGENTS.md").read_text() == (tmp_path / "moved/.git/config").read_text() == "kept"
         assert (tmp_path / "plain").exists()
+
+    async def test_it_leaves_no_new_repository_or_other_agents_settings_and_changes_no_old_ones(self, tmp_path):
+        write(tmp_path, {"bare/HEAD": "", "bare/objects/x": "", "bare/refs/x": "", "bare/config": "kept"})
+        write(tmp_path, {".github/agents/a.md": "kept", "config": "mine"})
+        command = (
+            "echo x | tee bare/config .github/agents/a.md; mkdir objects refs .codex; "
+            "touch HEAD .mcp.json .github/copilot-instructions.md .github/plain"
+        )
+        text = await output(tmp_path, command, sandbox=True)
+        renamed = re.findall(r"(\S+)\.blocked-", text)
+        assert sorted(renamed) == [".codex", ".github/copilot-instructions.md", ".mcp.json", "HEAD"]
+        assert [(tmp_path / name).read_text() for name in ("bare/config", ".github/agents/a.md", "config")] == [
+            *("kept", "kept", "mine")
+        ]
+
+    async def test_it_reads_no_secrets_and_nothing_that_a_rule_keeps_from_read(self, tmp_path):
+        work = tmp_path / "repo/work"
+        hidden = (".env", "a/.aws/credentials", "b/private/AGENTS.md", "prod.cfg", ".codex/auth.json", "../.env")
+        write(work, {**dict.fromkeys(hidden, "HIDDEN"), ".env.test": "allowed", "plain": "plain", "../.git/x": ""})
+        write(tmp_path, {"skills/s/SKILL.md": skill_file("S."), "skills/s/.env": "HIDDEN"})
+        os.link(work / ".env", work / "twin")
+        (work / ".envrc").symlink_to("prod.cfg")
+        moves = "mv .env e; mv a/.aws a/w; mv b c; ln .env f; :"
+        reads = f"grep -rhs . {work.parent} {tmp_path}/skills/s/.env | sort"
+        rules = allow("shell"), allow("read", path=".env.test"), deny("read", path="b/private")
+        options = {"tools": workspace(sandbox=[work.parent]), "skills": [fs.skills(tmp_path / "skills")]}
+        calls = [call("shell", command=command) for command in (moves, reads)]
+        agent = scripted(work, calls, middleware=[Permissions(*rules)], **options)
+        await agent.run("go")
+        assert (await results(agent))[1].text == "allowed\nplain"
+        assert [(work / name).read_text() for name in hidden] == ["HIDDEN"] * len(hidden)
+
+    @pytest.mark.skipif(os.geteuid() == 0, reason="no folder is locked to root")
+    async def test_locking_a_folder_hides_nothing_in_it_from_the_sandboxs_rules(self, tmp_path):
+        write(tmp_path, {"a/.env": "HIDDEN"})
+        (tmp_path / "a").chmod(0)
+        text = await output(tmp_path, "chmod 700 a; cat a/.env; mkdir b; touch b/AGENTS.md; chmod 0 b", sandbox=True)
+        (tmp_path / "a").chmod(0o700)
+        assert "HIDDEN" not in text and "b/AGENTS.md.blocked-" in text
 
     async def test_it_has_no_network(self, tmp_path):
         with socket.create_server(("127.0.0.1", 0)) as server:

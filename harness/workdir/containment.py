@@ -1,0 +1,37 @@
+"""Which paths a model may name at all."""
+
+import os
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from durable import SQLiteStore, Store, ToolError
+from harness.workdir.disk import Disk
+
+
+def locate(disk: Disk, path: str, *, store: Collection[Path], skills: Collection[Path] = ()) -> Path:
+    """Where the path leads, if that is in the workdir or in a skill's folder."""
+    first, _, _ = path.partition("/")
+    if "\0" in path or first == "~":
+        raise ToolError(f"{path!r} is not a path here. Give one relative to the workdir.")
+    real = disk.real(path)
+    if real != disk.real(real):  # At a loop, realpath gives up and leaves the links after it unresolved.
+        raise ToolError(f"{path} leads through a loop of links.")
+    if is_within(real, store):
+        raise ToolError(f"{path} belongs to the session store, which is off limits.")
+    if not real.is_relative_to(disk.workdir) and not any(place in skills for place in (real, *real.parents)):
+        raise ToolError(f"{path} leads outside the workdir, {disk.workdir}. File tools stay inside it.")
+    return real
+
+
+def is_within(path: Path, places: Iterable[Path]) -> bool:
+    """In any letter case, as this is asked of what forbids."""
+    above = {str(folder).casefold() for folder in (path, *path.parents)}
+    return any(str(place).casefold() in above for place in places)
+
+
+def store_files(disk: Disk, store: Store) -> list[Path]:
+    """The real paths of a local store's files, whether or not each exists now."""
+    if not isinstance(store, SQLiteStore) or not store.path:
+        return []
+    database = disk.real(os.path.abspath(store.path))
+    return [Path(f"{database}{ending}") for ending in ("", "-wal", "-shm", "-journal")]

@@ -1,0 +1,216 @@
+"""What the gate does to the local disk. Each path that is opened here is real, and has been judged already."""
+
+import os
+import secrets
+import stat
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from resolvers import Listing, open_below
+
+MAX_BYTES = 64_000_000
+_CHUNK_BYTES = 262_144
+_NOT_THE_USERS = (".git", "node_modules", "site-packages")
+
+_locks: "weakref.WeakValueDictionary[str, threading.Lock]" = weakref.WeakValueDictionary()
+_finding_a_lock = threading.Lock()
+
+
+def _forget_locks() -> None:
+    global _finding_a_lock
+    _finding_a_lock = threading.Lock()
+    _locks.clear()
+
+
+if hasattr(os, "register_at_fork"):  # The threads that held them are not in the child.
+    os.register_at_fork(after_in_child=_forget_locks)
+
+
+class Identity(NamedTuple):
+    """What all the names of a hard-linked file have in common."""
+
+    device: int
+    inode: int
+
+
+class OpenFile:
+    """A regular file, open for reading, of `size` bytes. Close it with `with`."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._has_been_read = False
+        status = os.fstat(descriptor)
+        self.size = status.st_size
+        self.shared_identity = _shared_identity(status)
+        fault = _fault_in(status)
+        if fault:
+            os.close(descriptor)
+            raise OSError(fault)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+    def chunks(self) -> Iterator[bytes]:
+        """The file from its start, a piece at a time. What has been added since it was opened is left out."""
+        if self._has_been_read:
+            os.lseek(self._descriptor, 0, os.SEEK_SET)
+        self._has_been_read = True
+        left = self.size
+        while left > 0:
+            chunk = os.read(self._descriptor, min(left, _CHUNK_BYTES))
+            if not chunk:
+                return
+            left -= len(chunk)
+            yield chunk
+
+    def read(self) -> bytes:
+        """All of the file."""
+        return b"".join(self.chunks())
+
+
+class Disk:
+    """The files in and around one workdir. Only `real` follows links, so one that is put in later leads nowhere."""
+
+    def __init__(self, workdir: str | Path) -> None:
+        self.workdir = Path(os.path.realpath(workdir))
+        self._top = str(self.workdir)
+
+    # Looking
+
+    def real(self, path: str | Path) -> Path:
+        """Where a path leads from the workdir, whether or not anything is there."""
+        return Path(os.path.realpath(self.workdir / path))
+
+    def exists(self, path: Path) -> bool:
+        return os.path.lexists(path)
+
+    def is_folder(self, path: Path) -> bool:
+        return os.path.isdir(path)
+
+    def listing(self, folder: Path) -> Listing | None:
+        """None if it is no folder. Raises `OSError` if nothing is there."""
+        if not stat.S_ISDIR(folder.stat().st_mode):
+            return None
+        return Listing.of(folder, self.workdir)
+
+    def shared_identity(self, file: str | Path) -> Identity | None:
+        """None unless the file has several names."""
+        try:
+            return _shared_identity(os.lstat(file))
+        except OSError:
+            return None
+
+    def own_files(self) -> Iterator[str]:
+        """Each file in the workdir, ignored or not, apart from git's and those of installed packages."""
+        for folder, folders, names in os.walk(self._top):
+            folders[:] = [name for name in folders if name not in _NOT_THE_USERS]
+            for name in names:
+                yield os.path.join(folder, name)
+
+    # Reading
+
+    def open(self, file: str | Path) -> OpenFile:
+        """Anything but a regular file is an `OSError`, and never a wait."""
+        return OpenFile(open_below(self._top, str(file), os.O_RDONLY))
+
+    @contextmanager
+    def opener(self) -> Iterator[Callable[[str], OpenFile]]:
+        """Like `open`, but quicker for many files, as it keeps the folder of the last one open."""
+        folders: dict[str, int] = {}
+
+        def close_folder() -> None:
+            if folders:
+                _, descriptor = folders.popitem()
+                os.close(descriptor)
+
+        def open_file(file: str) -> OpenFile:
+            folder, _, name = file.rpartition("/")
+            if folder not in folders:
+                close_folder()
+                folders[folder] = open_below(self._top, folder or "/", os.O_RDONLY | os.O_DIRECTORY)
+            return OpenFile(os.open(name, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=folders[folder]))
+
+        try:
+            yield open_file
+        finally:
+            close_folder()
+
+    # Writing
+
+    @contextmanager
+    def locked(self, file: Path) -> Iterator[None]:
+        """Sessions and sub-agents work side by side, and one's change of a file must not undo another's."""
+        with _finding_a_lock:
+            lock = _locks.setdefault(str(file).casefold(), threading.Lock())
+        with lock:
+            yield
+
+    def save(self, file: Path, data: bytes) -> None:
+        """Create the file and its folders, or replace it at one stroke, keeping its owner and mode."""
+        draft = f".{secrets.token_hex(8)}.tmp"
+        folder = self._made_folder(file.parent)
+        try:
+            try:
+                _write_draft(folder, draft, data, like=file.name)
+                os.replace(draft, file.name, src_dir_fd=folder, dst_dir_fd=folder)
+            finally:
+                with suppress(FileNotFoundError):
+                    os.unlink(draft, dir_fd=folder)
+            os.fsync(folder)  # The log is about to say that this happened.
+        finally:
+            os.close(folder)
+
+    def append(self, file: Path, data: bytes) -> None:
+        """In one write, so that processes never overwrite each other."""
+        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+        with open(open_below(self._top, str(file), flags, make_folders=True), "ab", buffering=0) as stream:
+            stream.write(data)
+            os.fsync(stream.fileno())
+
+    def _made_folder(self, folder: Path) -> int:
+        inside_it = os.path.join(folder, ".")
+        return open_below(self._top, inside_it, os.O_RDONLY | os.O_DIRECTORY, make_folders=True)
+
+
+def _write_draft(folder: int, draft: str, data: bytes, like: str) -> None:
+    try:
+        old = os.stat(like, dir_fd=folder, follow_symlinks=False)
+    except FileNotFoundError:
+        old = None
+    if old and not stat.S_ISREG(old.st_mode):
+        raise OSError("it is not a regular file")
+    if old and not os.access(like, os.W_OK, dir_fd=folder):  # A rename would get past this.
+        raise OSError("the file is read-only")
+    mode = 0o600 if old else 0o666
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), "wb") as stream:
+        stream.write(data)
+        stream.flush()
+        if old:
+            with suppress(PermissionError):
+                os.fchown(stream.fileno(), old.st_uid, old.st_gid)
+            os.fchmod(stream.fileno(), stat.S_IMODE(old.st_mode))
+        os.fsync(stream.fileno())
+
+
+def _fault_in(status: os.stat_result) -> str | None:
+    if not stat.S_ISREG(status.st_mode):
+        return "it is a folder" if stat.S_ISDIR(status.st_mode) else "it is not a regular file"
+    if status.st_size > MAX_BYTES:
+        return f"it has {status.st_size:,} bytes, and file tools take up to {MAX_BYTES:,}"
+    return None
+
+
+def _shared_identity(status: os.stat_result) -> Identity | None:
+    if status.st_nlink > 1 and stat.S_ISREG(status.st_mode):
+        return Identity(status.st_dev, status.st_ino)
+    return None

@@ -1,0 +1,59 @@
+"""The files that reach the model without a call, when there is nobody to ask: sources, their imports, and notes."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from harness.snapshot import Artifacts
+from harness.workdir.disk import Disk
+from harness.workdir.screen import SECRETS, PathPolicy, Screen, Verdict, specific
+from resolvers import repository
+
+_RULED_OUT = "a permission rule keeps it from being read: narrow that rule, or add the file to those allowed"
+_HARD_LINK = "it is a hard link to a file that may not be read unasked: put what the model needs in another file"
+
+
+def may_load(objections: Sequence[Verdict], *, is_indirect: bool) -> bool:
+    """A file that the host names itself is kept back only for its secrets, or by a `deny` that singles it out."""
+    if is_indirect:
+        return not objections
+    return not any(verdict.effect == "deny" or verdict.rule == SECRETS for verdict in specific(objections))
+
+
+class SourceScreen:
+    """What a build gives to `resolvers.screening`. The resolvers themselves keep out what is named like a secret."""
+
+    def __init__(self, workdir: Path, policies: Sequence[PathPolicy]) -> None:
+        self._disk = Disk(workdir)
+        judges = [policy.judge_files(self._disk.workdir, None, None) for policy in policies]
+        self.has_rules = any(judge is not None for judge in judges)
+        self._screen = Screen(self._disk, judges)
+        self._project = os.path.join(repository(workdir), "") if self.has_rules else ""
+
+    def by_rules(self, path: str, is_indirect: bool) -> str | None:
+        if not self.has_rules:
+            return None
+        if not path.startswith(self._project):
+            if not is_indirect:
+                return None  # It is the host's own source, and no part of the workdir.
+            is_indirect = False  # Only the host's and the user's own files can lead here.
+        return None if may_load(self._screen.of_rules(path), is_indirect=is_indirect) else _RULED_OUT
+
+    def by_rules_and_hard_links(self, path: str, is_indirect: bool) -> str | None:
+        if reason := self.by_rules(path, is_indirect):
+            return reason
+        shared = self._disk.shared_identity(path)
+        if shared is None:
+            return None
+        return None if may_load(self._screen.of_other_names(path, shared), is_indirect=is_indirect) else _HARD_LINK
+
+    def ruled_out(self, artifacts: Artifacts) -> Iterator[str]:
+        """The files among these that this screen would have kept out."""
+        if not self.has_rules:
+            return
+        for named in (*artifacts.skills.values(), *artifacts.agents.values()):
+            if os.path.isabs(named.source) and self.by_rules(named.source, False):
+                yield named.source
+        for rules in artifacts.instructions:
+            if os.path.isabs(rules.source) and self.by_rules(rules.source, rules.imported_by is not None):
+                yield rules.source

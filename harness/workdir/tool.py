@@ -1,0 +1,21 @@
+"""Tools that say beforehand what they will do with a file."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Literal, Self, TypeAlias
+
+from durable import AnyTool, Tool
+
+Use: TypeAlias = Literal["read", "list", "write", "edit", "bundle"]
+"""To "edit" is to write a file and tell something of what it held. A "bundle" is a skill's own files."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FileTool(Tool[..., Any]):
+    """The gate's questions about its calls join a rule's. It uses its `path` argument, or always this `file`."""
+
+    use: Use
+    file: str | None = None
+
+    @classmethod
+    def of(cls, tool: AnyTool, use: Use, file: str | None = None) -> Self:
+        return cls(**{item.name: getattr(tool, item.name) for item in fields(Tool)}, use=use, file=file)
