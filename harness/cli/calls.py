@@ -8,10 +8,12 @@ from pathlib import Path
 from rich.text import Text
 
 from durable import Json, Pending
+from harness import Options
 from harness.cli.output import line, spelt_out
+from harness.workdir import preview
 
 _STYLES = {"+": "green", "-": "red", "@": "cyan"}
-_MAX_COMPARED_BYTES = 1_000_000
+_NOT_COMPARED = " (what the file holds now is not shown)"
 
 
 def title(name: str, arguments: Mapping[str, Json]) -> str:
@@ -22,8 +24,8 @@ def title(name: str, arguments: Mapping[str, Json]) -> str:
     return line(f"{name} {' '.join(map(_text, shown))}", 100)
 
 
-def request(pending: Pending, workdir: Path | None) -> Text:
-    """All that a person is asked to decide on, with nothing cut."""
+def request(pending: Pending, workdir: Path, options: Options) -> Text:
+    """All that a person is asked to decide on, with nothing cut. A write is compared with the file that is there."""
     question = pending.reason
     if not question.startswith(f"{pending.name} "):
         question = f"{pending.name}: {question}"
@@ -31,18 +33,22 @@ def request(pending: Pending, workdir: Path | None) -> Text:
     arguments = {key: value for key, value in pending.arguments.items() if value != pending.reason}
     if not arguments:
         return heading
-    return Text("\n").join([heading, detail(pending.name, arguments, workdir)])
+    current = preview(pending, workdir, options) if pending.name == "write" else ""
+    return Text("\n").join([heading, detail(pending.name, arguments, current)])
 
 
-def detail(name: str, arguments: Mapping[str, Json], workdir: Path | None = None) -> Text:
-    """Every argument in full, an edit as a diff. Given `workdir`, a write is compared with the file that is there."""
+def detail(name: str, arguments: Mapping[str, Json], current: str | None = "") -> Text:
+    """Every argument in full, an edit as a diff, and a write as one from `current`, which is None if withheld."""
     rest, diff = dict(arguments), []
     match name, arguments:
         case "edit", {"old": str(old), "new": str(new)} if old != new:
             diff = _diff(old, new)
             del rest["old"], rest["new"]
-        case "write", {"path": str(path), "content": str(new)}:
-            diff = _diff(_current(workdir / path) if workdir else "", new) or [" (no change)"]
+        case "write", {"path": str(), "content": str(new)}:
+            if current is None:
+                diff = [_NOT_COMPARED, *_diff("", new)]
+            else:
+                diff = _diff(current, new) or [" (no change)"]
             del rest["content"]
     rows = [Text.assemble((f"  {line(key)}: ", "dim"), _exact(_text(value))) for key, value in rest.items()]
     return Text("\n").join([*rows, *(Text(f"  {_exact(row)}", _STYLES.get(row[0], "")) for row in diff)])
@@ -51,13 +57,6 @@ def detail(name: str, arguments: Mapping[str, Json], workdir: Path | None = None
 def _diff(old: str, new: str) -> list[str]:
     rows = unified_diff(old.split("\n") if old else [], new.split("\n") if new else [], lineterm="")
     return [row.removesuffix("\r") for row in rows][2:]
-
-
-def _current(path: Path) -> str:
-    try:
-        return path.read_text("utf-8") if path.is_file() and path.stat().st_size < _MAX_COMPARED_BYTES else ""
-    except (OSError, ValueError):
-        return ""
 
 
 def _text(value: Json) -> str:

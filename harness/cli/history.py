@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from durable import Log, Message, Reply, State, ToolResult
+from harness import Options
 from harness.cli import calls
 from harness.cli.output import line, say
 
 
-def show(log: Log, state: State, *, full: bool) -> None:
+def show(log: Log, state: State, options: Options, *, full: bool) -> None:
     """Print the transcript, and then where the session stands. `full` adds entry ids, and cuts nothing."""
     for turn in log.transcript():
         if full:
@@ -28,7 +29,7 @@ def show(log: Log, state: State, *, full: bool) -> None:
         standing += f": {line(state.reason)}"
     say(f"\n{standing}")
     for pending in state.pending:
-        say(f"\ncall {pending.call_id}\n{calls.request(pending, Path(state.workdir))}")
+        say(f"\ncall {pending.call_id}\n{calls.request(pending, Path(state.workdir), options)}")
 
 
 def _show_reply(reply: Reply, full: bool) -> None:

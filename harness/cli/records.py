@@ -52,11 +52,12 @@ def show(flags: Flags, session_id: str, html: Path | None, full: bool, as_json: 
     if html:
         _write_page(flags, session_id, html)
         return
-    session = host.stored_session(flags, session_id)
+    h = host.for_records(flags)
+    session = h.session(session_id).wait()
     state = session.state().wait()
     log = session.log().wait()
     if not as_json:
-        history.show(log, state, full=full)
+        history.show(log, state, h.options, full=full)
         return
     say_json(
         {

@@ -56,7 +56,7 @@ def converse(agent: Agent, flags: Flags) -> None:
 
 def _greet(agent: Agent) -> None:
     """Say which session this is, and where it was left."""
-    screen = Screen(agent.workdir, "markdown")
+    screen = Screen(agent, "markdown")
     screen.remark(f"session {agent.session_id} · {agent.model.name} · {agent.workdir} · /help")
     log = agent.log().wait()
     for entry in log.backwards():
@@ -68,7 +68,7 @@ def _greet(agent: Agent) -> None:
 
 
 def _turn(agent: Agent, text: str, flags: Flags) -> None:
-    screen = Screen(agent.workdir, "markdown")
+    screen = Screen(agent, "markdown")
     if text == "/compact":
         with screen:
             screen.show(agent.compact().wait())

@@ -1,7 +1,6 @@
 """A run's events on a terminal. Outside text is only ever `Text` or Markdown, and never rich markup."""
 
 import re
-from pathlib import Path
 from typing import Literal, TypeAlias
 
 import click
@@ -27,6 +26,7 @@ from durable import (
     ToolCall,
     ToolResult,
 )
+from harness import Agent
 from harness.cli import calls
 from harness.cli.output import line, safe
 
@@ -38,11 +38,11 @@ _DIFF_LINES = 40
 class Screen:
     """Progress goes to stderr. The model's text goes to stdout as `text` says: rendered, raw, or not at all."""
 
-    def __init__(self, workdir: Path | None, text: TextMode) -> None:
+    def __init__(self, agent: Agent, text: TextMode) -> None:
         self.out = Console()
         self.err = Console(stderr=True, soft_wrap=True)
         self.answered = False
-        self._workdir = workdir
+        self._agent = agent
         self._mode = text
         self._text = ""  # What the model has written, and the screen has not yet kept.
         self._streamed = False
@@ -113,7 +113,7 @@ class Screen:
         """All that a person is asked to decide on, with nothing cut."""
         self._presented.add(pending.call_id)
         self._calls[pending.call_id] = ToolCall(pending.name, pending.arguments)
-        self._print(calls.request(pending, self._workdir))
+        self._print(calls.request(pending, self._agent.workdir, self._agent.options))
 
     def remark(self, text: str, style: str = "dim") -> None:
         self._print(Text(line(text), style))

@@ -33,7 +33,7 @@ def skill(agent: Agent, text: str) -> list[Message] | None:
 
 def once(agent: Agent, start: Callable[[], Run[None]], flags: Flags, stream: bool, as_json: bool) -> int:
     """One run for `run` or `resume`, and its exit code."""
-    screen = Screen(agent.workdir, _text_mode(stream, as_json))
+    screen = Screen(agent, _text_mode(stream, as_json))
     screen.remark(f"session {agent.session_id}")
     try:
         result = finish(agent, start(), screen, flags)

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 
 from pydantic_core import to_json
 
-from durable import AnyTool, Content, File, Log, Message, ToolError, visual_type
-from resolvers import Skill, SourceError, bundle
+from durable import AnyTool, Content, File, Log, Message, ToolContext, ToolError, visual_type
+from harness.workdir import Places
+from resolvers import Skill, SourceError, bundle, holds_secrets
 
 _PIN_PREFIX = "skill:"
 _LISTED_FILES = 100
@@ -70,10 +71,18 @@ def appendix(skill: Skill, functions: Mapping[str, AnyTool]) -> str:
     return text
 
 
-def read(skill: Skill, path: str) -> str | File:
+def read(ctx: ToolContext, skill: Skill, path: str) -> str | File:
     """A bundled file, or the list of a bundled folder."""
+
+    def through_the_gate(file: str) -> bytes:
+        with Places.of(ctx.run).open_bundled(ctx.call, file) as opened:
+            return opened.read()
+
+    is_remote = "://" in (skill.dir or "")
+    if is_remote and holds_secrets(path.replace("\\", "/")):
+        ctx.ask(f"{path!r} usually holds secrets")
     try:
-        data = bundle.read(skill, path)
+        data = bundle.read(skill, path, read_local=through_the_gate)
     except FileNotFoundError as error:
         folder = path.rstrip("/") + "/"
         inside = [name for name in bundle.files(skill) if name.startswith(folder)]

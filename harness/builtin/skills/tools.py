@@ -61,7 +61,7 @@ async def skill(library: "Library", ctx: ToolContext, name: str, file: str = "")
     path = file.strip()
     if path and path.lower() != "skill.md":
         try:
-            return await in_thread(loading.read, found, path)
+            return await in_thread(loading.read, ctx, found, path)
         except ToolError:
             if pin in log.pins:  # Otherwise the path was a guess, and the skill lists the real ones.
                 raise

@@ -1,6 +1,7 @@
 """Path rules, containment and secret files bind every reader alike."""
 
 import os
+import zipfile
 
 import pytest
 
@@ -344,6 +345,39 @@ async def test_a_sub_agents_search_is_bound_too(work):
     agent = scripted(work, *turns, agents=agents, middleware=[POLICIES["wrapped"]()])
     await agent.run("go")
     assert "OPEN" in sent(agent) and "HIDDEN" not in sent(agent)
+
+
+# Skills
+
+
+@pytest.mark.parametrize(
+    ("file", "policy", "expected"),
+    [
+        ("notes.txt", Permissions(deny("*", path="notes.txt")), "refused"),
+        ("link.txt", Permissions(deny("read", path="skills/s/notes.txt")), "refused"),
+        ("notes.txt", Hiding(Permissions(deny("read", path="notes.txt"))), "refused"),
+        ("notes.txt", Permissions(ask("read", path="notes.txt")), "asked"),
+        ("notes.txt", Permissions(allow("read", path="src"), default="deny"), "shown"),
+        (".env", Permissions(), "asked"),
+        (".env", Permissions(allow("read", path="skills/s/.env")), "shown"),
+    ],
+)
+async def test_a_skills_file_passes_the_gate(work, file, policy, expected):
+    write(work, {"skills/s/SKILL.md": skill_file("S."), "skills/s/notes.txt": "HIDDEN", "skills/s/.env": "HIDDEN"})
+    (work / "skills/s/link.txt").symlink_to("notes.txt")
+    turns = call("skill", name="s"), call("skill", name="s", file=file)
+    agent = scripted(work, *turns, skills=[fs.skills("skills")], middleware=[policy])
+    result = await agent.run("go")
+    assert (result.status == "paused", "HIDDEN" in sent(agent)) == (expected == "asked", expected == "shown")
+
+
+async def test_a_remote_skills_file_of_secrets_asks(work, tmp_path):
+    with zipfile.ZipFile(tmp_path / "skills.zip", "w") as archive:
+        archive.writestr("s/SKILL.md", skill_file("S."))
+        archive.writestr("s/.env", "KEY=1")
+    options = {"skills": [fs.skills(f"zip://::{tmp_path}/skills.zip")]}
+    assert await fate(work, call("skill", name="s", file=".env"), **options) == "asked"
+    assert (await answer(work, call("skill", name="s", file=".env"), **options)).text == "KEY=1"
 
 
 # Notes
