@@ -1,5 +1,6 @@
 """Allow, ask or deny each call, by rules that may differ between named modes."""
 
+import asyncio
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -104,7 +105,8 @@ class Permissions(Middleware):
             why = f"this call of {call.name} is not permitted{where}. {first.reason}"
             raise ToolError(run.refusal(call.call_id, why))
         if first.effect == "ask":
-            await in_thread(Places.of(run).ask, call, [rule.question(call.name) for rule in deciding])
+            async with run.locals.setdefault(Permissions, asyncio.Lock()):  # So that calls pause in their own order.
+                await in_thread(Places.of(run).ask, call, [rule.question(call.name) for rule in deciding])
         return replace(call, approved=True)
 
     def _rules(self, mode: str) -> tuple[Rule, ...]:

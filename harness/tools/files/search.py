@@ -36,8 +36,8 @@ def list_files(ctx: ToolContext, path: str = ".", glob: str = "") -> str:
     with explained(path), Places.of(ctx.run).search(ctx.call, path, reads=False) as search:
         entries = _Walk(ctx, search, glob).entries(deep=bool(glob))
         names = (search.show(entry.path) + ("/" if entry.kind == "dir" else "") for entry in entries)
-        found = _bounded(names, _MOST_NAMES) or "No files."
-    return _with_omissions(found, search)
+        found = _bounded(names, _MOST_NAMES)
+    return found or _nothing("No files.", search)
 
 
 @tool(idempotent=True, parallel=True, read_only=True, paths=["path"])
@@ -51,19 +51,19 @@ def grep(ctx: ToolContext, pattern: str, path: str = ".", glob: str = "", ignore
     compiled = _compile(pattern, ignore_case)
     with explained(path), Places.of(ctx.run).search(ctx.call, path, reads=True) as search:
         matcher = _Grep(compiled, search, _Walk(ctx, search, glob))
-        found = _bounded(matcher.hits(), _MOST_MATCHES) or "No matches."
-    return _with_omissions(found, search, matcher.skipped)
-
-
-def _with_omissions(found: str, search: Search, skipped: Sequence[str] = ()) -> str:
-    lines = [found]
-    if skipped:
-        lines.append(f"[Not searched: {_first_few(skipped)}.]")
+        found = _bounded(matcher.hits(), _MOST_MATCHES)
+    lines = [found or _nothing("No matches.", search)]
+    if matcher.skipped:
+        lines.append(f"[Not searched: {_first_few(matcher.skipped)}.]")
     if search.secret_files:
         lines.append(f"[Not searched, as such files usually hold secrets: {_first_few(search.secret_files)}.]")
-    if search.ruled_out:
-        lines.append(f"[Files and folders that the permissions keep from this search: {search.ruled_out}.]")
     return "\n".join(lines)
+
+
+def _nothing(found: str, search: Search) -> str:
+    if not search.ruled_out:
+        return found
+    return f"{found}\n[Files and folders that the permissions keep from this search: {search.ruled_out}.]"
 
 
 def _first_few(names: Sequence[str]) -> str:

@@ -89,7 +89,8 @@ class Survey:
     def _hard_links(self) -> Iterator[Path]:
         """The other names that the hidden files have in the workdir."""
         statuses = [path.lstat() for path in self.hidden if path.is_file()]
-        shared = {(status.st_dev, status.st_ino) for status in statuses if status.st_nlink > 1}
+        # Not an empty one: some package managers link all files of equal content.
+        shared = {(status.st_dev, status.st_ino) for status in statuses if status.st_nlink > 1 and status.st_size}
         if not shared:
             return
         for _, entries in _walk(self._workdir, without=()):

@@ -81,16 +81,13 @@ async def test_what_read_may_not_show_no_other_tool_does(work, name):
         assert await fate(work, call("grep", pattern="word", path=path), **options) == expected, path
         assert await fate(work, call("edit", path=path, old="word", new="x"), **options) == expected, path
     assert await fate(work, call("edit", path="src/a.txt", old="OPEN", new="OPEN"), **options) == "ran"
-    assert (await answer(work, call("grep", pattern="word"), **options)).text.split("\n") == [
-        "src/a.txt:1:word OPEN",
-        KEPT_BACK.format(1),
-    ]
+    assert (await answer(work, call("grep", pattern="word"), **options)).text == "src/a.txt:1:word OPEN"
     assert (await answer(work, call("grep", pattern="absent"), **options)).text == f"No matches.\n{KEPT_BACK.format(1)}"
 
 
 async def test_a_rule_on_a_search_binds_it_below_where_it_starts(work):
     options = {"middleware": [Permissions(deny("grep", "list", path="private"))]}
-    assert (await answer(work, call("list", glob="*"), **options)).text == f"src/a.txt\n{KEPT_BACK.format(1)}"
+    assert (await answer(work, call("list", glob="*"), **options)).text == "src/a.txt"
     assert (await answer(work, call("grep", pattern="HID"), **options)).text == f"No matches.\n{KEPT_BACK.format(1)}"
     assert await fate(work, call("read", path="private/plan.txt"), **options) == "ran"
 

@@ -105,6 +105,12 @@ async def test_a_person_is_asked_once_and_told_all_of_it(tmp_path, made, middlew
     assert not (await results(agent))[0].is_error
 
 
+async def test_calls_that_run_together_wait_in_their_own_order(tmp_path):
+    paths = [str(number) for number in range(30)]
+    agent = scripted(tmp_path, [call("read", path=path) for path in paths], middleware=[Permissions(default="ask")])
+    assert [item.arguments["path"] for item in (await agent.run("go")).pending] == paths
+
+
 async def test_an_approval_does_not_follow_a_link_that_was_changed_since(tmp_path):
     (tmp_path / "link").symlink_to("a")
     agent = scripted(tmp_path, call("write", path="link", content="x"), middleware=[Permissions(default="ask")])
