@@ -3,7 +3,6 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import ClassVar
 
 from durable.entries import Json, Native, Reply, StopReason, ToolCall, Usage
@@ -23,6 +22,8 @@ class Decoder(ABC):
 
     stops: ClassVar[dict[str, StopReason]]
     """Our word for each of the API's stop reasons that leaves a reply worth keeping."""
+    layout: ClassVar[int] = 0
+    """The version of the way in which this API's history writes a conversation."""
 
     def __init__(self, model: str, origin: str, on_delta: OnDelta) -> None:
         self.model = model
@@ -97,6 +98,7 @@ class Decoder(ABC):
             stop=stop,
             usage=self.usage(),
             model=self.model,
+            layout=self.layout,
             native=Native(self.origin, _storable(native)) if native else None,
         )
         return refuse_cut_off_call(reply)
@@ -104,16 +106,17 @@ class Decoder(ABC):
 
 def tool_call(id: Json, name: Json, arguments: Json) -> ToolCall:
     """A call from its parts as they came. The arguments are an object, or the JSON text of one."""
-    call = ToolCall(str(name or ""), {}, provider_id=str(id or ""))
+    name = str(name or "")
+    id = str(id or "")
     try:
         if isinstance(arguments, str):
             arguments = load(arguments.strip() or "{}")
         arguments = _storable(arguments)
     except ValueError as problem:
-        return replace(call, error=_MALFORMED.format(problem))
+        return ToolCall(name, {}, provider_id=id, error=_MALFORMED.format(problem))
     if not isinstance(arguments, dict):
-        return replace(call, error=_MALFORMED.format(f"got {dump(arguments).decode()[:80]}"))
-    return replace(call, arguments=arguments)
+        return ToolCall(name, {}, provider_id=id, error=_MALFORMED.format(f"got {dump(arguments).decode()[:80]}"))
+    return ToolCall(name, arguments, provider_id=id)
 
 
 def _storable(value: Json) -> Json:

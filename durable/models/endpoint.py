@@ -146,11 +146,15 @@ class Endpoint:
         return (self.sdk, access.is_plain)
 
     def _open_lane(self, access: _Access) -> lanes.Lane:
-        from http.cookiejar import CookieJar, DefaultCookiePolicy
+        from http.cookiejar import CookieJar
 
-        # One tenant's cookie would go out with another's request.
-        no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=()))
-        http = self.sdk.module.DefaultAsyncHttpxClient(verify=_tls(access.is_plain), cookies=no_cookies)
+        class NoCookies(CookieJar):
+            """One tenant's cookie would go out with another's request."""
+
+            def extract_cookies(self, response: object, request: object) -> None:
+                pass
+
+        http = self.sdk.module.DefaultAsyncHttpxClient(verify=_tls(access.is_plain), cookies=NoCookies())
         return lanes.Lane(http, http.aclose)
 
     def _new_client(self, access: _Access, http: object) -> Any:

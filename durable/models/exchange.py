@@ -1,6 +1,7 @@
 """Posts one request through an SDK client, and feeds the response to a decoder."""
 
 import asyncio
+import time
 from collections.abc import Iterator
 from contextlib import aclosing, contextmanager
 from typing import Any
@@ -26,6 +27,7 @@ class Exchange:
         self._client = client
         self._decoder = decoder
         self._idle_timeout = idle_timeout
+        self._last_put_off = time.monotonic()
 
     async def reply_to(self, path: str, body: bytes) -> Reply:
         import httpx2
@@ -121,9 +123,15 @@ class Exchange:
         return has_progressed
 
     def _put_off(self, deadline: asyncio.Timeout) -> None:
-        seconds = self._idle_timeout
+        """Moving a timer costs more than decoding an event, so it is left alone while it is nearly right."""
+        now = time.monotonic()
         if self._decoder.ended:
-            seconds = min(seconds, _SECONDS_TO_CLOSE)
+            seconds = min(self._idle_timeout, _SECONDS_TO_CLOSE)
+        elif now - self._last_put_off > self._idle_timeout / 100:
+            seconds = self._idle_timeout
+        else:
+            return
+        self._last_put_off = now
         if not deadline.expired():
             deadline.reschedule(asyncio.get_running_loop().time() + seconds)
 

@@ -103,8 +103,8 @@ class Fault(Exception):
             said += f" (HTTP {self._status})"
         return said
 
-    def _says(self, wording: re.Pattern[str]) -> bool:
-        return wording.search(self._text) is not None
+    def _says(self, wording: str) -> bool:
+        return re.search(wording, self._text) is not None
 
     def _forbids_retry(self) -> bool:
         return self._headers.get("x-should-retry") == "false"

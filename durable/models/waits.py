@@ -10,8 +10,8 @@ _SECONDS_IN = {"ms": 0.001, "millisecond": 0.001, "s": 1, "sec": 1, "second": 1,
 _SECONDS_IN |= {"h": 3600, "hour": 3600}
 _AMOUNT = rf"({_NUMBER}) ?({'|'.join(_SECONDS_IN)})s?(?![a-z])"
 # Such as "try again in 1m2.5s", "retry after 20 seconds", or Gemini's "retryDelay":"7s".
-_IN_WORDS = re.compile(rf'(?:(?:try again|retry) (?:in|after) |wait |retrydelay":")((?:{_AMOUNT} ?)+)')
-_IN_A_FIELD = re.compile(rf'"retry.after(?:.seconds)?":"?({_NUMBER})')
+_IN_WORDS = rf'(?:(?:try again|retry) (?:in|after) |wait |retrydelay":")((?:{_AMOUNT} ?)+)'
+_IN_A_FIELD = rf'"retry.after(?:.seconds)?":"?({_NUMBER})'
 
 
 def asked_wait(headers: Mapping[str, str], error: str) -> float | None:
@@ -19,9 +19,9 @@ def asked_wait(headers: Mapping[str, str], error: str) -> float | None:
     in_headers = _in_headers(headers)
     if in_headers is not None:
         return in_headers
-    if match := _IN_WORDS.search(error):
+    if match := re.search(_IN_WORDS, error):
         return sum(float(number) * _SECONDS_IN[unit] for number, unit in re.findall(_AMOUNT, match[1]))
-    if match := _IN_A_FIELD.search(error):
+    if match := re.search(_IN_A_FIELD, error):
         return float(match[1])
     return None
 

@@ -47,18 +47,20 @@ class EventSplitter:
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The events that this chunk completes."""
-        self._partial.append(chunk)
-        if b"\n" not in chunk:
-            return []
-        *lines, rest = b"".join(self._partial).split(b"\n")
-        self._partial = [rest]
+        lines = chunk.split(b"\n")
+        rest = lines.pop()
+        if lines and self._partial:
+            lines[0] = b"".join(self._partial) + lines[0]
+            self._partial = []
+        if rest:
+            self._partial.append(rest)
         events = []
         for line in lines:
-            if line.startswith(b"data:"):
-                self._data.append(line.removeprefix(b"data:").strip())
-            elif line in (b"", b"\r"):
+            if line in (b"", b"\r"):
                 data = b"\n".join(self._data)
                 if data:
                     events.append(data)
                 self._data = []
+            elif line.startswith(b"data:"):
+                self._data.append(line.removeprefix(b"data:").strip())
         return events

@@ -1,10 +1,8 @@
 """How providers word their errors. Each pattern is searched for in an error's JSON, in lower case."""
 
-import re
 
-
-def _any(*patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(patterns))
+def _any(*patterns: str) -> str:
+    return "|".join(patterns)  # It is compiled when an error needs it, so that no process starts later for it.
 
 
 NO_ACCESS = _any(

@@ -181,7 +181,8 @@ class _Handler(BaseHTTPRequestHandler):
             raise ConnectionResetError
         if not (api := _PATHS.get(self.path.partition("?")[0])):
             return self._whole(404, {}, b'{"error": {"message": "Not found"}}')
-        seen, serial, turn = provider._answer(api, {name.lower(): value for name, value in self.headers.items()}, raw)
+        headers = {name.lower(): ", ".join(self.headers.get_all(name)) for name in self.headers}
+        seen, serial, turn = provider._answer(api, headers, raw)
         if turn.raw is not None or turn.status != 200:
             body = json.dumps(error_body(api, turn)).encode() if turn.raw is None else turn.raw
             return self._whole(turn.status, turn.headers, body)

@@ -1,6 +1,6 @@
 """Reads a Chat Completions response."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 from durable.entries import Json, Reply, StopReason, Usage
@@ -23,9 +23,8 @@ class _Call:
     signature: Json = None
 
     def is_continued_by(self, piece: Json) -> bool:
-        """Gemini leaves out the index, or gives every call the same one, so a second name may be a new call's."""
-        is_named_again = self.name and (piece.get("function") or {}).get("name")
-        if not is_named_again:
+        """For a piece that has a name. Gemini leaves out the index, or gives every call the same one."""
+        if not self.name:
             return True
         if piece.get("id"):
             return bool(piece["id"] == self.id)
@@ -33,6 +32,7 @@ class _Call:
 
 
 class ChatDecoder(Decoder):
+    layout = MERGED_LAYOUT
     stops: ClassVar[dict[str, StopReason]] = {
         "stop": "end",
         "tool_calls": "end",
@@ -99,14 +99,15 @@ class ChatDecoder(Decoder):
         native = self._native()
         if calls and reasoning and not self._reasoning:
             native["tags"] = True
-        return replace(self.reply(text, reasoning, calls, stop, native), layout=MERGED_LAYOUT)
+        return self.reply(text, reasoning, calls, stop, native)
 
     def _choice(self, choice: Json) -> bool:
         self._counts = choice.get("usage") or self._counts
         if choice.get("error"):
             raise Fault(choice)
         delta = choice.get("delta") or {}
-        has_output = any(value for name, value in delta.items() if name != "role")
+        delta.pop("role", None)
+        has_output = any(delta.values())
         if has_output:
             self.has_begun = True
             self._delta(delta)
@@ -114,11 +115,12 @@ class ChatDecoder(Decoder):
         return has_output or bool(choice.get("finish_reason"))
 
     def _delta(self, delta: Json) -> None:
-        for name in ("reasoning_content", "reasoning"):  # Some servers send the same text in both.
-            if delta.get(name):
-                self._reasoning_field = name
-                self._think(delta[name])
-                break
+        if delta.get("reasoning_content"):
+            self._reasoning_field = "reasoning_content"
+            self._think(delta["reasoning_content"])
+        elif delta.get("reasoning"):  # Some servers send the same text in both.
+            self._reasoning_field = "reasoning"
+            self._think(delta["reasoning"])
         if delta.get("content"):
             self._content(delta["content"])
         for piece in delta.get("tool_calls") or ():
@@ -148,12 +150,12 @@ class ChatDecoder(Decoder):
         self.tell_reasoning(text)
 
     def _call(self, piece: Json) -> None:
+        function = piece.get("function") or {}
         call = self._by_index.get(piece.get("index"))
-        if call is None or not call.is_continued_by(piece):
+        if call is None or (function.get("name") and not call.is_continued_by(piece)):
             call = _Call()
             self._by_index[piece.get("index")] = call
             self._calls.append(call)
-        function = piece.get("function") or {}
         call.id = call.id or piece.get("id") or ""
         call.name = call.name or function.get("name") or ""
         call.signature = piece.get("extra_content") or call.signature

@@ -50,6 +50,12 @@ async def test_a_models_own_headers_replace_the_environments_and_the_key(api, mo
     assert (headers["x-gateway"], headers["authorization"]) == ("own", "Basic own")
 
 
+async def test_a_models_header_replaces_one_of_the_sdks(provider):
+    provider.script = ["Hi."]
+    await Talk(provider.model("anthropic", headers={"anthropic-version": "2023-06-01"})).ask("Go.")
+    assert provider.requests[0].headers["anthropic-version"] == "2023-06-01"
+
+
 async def test_the_environments_base_url_goes_with_the_environments_key_and_headers(api, provider, monkeypatch):
     for name, value in provider.env.items():
         monkeypatch.setenv(name, value)
