@@ -10,9 +10,9 @@ from durable import AnyTool, Handle, Json, Middleware, RunContext, SessionNotFou
 from harness.agent import Agent
 from harness.build import recipes
 from harness.build.compiler import compile_snapshot, read_sources, revive
-from harness.build.recording import recording
 from harness.builtin import tracing
 from harness.builtin.nested import InstructionsBeforeQuestions, NestedInstructions
+from harness.builtin.recording import Recording, RecordingAnyway
 from harness.builtin.seeding import Seeding
 from harness.builtin.skills.preloading import Preloading
 from harness.options import SOURCE_OPTIONS, Folder, Options, Overlay
@@ -108,10 +108,10 @@ class Plan:
 
     def _middleware(self, snapshot: Snapshot) -> list[Middleware]:
         """The built-in middleware around the host's, outermost first."""
-        outer_recording, inner_recording = recording(snapshot)
+        recording = Recording(snapshot)
         middleware = [
             *tracing.middleware(),
-            outer_recording,
+            RecordingAnyway(recording),
             Seeding(self.options.seed, snapshot.env),
             Preloading(snapshot.library),
         ]
@@ -122,7 +122,7 @@ class Plan:
             middleware += [InstructionsBeforeQuestions(nested), *self.options.middleware, nested]
         else:
             middleware += self.options.middleware
-        middleware.append(inner_recording)
+        middleware.append(recording)
         if any(map(Clamping.is_needed_by, _tools_and_functions(snapshot))):
             middleware.append(Clamping())
         return middleware

@@ -19,7 +19,7 @@ from harness.cli.output import line, note, table
 from harness.cli.screen import Screen
 
 _COMMANDS = {
-    "/compact": "Summarise the older history",
+    "/compact": "Summarise the older history; /compact WORDS says what to keep",
     "/resume": "Carry on a paused, failed or interrupted turn",
     "/skills": "List the skills; /NAME [ARGUMENTS] loads one",
     "/help": "Show this. Alt-Enter adds a line, and Ctrl-C stops the turn",
@@ -69,11 +69,12 @@ def _greet(agent: Agent) -> None:
 
 def _turn(agent: Agent, text: str, flags: Flags) -> None:
     screen = Screen(agent, "markdown")
-    if text == "/compact":
-        with screen:
-            screen.show(agent.compact().wait())
-        return
     first_word = text.split()[0]
+    if first_word == "/compact":
+        focus = text.removeprefix(first_word).strip()
+        with screen:
+            screen.show(agent.compact(focus).wait())
+        return
     if text == "/resume":
         run = agent.resume()
     elif first_word in _COMMANDS:

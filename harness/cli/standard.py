@@ -26,7 +26,7 @@ from resolvers import fs
 
 _SANDBOXED = "harness.cli:sandboxed"
 # The tools that --allow can name, each with the argument that a glob after its colon is matched against.
-_GLOBBED = {"shell": "command", "write": "path", "edit": "path", "fetch": "url"}
+_GLOBBED = {"shell": "command", "read": "path", "write": "path", "edit": "path", "fetch": "url"}
 
 
 def harness(flags: Flags, *, tools: bool) -> Harness:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pydantic_core import to_json
 
 from durable import (
+    CallStarted,
     Entry,
     Handle,
     Json,
@@ -97,8 +98,9 @@ def _waiting(log: Log) -> list[Question]:
 
 
 def _children(session: Handle, entries: Sequence[Entry]) -> dict[str, str]:
-    calls = [call for entry in entries if isinstance(entry, Reply) for call in entry.calls]
-    return {call.call_id: session.subagent(call.call_id).session_id for call in calls if call.name == "agent"}
+    """A start names the real tool, also when the model called an agent by its own name."""
+    started = [entry.call_id for entry in entries if isinstance(entry, CallStarted) and entry.name == "agent"]
+    return {call_id: session.subagent(call_id).session_id for call_id in started}
 
 
 def _shown(entry: Entry, inspect: bool) -> Json:

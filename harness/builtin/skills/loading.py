@@ -7,11 +7,12 @@ from collections.abc import Mapping
 
 from pydantic_core import to_json
 
-from durable import AnyTool, Content, File, Log, Message, ToolContext, ToolError, visual_type
+from durable import AnyTool, Content, File, Log, Message, ToolContext, ToolError, get_logger, visual_type
 from harness.workdir import Places
 from resolvers import Skill, SourceError, bundle, holds_secrets
 
 _PIN_PREFIX = "skill:"
+logger = get_logger(__name__)
 _LISTED_FILES = 100
 _SCRIPTS = (".sh", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".ps1")
 
@@ -67,7 +68,8 @@ def appendix(skill: Skill, functions: Mapping[str, AnyTool]) -> str:
         if any(name.startswith("scripts/") or name.endswith(_SCRIPTS) for name in files):
             text += f"\nTo run a script, put this folder before its path: {shlex.quote(str(bundle.local_dir(skill)))}"
     except (OSError, SourceError) as error:
-        text += f"\nIts files are out of reach: {error}"
+        logger.warning("the files of skill %r are out of reach: %s", skill.key, error)
+        text += f"\nIts files are out of reach ({type(error).__name__})."
     return text
 
 
@@ -89,8 +91,8 @@ def read(ctx: ToolContext, skill: Skill, path: str) -> str | File:
         if inside:
             return "\n".join(inside)
         raise ToolError(str(error)) from None
-    except (OSError, SourceError) as error:
-        raise ToolError(str(error)) from None
+    except OSError as error:  # A `SourceError` names the host's storage, so it stays an unexpected exception.
+        raise ToolError(error.strerror or str(error)) from None
     declared, _ = mimetypes.guess_type(path)
     kind = visual_type(data, declared or "")
     if kind:

@@ -121,7 +121,9 @@ class Shell:
                 start_new_session=True,
             )
         except (OSError, ValueError) as error:
-            raise ToolError(f"The command could not be started: {error}.") from None
+            raise ToolError(
+                f"The command could not be started: {error.strerror if isinstance(error, OSError) else error}."
+            ) from None
         try:
             finished, _ = await asyncio.wait([output.exited], timeout=seconds)
         finally:

@@ -70,12 +70,13 @@ def test_chat_renders_asks_and_survives_errors_and_ctrl_c(cli, terminal, repo, h
     terminal.type("Up", "Enter", at="stopped: cancelled\n.* tokens in .*\n›$")
     terminal.type("/shpi", "Enter", at="error: .*scripted failure(.|\n)*\n›$")
     terminal.type("/ship mars", "Enter", at="the nearest are 'ship'\n›$")
-    terminal.type("/compact", "Enter", at="Shipped.\n\n.*\n›$")
+    terminal.type("/compact keep the planet", "Enter", at="Shipped.\n\n.*\n›$")
     terminal.type("C-d", at="summarised the older history\n›$")
     terminal.see("harness chat --session \\w+\nexit 0")
 
     assert cli.provider.requests[4].last.text.endswith("Slowly.")
     assert "Ship to mars." in cli.provider.requests[5].text
+    assert "keep the planet" in cli.provider.requests[-1].system
     history = next(home.rglob("history"))
     assert "Slowly." in history.read_text() and stat.S_IMODE(history.stat().st_mode) == 0o600
 
