@@ -91,7 +91,9 @@ def read(ctx: ToolContext, skill: Skill, path: str) -> str | File:
         if inside:
             return "\n".join(inside)
         raise ToolError(str(error)) from None
-    except OSError as error:  # A `SourceError` names the host's storage, so it stays an unexpected exception.
+    except SourceError:  # It names the host's storage, so it stays an unexpected exception, which end users do not see.
+        raise
+    except OSError as error:
         raise ToolError(error.strerror or str(error)) from None
     declared, _ = mimetypes.guess_type(path)
     kind = visual_type(data, declared or "")
