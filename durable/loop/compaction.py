@@ -11,12 +11,10 @@ from durable.loop.account import OverBudget
 from durable.loop.summaries import summarise
 from durable.middleware.context import RunContext
 from durable.middleware.hooks import NextModel
-from durable.models import Model
 from durable.models.adapter import Adapter
 
 logger = get_logger(__name__)
 _FAILED = "harness.compaction_failed"
-_SMALLEST_LISTED_WINDOW = 1024
 _UNKNOWN_WINDOW = 128_000
 
 
@@ -24,9 +22,10 @@ async def when_due(run: RunContext, call: NextModel) -> None:
     """Compact if the request is near the model's window. If that fails, the request may fit all the same."""
     log = run.log
     needed = int(log.tokens / run.agent.tuning.compact_at)
-    if not _has_anything_to_fold(log) or _surely_holds(run.agent.model, needed):
+    model = run.agent.model
+    if not _has_anything_to_fold(log) or (isinstance(model, Adapter) and model.surely_holds(needed)):
         return
-    window = run.agent.model.window()
+    window = model.window()
     if not window or needed <= window:
         return
     worthwhile = max(0, window - run.agent.setup.tokens) // 10
@@ -90,11 +89,6 @@ async def _carry_out(run: RunContext, call: NextModel, cut: cuts.Cut, window: in
 def _has_anything_to_fold(log: Log) -> bool:
     """Not so at a session's first request, unless that comes with pins that could be set aside."""
     return any(isinstance(turn, Reply) for turn in log.view) or any(map(cuts.is_foldable, log.pins.values()))
-
-
-def _surely_holds(model: Model, tokens: int) -> bool:
-    """An adapter that was given no window loads the price list to find it, which a short session should be spared."""
-    return isinstance(model, Adapter) and model._window is None and tokens <= _SMALLEST_LISTED_WINDOW
 
 
 def _tokens_after(log: Log, entry_id: int) -> int:

@@ -21,6 +21,7 @@ from durable.models.history import History
 from durable.models.sdks import Sdk
 
 _LONGEST_ERROR = 2000
+_SMALLEST_LISTED_WINDOW = 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +90,10 @@ class Adapter(ABC):
 
     def window(self) -> int | None:
         return self._window or prices.context_window(self.name)
+
+    def surely_holds(self, tokens: int) -> bool:
+        """Whether so many fit, as far as is known without the price list, which `window` may be slow to load."""
+        return tokens <= (self._window or _SMALLEST_LISTED_WINDOW)
 
     async def close(self) -> None:
         await self._endpoint.close()

@@ -105,13 +105,15 @@ class Decoder(ABC):
 
 
 def tool_call(id: Json, name: Json, arguments: Json) -> ToolCall:
-    """A call from its parts as they came. The arguments are an object, or the JSON text of one."""
+    """A call from its parts as they came. The arguments are an object, or the JSON text of one, or null for none."""
     name = str(name or "")
     id = str(id or "")
     try:
         if isinstance(arguments, str):
             arguments = load(arguments.strip() or "{}")
-        arguments = _storable(arguments)
+        if isinstance(arguments, str) and arguments.lstrip().startswith("{"):  # It was encoded twice.
+            arguments = load(arguments)
+        arguments = {} if arguments is None else _storable(arguments)
     except ValueError as problem:
         return ToolCall(name, {}, provider_id=id, error=_MALFORMED.format(problem))
     if not isinstance(arguments, dict):

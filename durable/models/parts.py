@@ -3,10 +3,10 @@
 from base64 import b64encode
 from dataclasses import replace
 
+from durable.content.files import as_text
 from durable.content.media import visual_type
 from durable.entries import Content, File, Part
 from durable.errors import FileRejected
-from durable.models.wire import dump
 
 _EMPTY = "(empty)"
 
@@ -26,15 +26,14 @@ def _shown(file: File, entry: Content) -> Part:
     media_type = visual_type(file.data, file.media_type)
     if media_type:
         return replace(file, media_type=media_type)
-    text = file.data.decode("utf-8-sig", "replace")
-    is_called_text = file.media_type.strip().lower().startswith("text/")
-    if "\0" in text or ("\ufffd" in text and not is_called_text):
+    text = as_text(file)
+    if text is None:
         raise FileRejected(
             f"the model cannot read {file.name or 'a file'} ({file.media_type}): "
             "send UTF-8 text, a PDF, or a JPEG, PNG, GIF or WebP image",
             [entry.id],
         )
-    return f"<file name={dump(file.name).decode()}>\n{text}\n</file>"
+    return text
 
 
 def plain(parts: list[Part]) -> str | None:

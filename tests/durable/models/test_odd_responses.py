@@ -7,7 +7,7 @@ import pytest
 from durable import errors
 from durable.entries import Usage
 from durable.log import codec
-from tests.support.provider import Turn, fail, streamed
+from tests.support.provider import Call, Turn, fail, streamed
 from tests.support.provider_talk import PNG, Talk
 
 DEEP = json.loads("[" * 196 + "]" * 196)
@@ -44,6 +44,27 @@ async def test_odd_numbers_leave_a_reply_that_is_stored_as_it_is(provider):
     provider.script = [claude(use, input_tokens=7.0, output_tokens=-1, cache_read_input_tokens="3")]
     reply = await Talk(provider.model("anthropic")).ask("Go.")
     assert reply.usage == Usage(7) and codec.decode(codec.encode(reply)) == reply
+
+
+@pytest.mark.parametrize(
+    ("arguments", "result"),
+    [
+        ("null", "around"),
+        (json.dumps('{"what": "up"}'), "up"),
+        (
+            '"up"',
+            'This call did not run, because its arguments were not a JSON object (got "up"). '
+            "Make it again with valid JSON.",
+        ),
+    ],
+)
+async def test_arguments_that_are_null_or_encoded_twice_are_read(build, provider, api, arguments, result):
+    def look(what: str = "around") -> str:
+        return what
+
+    provider.script = [Turn(calls=(Call("look", arguments),)), "Done."]
+    await build(provider.model(api), tools=[look]).agent("s").run("Go.")
+    assert provider.requests[-1].results == [result]
 
 
 async def test_a_server_call_that_was_cut_off_before_its_arguments_is_not_sent_back(provider):
