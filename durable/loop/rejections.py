@@ -10,8 +10,7 @@ from durable.models import Request
 
 FITS_ANY_WINDOW = 1000
 """So few tokens that their number is never why a request was rejected."""
-# Local servers word an overflow in known ways, and others have a window of 8,192 or more. An estimate may be low.
-_WORTH_ASKING = 6000
+_WORTH_ASKING = 3000  # Local servers often have a window of 4,096, and an estimate may be low.
 
 
 def without_history(request: Request, size: int) -> Request | None:
@@ -42,7 +41,7 @@ def with_remedy(error: RequestRejected, run: ActiveRun) -> RequestRejected:
     if not named:  # Hiding an entry would not help.
         return RequestRejected(error.problem)
     if not isinstance(error, FileRejected):
-        return RequestRejected(f"{error} One of the entries {named} may be the cause", named, remedy=Remedy.WITHHOLD)
+        return RequestRejected(f"{error}. One of the entries {named} may be the cause", named, remedy=Remedy.WITHHOLD)
     for entry_id in named:
         run.add(Withheld(entry_id, "The provider could not take it.", files_only=True))
-    return FileRejected(f"{error} The files in entries {named} are now withheld", named, remedy=Remedy.RESUME)
+    return FileRejected(f"{error}. The files in entries {named} are now withheld", named, remedy=Remedy.RESUME)

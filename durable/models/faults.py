@@ -25,6 +25,7 @@ _STATUS_OF_KIND = {
 }
 _INVALID_CODE = re.compile(r"image|^invalid_|data_residency")
 _INVALID = (400, 415, 422)
+_UNSORTED = (0, 500)  # Local servers report any failure so: inside a stream with no code, or as their own fault.
 _URL = re.compile(r"https?://[^\s\"]+")
 _LONGEST_SEARCHED = 10_000
 
@@ -74,6 +75,8 @@ class Fault(Exception):
         if self._is_about_a_file(suspects) and suspects.with_files():
             return errors.FileRejected(said, entry_ids(suspects.with_files()))
         if self._status == 413:
+            return errors.ContextOverflow(said)
+        if self._status in _UNSORTED and self._is_about_size() and not self._says(wordings.PASSING_LIMIT):
             return errors.ContextOverflow(said)
         if not is_invalid:
             return None
@@ -151,13 +154,13 @@ def _error_in(body: Json) -> dict[str, Json]:
 
 
 def _implied_status(error: dict[str, Json]) -> int:
-    code = error.get("code")
-    if isinstance(code, int) and 300 <= code < 600:
-        return code
-    for kind in (str(code).lower(), str(error.get("type")).lower()):
+    code = str(error.get("code"))
+    if re.fullmatch(r"[345][0-9][0-9]", code):  # Azure gives it as text.
+        return int(code)
+    for kind in (code.lower(), str(error.get("type")).lower()):
         if kind in _STATUS_OF_KIND:
             return _STATUS_OF_KIND[kind]
-    return 400 if _INVALID_CODE.search(str(code)) else 0
+    return 400 if _INVALID_CODE.search(code) else 0
 
 
 def _without_echo(value: Json) -> Json:

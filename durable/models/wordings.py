@@ -23,7 +23,7 @@ UNKNOWN_MODEL = _any(
 # One request is more than the account may send in a minute, so waiting cannot help.
 TOO_LARGE_FOR_ACCOUNT = _any(r"request too large.*(tokens per|\btpm\b)")
 OVERFLOW = _any(
-    r"context.(length|window).exceeded|exceed_context_size",
+    r"context.(length|window).exceeded|exceed_context_size|context (the )?overflow",
     r"(maximum|max) (context|prompt|model) length|max_model_len",
     r"(exceed\w*|(greater|larger|longer) than) [^.]{0,40}context (length|window|size|limit)",
     r"context (length|window|size) [^.]{0,30}(exceeded|too small|full)",
@@ -31,10 +31,14 @@ OVERFLOW = _any(
     r"input token count.*exceeds|exceeded model token limit|reduce the length of the messages",
     r"inputs. tokens \+",
 )
-# In a rejected request, any subject together with any excess means an overflow, unless the limit is the reply's.
+# Any subject together with any excess means an overflow, unless the limit is the reply's or is one that passes.
 SIZE_SUBJECT = _any(r"\b(tokens?|prompts?|inputs?|conversation|history|sequence|payload|request body)\b")
 SIZE_EXCESS = _any(r"\btoo (long|large|big|many)\b|\bexceed|(greater|larger|longer) than|(not|n't) fit\b")
 REPLY_LIMIT = _any(r"max_\w*tokens|budget_tokens|(output|completion|maximum) tokens")
+PASSING_LIMIT = _any(
+    r"\brate\b|rate.?limit|quota|throttl|\bper (second|minute|hour|day)|\b(tpm|concurren\w+|queue\w*|capacity)\b",
+    r"\b(wait|retry|again|later|busy|overloaded|deadline|time|timed|timeout|retries|requests)\b",
+)
 
 STALE_REASONING = _any(
     r"bound to a different conversation",

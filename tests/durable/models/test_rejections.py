@@ -55,6 +55,9 @@ def bare(status, body):
         fail(500, "the input length exceeds the context length"),
         bare(400, {"message": "Input is too long for requested model."}),
         streamed({"error": "Context size has been exceeded."}),
+        streamed({"error": "Trying to keep the first 9001 tokens when context the overflows."}),
+        streamed({"error": {"message": "Your history does not fit"}}),
+        fail(500, "The sequence is too long for this model"),
         fail(429, "Request too large for gpt in organization o on tokens per min (TPM): Limit 30000, Requested 45000."),
         fail(413, "Request too large for model `m` on tokens per minute (TPM): Limit 6000, Requested 9000"),
     ],
@@ -67,6 +70,10 @@ async def test_an_overflow_is_known_by_what_it_says_and_blames_no_image(provider
     ("turn", "expected"),
     [
         (fail(500, "context deadline exceeded"), ModelUnavailable),
+        (fail(500, "reading the prompt: deadline exceeded"), ModelUnavailable),
+        (fail(503, "Too many prompts"), ModelUnavailable),
+        (streamed({"error": "Too many tokens, please wait before trying again."}), ModelUnavailable),
+        (streamed({"error": "You have exceeded the token rate limit."}), ModelUnavailable),
         (fail(429, "Too many tokens, please wait before trying again."), ModelUnavailable),
         (fail(429, "Rate limit reached on tokens per min (TPM): Limit 900, Used 800, Requested 200"), ModelUnavailable),
         (fail(400, "max_tokens is too large: 9000. This model supports at most 99 completion tokens"), RequestRejected),
@@ -93,6 +100,13 @@ async def test_an_overflow_in_unknown_words_is_compacted_and_every_call_is_charg
     assert [result.text for result in results] == ["Ok."] * 3
     assert len(await stored(agent, Compacted)) == 1
     assert sum((result.usage for result in results), Usage()) == Usage(10 * len(answered), len(answered))
+
+
+async def test_an_overflow_in_unknown_words_is_compacted_in_a_window_of_4096(build, provider, api):
+    provider.script = lambda seen: fail(400, "Nein.") if seen.tokens > 4096 else "Ok."
+    agent = build(provider.model(api, "unheard-of")).agent("s")
+    assert [(await agent.run("word " * 800)).text for _ in range(5)] == ["Ok."] * 5
+    assert len(await stored(agent, Compacted)) == 1
 
 
 async def test_a_history_too_large_to_summarise_at_once_is_summarised_in_smaller_pieces(build, provider):
@@ -195,6 +209,7 @@ async def test_what_can_never_pass_is_not_retried_and_blames_no_entry(build, pro
         (fail(429, "Try again in 5 steps."), None),
         (bare(429, [{"error": {"code": 429, "details": [{"@type": "RetryInfo", "retryDelay": "41s"}]}}]), 41),
         (streamed({"type": "error", "code": "rate_limit_exceeded", "message": "Try again in 11.2s."}), 11.2),
+        (streamed({"type": "error", "code": "429", "message": "Please retry after 20 seconds."}), 20),
     ],
 )
 async def test_a_wait_is_read_from_the_body_and_from_a_stream(provider, turn, seconds):
