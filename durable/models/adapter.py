@@ -26,7 +26,7 @@ _SMALLEST_LISTED_WINDOW = 1024
 
 @dataclass(frozen=True, slots=True)
 class Nicety:
-    """Something that an adapter adds to a request of its own accord, and does without where a server refuses it."""
+    """Something that an adapter does in a request of its own accord, and does without where a server refuses it."""
 
     name: str
     named_by: str
@@ -113,7 +113,7 @@ class Adapter(ABC):
         raise error
 
     @abstractmethod
-    def _history(self, request: Request, url: str) -> History:
+    def _history(self, request: Request, url: str, left_out: LeftOut) -> History:
         """An empty history for the endpoint at `url`."""
 
     @abstractmethod
@@ -156,7 +156,7 @@ class Adapter(ABC):
             return None
         for nicety in self.niceties:
             is_named = re.search(nicety.named_by, error.problem, re.IGNORECASE)
-            if is_named and self._body(request, sent.url, left_out | {nicety}).frame != sent.frame:
+            if is_named and self._body(request, sent.url, left_out | {nicety}).to_bytes() != sent.to_bytes():
                 return nicety
         return None
 
@@ -177,26 +177,28 @@ class Adapter(ABC):
     def _body(self, request: Request, url: str, left_out: LeftOut) -> Body:
         # Taken out while it changes, so that a failure leaves nothing half done.
         known: Body | None = request.cache.pop(self, None)
-        history = self._history_up_to_date(request, url, known)
-        settings = (url, request.system, request.tools, request.tool_choice, left_out, history.container())
+        if known and (known.url, known.left_out) != (url, left_out):
+            known = None
+        history = self._history_up_to_date(request, url, left_out, known)
+        settings = (request.system, request.tools, request.tool_choice, history.container())
         if known and known.settings == settings:
             frame = known.frame
         else:
             frame = self._encoded_frame(request, url, history, left_out)
-        body = Body(url, request.tools, settings, frame, history)
+        body = Body(url, left_out, request.tools, settings, frame, history)
         request.cache[self] = body
         return body
 
-    def _history_up_to_date(self, request: Request, url: str, known: Body | None) -> History:
+    def _history_up_to_date(self, request: Request, url: str, left_out: LeftOut, known: Body | None) -> History:
         if known and known.tools == request.tools:
             aliases = known.history.aliases
         else:
             aliases = Aliases(request.tools if self._needs_aliases() else ())
         turns = list(request.messages)
-        if known and known.url == url and known.history.leads_to(turns, request.replay_after, aliases):
+        if known and known.history.leads_to(turns, request.replay_after, aliases):
             history = known.history
         else:
-            history = self._history(request, url)
+            history = self._history(request, url, left_out)
         history.aliases = aliases
         history.extend(turns)
         return history

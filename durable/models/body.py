@@ -40,6 +40,7 @@ class Body:
     """What a model keeps in `Request.cache`. The frame holds for as long as the `settings` that it was made from."""
 
     url: str
+    left_out: object
     tools: object
     settings: object
     frame: EncodedFrame

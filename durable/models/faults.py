@@ -68,6 +68,8 @@ class Fault(Exception):
             return errors.StaleReasoning(said)
         if self._says(wordings.FILTERED):
             return errors.Refused(said)
+        if self._says(wordings.ROLE_ORDER):  # A chat template raised it, which some servers report as a 500.
+            return errors.RequestRejected(said)
         if is_invalid and self._says(wordings.TOOL):  # It may well speak of a parameter called "image".
             return errors.RequestRejected(said)
         if self._have_files_piled_up(suspects):

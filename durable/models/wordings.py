@@ -47,6 +47,7 @@ STALE_REASONING = _any(
     r"of type 'reasoning'|required 'reasoning' item|reasoning input items",
     r"thought.signature",
 )
+ROLE_ORDER = _any(r"roles must alternate|role 'user' after role 'tool'")
 FILTERED = _any(
     r"content_filter|content filtering policy",
     r"(?<!image_)content_policy|(cyber|bio|misalignment)_policy",

@@ -3,6 +3,7 @@
 import re
 
 from durable.entries import Json, Reply
+from durable.models import wordings
 from durable.models.adapter import Adapter, LeftOut, Nicety
 from durable.models.base import Request, ToolSpec
 from durable.models.body import Frame
@@ -16,6 +17,7 @@ from durable.models.sdks import OPENAI
 _OPENAIS_OWN_URL = re.compile(r"\.(openai|azure)\.com[:/]")
 _STREAMED_USAGE = Nicety("stream_options", r"stream.options|include_usage")
 _CACHE_MARKS = Nicety("cache marks", r"cache.control")
+_USER_AFTER_RESULT = Nicety("a user message straight after a result", wordings.ROLE_ORDER)
 
 
 class OpenAIChatModel(Adapter):
@@ -25,11 +27,12 @@ class OpenAIChatModel(Adapter):
     sdk = OPENAI
     path = "/chat/completions"
     decoder = ChatDecoder
-    niceties = (_STREAMED_USAGE, _CACHE_MARKS)
+    niceties = (_STREAMED_USAGE, _CACHE_MARKS, _USER_AFTER_RESULT)
 
-    def _history(self, request: Request, url: str) -> History:
+    def _history(self, request: Request, url: str, left_out: LeftOut) -> History:
         # One gateway serves many vendors, and none can read another's signatures.
-        return ChatHistory(self._origin(url, self.id), request, self.name, url)
+        origin = self._origin(url, self.id)
+        return ChatHistory(origin, request, self.name, url, must_alternate=_USER_AFTER_RESULT in left_out)
 
     def _frame(self, request: Request, url: str, history: History, left_out: LeftOut) -> Frame:
         frame = Frame(self._fields(request, url, left_out))

@@ -19,7 +19,7 @@ _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}
 class ChatHistory(History):
     valid_id = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
-    def __init__(self, origin: str, request: Request, model_name: str, url: str) -> None:
+    def __init__(self, origin: str, request: Request, model_name: str, url: str, *, must_alternate: bool) -> None:
         super().__init__(origin, request.replay_after)
         id = model_name.partition("/")[2].lower()
         self._last_role = ""
@@ -27,6 +27,7 @@ class ChatHistory(History):
         self._apart_until = self._last_reply_in_old_layout(request, model_name)
         self._is_mistral = "mistral" in id or "mistral" in url
         self._has_mistral_template = bool(_MISTRAL_FAMILY.search(id))
+        self._must_alternate = must_alternate or self._is_mistral
         # Other servers call Mistral's models "vendor/model" or "model:tag".
         self._is_mistrals_api = "mistral.ai" in url or (self._has_mistral_template and not re.search("[/:]", id))
         if self._is_mistral:
@@ -51,7 +52,7 @@ class ChatHistory(History):
             self.encoded.pop()
             sources = (*self.sources.pop(), *sources)
             parts = _side_by_side(self._last_user_parts, parts)
-        elif self._last_role == "tool" and (self._is_mistral or (self._has_mistral_template and is_merging)):
+        elif self._last_role == "tool" and (self._must_alternate or (self._has_mistral_template and is_merging)):
             self.add({"role": "assistant", "content": NO_REPLY})
         self._last_user_parts = parts
         super().add_user(parts, *sources)

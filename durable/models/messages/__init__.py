@@ -33,7 +33,7 @@ class AnthropicModel(Adapter):
     decoder = MessagesDecoder
     niceties = (_VISIBLE_THINKING, _AUTOMATIC_MARK, _CACHE_MARKS, _CONTAINER)
 
-    def _history(self, request: Request, url: str) -> History:
+    def _history(self, request: Request, url: str, left_out: LeftOut) -> History:
         return MessagesHistory(self._origin(url), request.replay_after)
 
     def _needs_aliases(self) -> bool:

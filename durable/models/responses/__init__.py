@@ -31,7 +31,7 @@ class OpenAIModel(Adapter):
     niceties = (_ENCRYPTED_REASONING, _REASONING_SUMMARY, _CACHE_KEY)
     messages_key = "input"
 
-    def _history(self, request: Request, url: str) -> History:
+    def _history(self, request: Request, url: str, left_out: LeftOut) -> History:
         return ResponsesHistory(self._origin(url), request.replay_after)
 
     def _frame(self, request: Request, url: str, history: History, left_out: LeftOut) -> Frame:

@@ -31,6 +31,33 @@ async def test_a_field_that_a_server_refuses_is_left_out_from_then_on(provider, 
     assert [sent in seen.raw for seen in provider.requests] == [True, False, False]
 
 
+@pytest.mark.parametrize(
+    "refusal",
+    [fail(400, "Unexpected role 'user' after role 'tool'"), fail(500, "Conversation roles must alternate")],
+)
+async def test_a_template_that_refuses_a_user_after_a_result_is_served_under_any_name(build, provider, refusal):
+    def look():
+        return PNG
+
+    def roles(seen):
+        return " ".join(said.role for said in seen.messages)
+
+    def script(seen):
+        if "tool user" in roles(seen):
+            return refusal
+        return "Seen." if seen.results else call("look")
+
+    provider.script = script
+    agent = build(provider.model("openai-chat", "local"), tools=[look]).agent("s")
+    assert [(await agent.run(words)).text for words in ("Look.", "Again.")] == ["Seen.", "Seen."]
+    assert [roles(seen) for seen in provider.requests] == [
+        "user",
+        "user assistant tool user",
+        "user assistant tool assistant user",
+        "user assistant tool assistant user assistant user",
+    ]
+
+
 async def test_a_field_that_the_host_set_is_never_dropped(provider):
     provider.script = lambda _: fail(400, "Unknown parameter: 'stream_options'")
     with pytest.raises(RequestRejected, match="stream_options"):
