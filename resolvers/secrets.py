@@ -21,7 +21,7 @@ _SECRET_FILES = (
     *(".aws/credentials", ".s3cfg", ".boto", "rclone.conf", "gcloud/*.db", ".azure/*token*"),
     *("service[-_]account*.json", "serviceaccount*.json", "client_secret*.json"),
     *(".docker/config.json", ".dockercfg", ".kube/config", "kubeconfig", "*.kubeconfig", ".vault-token"),
-    *("*.tfstate", "*.tfstate.backup", "*.tfvars", "*.tfvars.json", ".terraformrc", "credentials.tfrc.json"),
+    *("*.tfstate", "*.tfvars", "*.tfvars.json", ".terraformrc", "credentials.tfrc.json"),
     # Names that many tools use.
     *("credentials.json", "*[._-]credentials.json", "credentials.toml", "credentials.yaml", "credentials.yml"),
     *(".credentials", ".secrets", "secrets.json", "secrets.toml", "secrets.yaml", "secrets.yml", "huggingface/token"),
@@ -33,17 +33,21 @@ _SHARED_FILES = (
     *("*.pub", ".ssh/known_hosts", "cacert.pem", "roots.pem", "*.md"),
 )
 
+_BACKUP_ENDINGS = ("~", ".bak", ".backup", ".old", ".orig", ".save")
+
 _LINK_IN_CHAIN = re.compile(r"::(?=[\w+.-]+://|/)")
 _USER = re.compile(r"(?s)(?<=://)(?:[^/]*:.*@|[^/]*@)")  # A password may hold a "/" or an "@".
 
 
 def holds_secrets(path: str | os.PathLike[str]) -> bool:
-    """Whether such a file usually holds secrets: a `.env`, a private key, a tool's credentials.
+    """Whether such a file usually holds secrets: a `.env`, a private key, a tool's credentials, or their backups.
 
     It goes by the path alone, in any letter case. For a link, ask about the real path too.
     """
     above, _, name = os.path.normpath(path).casefold().rpartition(os.sep)
     _, _, folder = above.rpartition(os.sep)
+    if name.endswith(_BACKUP_ENDINGS):
+        name = name.rstrip("~") if name.endswith("~") else name.rpartition(".")[0]
     return _SECRET.has(folder, name) and not _SHARED.has(folder, name)
 
 

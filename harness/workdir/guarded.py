@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness.snapshot import Artifacts
 from harness.workdir.disk import Disk
-from resolvers import mentions
+from resolvers import holds_secrets, mentions
 
 # A file or folder of this name at any depth, or of this name in a folder of that one.
 _NAMES = (
@@ -80,8 +80,12 @@ def obeyed_places(disk: Disk, artifacts: Artifacts) -> Iterator[Path]:
     for rules in artifacts.instructions:
         for mention in mentions(rules.content):
             for path in mention.targets(rules.source):
-                if os.path.isabs(path) and not disk.is_folder(Path(path)):
+                if os.path.isabs(path) and _may_be_imported(disk, Path(path)):
                     yield disk.real(path)
+
+
+def _may_be_imported(disk: Disk, path: Path) -> bool:
+    return not disk.is_folder(path) and not (holds_secrets(path) and disk.exists(path))
 
 
 def _is_repository(disk: Disk, folder: Path) -> bool:

@@ -189,6 +189,8 @@ class Places:
         questions = self._questions(call, path, of_call)
         if use != "write":
             questions += self._questions(call, path, of_reading)
+        elif _takes_a_path(call) and self._disk.exists(real):  # Git is unlikely to have a copy.
+            questions += [f"{item.reason}, which this would replace" for item in of_reading if item.rule == SECRETS]
         if writes and self._is_obeyed(path, real):
             questions.append(f"{real.relative_to(self.workdir)} controls what git or later agents do")
         if questions:
@@ -244,7 +246,7 @@ class Places:
 
     def _judges_of(self, call: Call) -> list[Judge]:
         """Middleware that wraps a policy may keep some calls from it, so that one judges only those that it has met."""
-        if not isinstance(call.tool, FileTool) or call.tool.file:
+        if not _takes_a_path(call):
             return []
         policies = _unique([*self._listed_policies, *self._judging.get(call.call_id, ())])
         judges = [policy.judge_files(self.workdir, self._run, call) for policy in policies]
@@ -263,6 +265,11 @@ class Places:
                 f"a permission rule keeps {loaded[0]} from being read, but it was loaded before that rule was known: "
                 "have middleware that wraps Permissions forward judge_files, and use today's sources, not recorded ones"
             )
+
+
+def _takes_a_path(call: Call) -> bool:
+    """Whether this is a file tool, and the model picks its file."""
+    return isinstance(call.tool, FileTool) and not call.tool.file
 
 
 def _unique(policies: Iterable[PathPolicy]) -> list[PathPolicy]:

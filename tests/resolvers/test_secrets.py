@@ -11,11 +11,12 @@ SECRET = """
 server.key example.com.key tls/privkey.pem app.p12 .netrc .git-credentials .npmrc .pypirc .pgpass .aws/credentials
 .kube/config .docker/config.json .config/gh/hosts.yml .claude/.credentials.json .codex/auth.json terraform.tfstate
 application_default_credentials.json service-account.json .streamlit/secrets.toml .aws/./credentials
+.env~ .env.bak server.key.old .aws/credentials.backup terraform.tfstate.backup secrets.yaml.orig
 """
 ORDINARY = """
 .env.example .env.sample .env.local.template .env.dist example.env env.py environment.yml .env/lib/site.py .env.md
 id_rsa.pub .ssh/known_hosts keyboard.py config .aws/config config.json locales/en/auth.json docs/secrets.md
-credentials.py credentials.json.example secrets.example.yaml AGENTS.md
+credentials.py credentials.json.example secrets.example.yaml AGENTS.md .env.example.bak main.py~ notes.old
 """
 
 

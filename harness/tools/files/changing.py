@@ -23,13 +23,13 @@ def write(ctx: ToolContext, path: str, content: str) -> str:
     with explained(path), Places.of(ctx.run).change(ctx.call, path, reads=False) as file:
         if not file.exists():
             file.save(data)
-            return f"Created {path}."
+            return f"Created {path}.{_note_on_blanks(content)}"
         before = _text_in(file, path)
         _keep_keys(before, content, path)
         if before.startswith(BYTE_ORDER_MARK) and not data.startswith(BYTE_ORDER_MARK):
             data = BYTE_ORDER_MARK + data
         file.save(with_line_ends(data, like=before))
-    return f"Replaced {path}."
+    return f"Replaced {path}.{_note_on_blanks(content)}"
 
 
 @tool(paths=["path"])
@@ -56,9 +56,9 @@ def edit(ctx: ToolContext, path: str, old: Annotated[str, Field(min_length=1)], 
             raise ToolError(f"{path} would grow past {MAX_BYTES:,} bytes.")
         file.save(_replaced(before, text, wanted, replacement))
     if count > 1:
-        return f"Edited {path} in {count} places."
+        return f"Edited {path} in {count} places.{_note_on_blanks(new)}"
     line = text.count(b"\n", 0, start) + 1
-    return f"Edited {path} at line {line}."
+    return f"Edited {path} at line {line}.{_note_on_blanks(new)}"
 
 
 def _text_in(file: FileChange, path: str) -> bytes:
@@ -76,6 +76,11 @@ def _keep_keys(before: bytes, written: str, path: str) -> None:
     """A model that was shown a file with its key blanked may take the blank for the file's own text."""
     if REDACTED in written and _has_a_key(before.decode()):
         raise ToolError(f"{path} was not changed: {_BLANKED}, and writing it would destroy that. {_AROUND_THE_KEY}")
+
+
+def _note_on_blanks(written: str) -> str:
+    """A model that believes it has moved a key to another file would go on to remove the only copy."""
+    return f" It holds the words {REDACTED}, and no key was copied." if REDACTED in written else ""
 
 
 def _has_a_key(text: str) -> bool:

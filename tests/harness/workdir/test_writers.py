@@ -234,3 +234,25 @@ async def test_reads_and_searches_of_a_large_file_hold_only_pieces_of_it(tmp_pat
         assert page.text.split("\n") == [*rows, note]
     assert found.text == f"log:199999:0199999 served ✓ {'.' * 80}"
     assert peak < (tmp_path / "log").stat().st_size
+
+
+@pytest.mark.parametrize(
+    ("path", "rule", "asked"),
+    [
+        (".env", allow("*"), [".env usually holds secrets, which this would replace"]),
+        (".env", ask("write"), ["write needs approval, and .env usually holds secrets, which this would replace"]),
+        (".env", allow("write", path=".env"), []),
+        (".env.local", allow("*"), []),
+    ],
+)
+async def test_secrets_are_not_written_over_unasked(tmp_path, path, rule, asked):
+    write(tmp_path, {".env": "PASSWORD=only-copy", "AGENTS.md": "See @.env"})
+    options = {"middleware": [Permissions(rule)], "instructions": [fs.instructions("AGENTS.md")]}
+    agent = scripted(tmp_path, call("write", path=path, content="new"), **options)
+    assert await questions(agent) == asked
+    assert (tmp_path / path).read_text() == "new"
+
+
+async def test_a_model_that_copies_a_blanked_key_is_told_that_it_copied_none(tmp_path):
+    result = await answer(tmp_path, call("write", path="new.py", content=f"KEY = '{REDACTED}'"))
+    assert result.text == "Created new.py. It holds the words [API key], and no key was copied."
