@@ -8,6 +8,8 @@ import signal
 import subprocess
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, TypeAlias
 
 from pydantic import Field
@@ -85,9 +87,10 @@ class Shell:
             return await self._spawn(run, argv, seconds, on_output)
         places = Places.of(run)
         survey = await in_thread(sandbox.survey, places)
-        prefix = await in_thread(sandbox.prefix, places, survey)
         try:
-            code, output = await self._spawn(run, prefix + argv, seconds, on_output)
+            with TemporaryDirectory(prefix="harness-sandbox-") as scratch:
+                prefix = await in_thread(sandbox.prefix, places, survey, Path(scratch))
+                code, output = await self._spawn(run, prefix + argv, seconds, on_output)
         finally:
             renamed = ", ".join(await in_thread(survey.set_aside_new))
         if renamed:

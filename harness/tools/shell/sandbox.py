@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from durable import ToolError, UsageError
+from harness.tools.shell import git_index
 from harness.tools.shell.survey import Survey, outermost
 from harness.workdir import Places
 from resolvers import bundle, repository
@@ -58,8 +59,8 @@ class Sandbox:
         others = [*places.skills, *(path for path in self._named if path.is_relative_to(repo))]
         return Survey(places, [path for path in outermost(others) if not path.is_relative_to(places.workdir)])
 
-    def prefix(self, places: Places, survey: Survey) -> list[str]:
-        """What goes before a command. A later mount covers an earlier one."""
+    def prefix(self, places: Places, survey: Survey, scratch: Path) -> list[str]:
+        """What goes before a command, while the folder `scratch` lasts. A later mount covers an earlier one."""
         workdir = places.workdir
         outside = [path for path in (*self._readable, *places.skills) if not path.is_relative_to(workdir)]
         hidden = outermost(survey.hidden)
@@ -69,14 +70,19 @@ class Sandbox:
             *_writable(workdir, immovable={folder for path in hidden for folder in path.parents}),
             *_read_only(survey.read_only),
             *_unreadable(hidden),
-            *("--remount-ro", "/", "--chdir", str(workdir), "--"),
         ]
+        end = ["--remount-ro", "/", "--chdir", str(workdir), "--"]
         if len(argv) > _MOST_ARGUMENTS:
             raise ToolError(
                 f"The command was not run: the sandbox cannot hide {len(hidden):,} files and guard "
                 f"{len(survey.read_only):,}. The host can allow those that hold no secrets, or deny whole folders."
             )
-        return argv
+        in_workdir = [path for path in hidden if workdir in path.parents]
+        for number, (index, content) in enumerate(git_index.indexes(argv + end, in_workdir)):
+            copy = scratch / str(number)
+            copy.write_bytes(content)
+            argv += ["--ro-bind", str(copy), str(index)]
+        return argv + end
 
 
 def _programs() -> Iterator[Path]:

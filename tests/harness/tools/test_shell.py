@@ -166,6 +166,17 @@ class TestSandbox:
         assert [(work / name).read_text() for name in hidden] == ["HIDDEN"] * len(hidden)
 
     @pytest.mark.skipif(os.geteuid() == 0, reason="no folder is locked to root")
+    async def test_git_passes_over_tracked_files_that_are_hidden(self, tmp_path):
+        write(tmp_path, {".npmrc": "HIDDEN\n", "private/plan": "HIDDEN\n", "plain": "old\n"})
+        commit = "git init -q && git add -A && git -c user.name=a -c user.email=a@b.test commit -qm a"
+        subprocess.run(commit, shell=True, cwd=tmp_path, check=True)
+        write(tmp_path, {"plain": "new\n"})
+        index = (tmp_path / ".git/index").read_bytes()
+        made = call("shell", command="git status -s && git diff HEAD --numstat && git diff -U0 | tail -n +6")
+        options = {"tools": workspace(sandbox=True), "middleware": [Permissions(deny("read", path="private"))]}
+        assert (await answer(tmp_path, made, **options)).text == " M plain\n1\t1\tplain\n-old\n+new"
+        assert (tmp_path / ".git/index").read_bytes() == index
+
     async def test_locking_a_folder_hides_nothing_in_it_from_the_sandboxs_rules(self, tmp_path):
         write(tmp_path, {"a/.env": "HIDDEN"})
         (tmp_path / "a").chmod(0)
