@@ -1,9 +1,13 @@
 """Whether a shell command is the one that a rule's pattern describes."""
 
+import re
 from collections.abc import Iterator, Sequence
+from itertools import filterfalse
 
 from harness.policies import commands
 from harness.workdir import globs
+
+_SHORT_OPTIONS = re.compile(r"-[A-Za-z]{1,4}")  # A longer word is more likely one option, as in `find -delete`.
 
 
 def fits(pattern: str, command: str) -> bool:
@@ -22,7 +26,21 @@ def may_run(patterns: Sequence[str], command: str) -> bool:
         if any(fits(pattern, part) for pattern in patterns):
             return True
     wanted = [words for words in map(commands.words_of, patterns) if words]
-    return any(_has_in_order(pattern, words) for words in commands.possible_words(command) for pattern in wanted)
+    return any(_describes(pattern, words) for words in commands.possible_words(command) for pattern in wanted)
+
+
+def _describes(pattern: Sequence[str], words: Sequence[str]) -> bool:
+    """Options of one letter count however they are grouped: `-rf`, `-fr` and `-r -f` are the same."""
+    if _has_in_order(pattern, words):
+        return True
+    letters = _letters(pattern)
+    if not letters or not letters <= _letters(words):
+        return False
+    return _has_in_order([pattern[0], *filterfalse(_SHORT_OPTIONS.fullmatch, pattern[1:])], words)
+
+
+def _letters(words: Sequence[str]) -> set[str]:
+    return {letter for word in words[1:] if _SHORT_OPTIONS.fullmatch(word) for letter in word[1:]}
 
 
 def _has_in_order(pattern: Sequence[str], words: Sequence[str]) -> bool:

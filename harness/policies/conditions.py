@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic_core import to_json, to_jsonable_python
 
-from harness.policies import command_patterns, commands
+from harness.policies import command_patterns, commands, urls
 from harness.workdir import globs
 
 
@@ -156,7 +156,7 @@ def _surely_fits(condition: object, value: object) -> bool:
     if callable(condition):
         return is_true(condition(value))
     if isinstance(condition, str):
-        return globs.fits(condition, _text(value))
+        return globs.fits(condition, _text(value)) and urls.stays_within(condition, _text(value))
     return condition == value
 
 
@@ -167,7 +167,8 @@ def _may_fit(condition: object, value: object) -> bool:
     if callable(condition):
         return False
     if isinstance(condition, str):
-        return any(globs.fits(condition.casefold(), text.casefold()) for text in (_text(value), json_text(value)))
+        texts = {_text(value), json_text(value), urls.plainly(_text(value))}
+        return any(globs.fits(condition, text) or globs.fits(condition.casefold(), text.casefold()) for text in texts)
     return json_text(condition) == json_text(value)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 from durable import AnyTool, Call, Tool, get_logger
 from harness.policies import conditions
 from harness.policies.rules import Rule
-from harness.workdir import Verdict, globs
+from harness.workdir import FileTool, Verdict, globs
 from resolvers import holds_secrets
 
 logger = get_logger(__name__)
@@ -53,9 +53,9 @@ class FileJudge:
         if self._call is None:
             return []
         found = _verdicts([test for test in self._of_call if test.rule.effect != "allow"], file)
-        if found or self._default.effect == "allow" or any(test.allows(file) for test in self._of_call):
-            return found
-        return [self._by_default(self._call.name)]
+        if not found and self._default.effect != "allow" and not any(test.allows(file) for test in self._of_call):
+            found.append(self._by_default(self._call.name))
+        return found + _verdicts(self._against_other_writers(self._call, file), file)
 
     def allows_secret(self, file: str) -> bool:
         return any(test.names_secret(file) for test in (*self._of_read, *self._of_call))
@@ -92,6 +92,15 @@ class FileJudge:
         # The reader's own rule counts too if it picks out part of the workdir, as `allow("grep", path="logs")` does.
         own = [test for test in self._of_call if test.rule.effect == "allow" and "path" in test.rule.arguments]
         return allows + [test for test in own if not test.allows(str(self._workdir))]
+
+    def _against_other_writers(self, call: Call, file: str) -> list["_Test"]:
+        """To edit a file is to write it, and to write over one is to edit it. This is for rules on paths alone."""
+        if not isinstance(call.tool, FileTool) or call.tool.use not in ("write", "edit"):
+            return []
+        writers = ("write", "edit") if os.path.lexists(file) else ("write",)
+        on_paths = [rule for rule in self._rules if rule.arguments.keys() == {"path"} and rule.when is None]
+        against = [rule for rule in on_paths if rule.effect != "allow" and not rule.names(call.name)]
+        return [_Test(rule, call, self._workdir) for rule in against if any(map(rule.names, writers))]
 
     def _tests(self, call: Call) -> list["_Test"]:
         """The rules that match the call in all but its path."""

@@ -63,7 +63,10 @@ def _obstacle(condition: object, name: str, tool: AnyTool) -> str | None:
     """Why no value of the tool's argument can meet the condition."""
     if callable(condition):
         return None
-    if isinstance(condition, str) and (name == "path" or name in tool.paths):
+    is_path = name == "path" or name in tool.paths
+    if isinstance(condition, str) and condition.startswith("^") and (is_path or name == "command"):
+        return "this takes a glob and not a regular expression, so drop the ^ and write * for any text"
+    if isinstance(condition, str) and is_path:
         for mistake, remedy in _NOT_IN_PATH_GLOBS.items():
             if re.search(mistake, condition):
                 return remedy

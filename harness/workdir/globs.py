@@ -73,6 +73,8 @@ def possible_cover(glob: str, workdir: Path) -> Callable[[str], bool]:
         if parts[0] == "**":
             outside.add(_Reading.of(workdir.anchor, parts))
             readings.update(_possible_readings(workdir, parts[1:]))  # This finds a link in the workdir itself.
+        elif _is_rooted_as_in_gitignore(parts):
+            readings.update(_possible_readings(workdir, parts[1:]))
     inside = os.path.join(workdir, "")
 
     def test(path: str) -> bool:
@@ -100,6 +102,11 @@ class _Reading(NamedTuple):
     def covers(self, path: str) -> bool:
         names = _names_below(self.top, path)
         return names is not None and bool(_depths_matched(self.rest, names))
+
+
+def _is_rooted_as_in_gitignore(parts: Sequence[str]) -> bool:
+    """Where the disk has no `/src`, `/src/**` can only mean the workdir's."""
+    return len(parts) > 1 and os.path.isabs(parts[0]) and not os.path.lexists(Path(*parts[:2]))
 
 
 def _possible_readings(workdir: Path, parts: Sequence[str]) -> Iterator[_Reading]:

@@ -134,7 +134,11 @@ async def test_grep_leaves_out_what_read_may_not_show(tmp_path, make):
 
 
 @pytest.mark.parametrize(
-    "command", ["git status", " git  status -s", "git status 2>&1 | head -5", "git status 'a;b' \"c d\" && head *.py\n"]
+    "command",
+    [
+        *("git status", " git  status -s", "git status 2>&1 | head -5", "git status 'a;b' \"c d\" && head *.py\n"),
+        *("git status 2>/dev/null | head", "git status > /dev/null 2>&1"),
+    ],
 )
 async def test_allowed_commands_run_alone_or_chained(tmp_path, command):
     rules = allow("shell", command="git status *"), allow("shell", command="head *")
@@ -147,6 +151,7 @@ async def test_allowed_commands_run_alone_or_chained(tmp_path, command):
         *("; b", " && b", " || b", " | b", " |& b", " & b", "\nb", " $(b)", " `b`", ' "$(b)"', ' "`b`"', " <(b)", "x"),
         *(" > f", " >> f", " < f", " 2>f", " 2>&1f", " <<E\n$(b)\nE", " \\'; b; \\'", " #'\nb\n'", " $'\\''; b #'"),
         *(" ${x:=y}", " 'open", " -v 'a[$(b)]'"),
+        *(" >/dev/nullx", " >/dev/null/../f", " &>/dev/null b", " >/dev/null; b", " >\n/dev/null"),
     ],
 )
 async def test_an_allow_admits_no_second_command(tmp_path, tail):
@@ -225,6 +230,9 @@ PUSHES = [
         ("docker compose down *", "docker --context c compose -f a.yml down -v"),
         ("cargo publish *", "cargo +nightly publish"),
         ("aws s3 * s3://keep*", "aws --profile p s3 rm s3://keep/a"),
+        *(("rm -rf *", command) for command in ("rm -fr a", "rm -r -f a", "rm -rfv a", "rm -r a -f")),
+        ("rm -r -f /", "rm -fr /"),
+        ("git push -f *", "git -C . push -uf origin"),
         ("rm app/[id]/*", "rm -f app/[id]/page.tsx"),
     ],
 )
@@ -248,6 +256,10 @@ async def test_a_deny_sees_past_any_programs_options(tmp_path, pattern, command)
         ("git commit --amend *", "git commit -m 'do not use --amend'"),
         ("git branch -D *", "git branch -d old"),
         ("pytest", "pytest -k one"),
+        ("rm -rf *", "rm -r a; rm -f b"),
+        ("rm -rf /", "rm -fr build"),
+        ("git push -f *", "git fetch -f"),
+        ("find * -exec *", "find . -xdev -ctime 1"),
     ],
 )
 async def test_a_deny_spares_its_words_where_they_are_only_arguments(tmp_path, pattern, command):
@@ -485,3 +497,75 @@ async def test_a_declined_call_stays_declined_when_the_mode_comes_to_allow_it(tm
     await agent.approve(switch.call_id)
     await agent.deny(write.call_id)
     assert (await agent.resume()).status == "completed" and not (tmp_path / "a.txt").exists()
+
+
+@pytest.mark.parametrize(("make", "expected"), [(deny, "refused"), (ask, "asked")])
+async def test_a_rule_on_paths_for_write_or_edit_binds_the_other(tmp_path, make, expected):
+    write(tmp_path, {"db/old.sql": "a", "free.sql": "a"})
+    edit, replace = call("edit", path="db/old.sql", old="a", new="b"), call("write", path="db/old.sql", content="b")
+    create = call("write", path="db/new.sql", content="b")
+    assert await judged(tmp_path, edit, make("write", path="db/**")) == expected
+    assert await judged(tmp_path, replace, make("edit", path="db/**")) == expected
+    assert (tmp_path / "db/old.sql").read_text() == "a"
+    assert await judged(tmp_path, create, make("edit", path="db/**")) == "ran"
+    assert await judged(tmp_path, call("read", path="db/old.sql"), make("write", path="db/**")) == "ran"
+    assert await judged(tmp_path, call("edit", path="free.sql", old="a", new="b"), make("write", path="db")) == "ran"
+    assert await judged(tmp_path, edit, make("write"), make("write", path="db/**", when=lambda call: True)) == "ran"
+
+
+@pytest.mark.parametrize(
+    ("glob", "path", "expected"),
+    [
+        ("/migrations/**", "migrations/a", "refused"),
+        ("/*.lock", "uv.lock", "refused"),
+        ("/*.lock", "web/uv.lock", "ran"),
+        ("/etc", "etc/a", "ran"),
+    ],
+)
+async def test_a_deny_reads_a_leading_slash_as_gitignore_does_if_there_is_no_such_place(tmp_path, glob, path, expected):
+    assert await judged(tmp_path, call("write", path=path, content=""), deny("write", path=glob)) == expected
+
+
+@tool(approval=True)
+def visit(url: str) -> str:
+    return "not really visited"
+
+
+@pytest.mark.parametrize(
+    ("glob", "url", "expected"),
+    [
+        ("https://*.docs.test/*", "https://en.docs.test/a/b?c=d/../e", "ran"),
+        ("https://*", "https://any.test/a", "ran"),
+        ("*://docs.test/*", "http://docs.test/a@b", "ran"),
+        ("https://*.docs.test/*", "https://other.test/.docs.test/", "asked"),
+        ("https://*.docs.test/*", "https://other.test?.docs.test/", "asked"),
+        ("https://*.docs.test/*", "https://other.test#.docs.test/", "asked"),
+        ("https://*.docs.test/*", "https://other.test\\.docs.test/", "asked"),
+        ("https://docs.test:*", "https://docs.test:1@other.test/", "asked"),
+        ("https://code.test/ours/*", "https://code.test/ours/../theirs", "asked"),
+        ("https://code.test/ours/*", "https://code.test/ours/%2e%2e/theirs", "asked"),
+    ],
+)
+async def test_an_allow_for_urls_holds_only_where_the_url_leads(tmp_path, glob, url, expected):
+    options = {"tools": [visit], "middleware": [Permissions(allow("visit", url=glob))]}
+    assert await fate(tmp_path, call("visit", url=url), **options) == expected
+
+
+@pytest.mark.parametrize(
+    ("glob", "url", "expected"),
+    [
+        *(("https://a.test/*", f"https://{host}", "refused") for host in ("a.test", "A.test:443/", "me@a.test./x")),
+        ("https://a.test/admin/*", "https://a.test/x/../%61dmin/users", "refused"),
+        ("https://a.test/*", "https://b.test/a.test/", "ran"),
+    ],
+)
+async def test_a_deny_for_urls_holds_in_other_spellings(tmp_path, glob, url, expected):
+    options = {"tools": [visit], "middleware": [Permissions(allow("visit"), deny("visit", url=glob))]}
+    assert await fate(tmp_path, call("visit", url=url), **options) == expected
+
+
+@pytest.mark.parametrize("rule", [deny("shell", command="^git push.*"), ask("write", path="^src/")])
+def test_a_regular_expression_in_place_of_a_glob_is_reported(tmp_path, rule):
+    (found,) = Harness.new(tools=workspace(), middleware=[Permissions(rule)]).snapshot(tmp_path).diagnostics
+    assert found.code == "matches-nothing"
+    assert found.fix.endswith("not a regular expression, so drop the ^ and write * for any text")
