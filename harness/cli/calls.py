@@ -55,6 +55,8 @@ def detail(name: str, arguments: Mapping[str, Json], current: str | None = "") -
 
 
 def _diff(old: str, new: str) -> list[str]:
+    if all(text.endswith("\n") for text in (old, new) if text) and "\n" not in (old, new):
+        old, new = old.removesuffix("\n"), new.removesuffix("\n")  # No line follows the last line end.
     rows = unified_diff(old.split("\n") if old else [], new.split("\n") if new else [], lineterm="")
     return [row.removesuffix("\r") for row in rows][2:]
 

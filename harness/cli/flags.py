@@ -65,7 +65,7 @@ BUILDING = [
         "--allow",
         metavar="RULE",
         multiple=True,
-        help="Do not ask about this: edit, fetch, 'shell:git status'. Repeatable.",
+        help="Do not ask about this: edit, fetch, 'shell:git status *'. Repeatable.",
     ),
     click.option("--unattended", is_flag=True, help="Refuse whatever would wait for a person."),
     click.option("--sandbox", is_flag=True, help="Run shell commands in bubblewrap, with no network."),

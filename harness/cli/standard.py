@@ -76,7 +76,7 @@ def _tools(sandbox: bool) -> list[AnyTool]:
 def _rule(written: str) -> Rule:
     name, colon, glob = written.partition(":")
     if name not in _GLOBBED or (colon and not glob):
-        raise UsageError(f"--allow takes {', '.join(_GLOBBED)}, alone or as in 'shell:git status', not {written!r}")
+        raise UsageError(f"--allow takes {', '.join(_GLOBBED)}, alone or as in 'shell:git status *', not {written!r}")
     if not glob:
         return allow(name)
     return allow(name, when=None, reason="", **{_GLOBBED[name]: glob})

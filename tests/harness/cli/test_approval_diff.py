@@ -41,3 +41,8 @@ async def test_show_keeps_to_the_rules_of_the_run_that_asked(cli, repo, home, ru
     await scripted(repo, call("write", path="plan.txt", content="new"), **options).run("go")
     shown = cli("show", "s", "--store", store).stdout
     assert ("-PLAN" in shown, WITHHELD in shown) == (is_shown, not is_shown)
+
+
+def test_a_diff_has_no_line_after_the_last_line_end(cli):
+    cli.script(Turn(calls=(Call("write", {"path": "new.txt", "content": "one\n"}),)))
+    assert "  @@ -0,0 +1 @@\n  +one\npaused" in cli("run", "go", code=3).stderr
