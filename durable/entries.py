@@ -219,13 +219,14 @@ class LimitReached(Entry):
 
 @dataclass(frozen=True, slots=True)
 class RunEnded(Entry):
-    """How a run stopped. A paused or failed one can be resumed."""
+    """How a run stopped. A paused or failed one can be resumed. Its text is `unchecked` as in `Result`."""
 
     type = "run_ended"
     status: Status | Literal["failed"]
     text: str = ""
     usage: Usage = Usage()
     reason: str = ""
+    unchecked: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,6 @@
 """What a run gives back, and what a session says of itself."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from durable.entries import Message, Pending, SessionStatus, Status, Usage
@@ -18,6 +18,8 @@ class Result(Generic[T_co]):
     pending: tuple[Pending, ...] = ()
     reason: str = ""
     output: T_co | None = None
+    unchecked: bool = field(default=False, kw_only=True, compare=False)
+    """Whether a limit ended the run before its gates, or another veto, had accepted `text`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -96,7 +96,8 @@ class Log(Tree):
         ended = self.ended if is_latest and self.ended else self._first_ending(started)
         if ended is None or ended.status == "failed":
             return Result("cancelled")
-        return Result(ended.status, ended.text, ended.usage, self.pending if is_latest else (), ended.reason)
+        pending = self.pending if is_latest else ()
+        return Result(ended.status, ended.text, ended.usage, pending, ended.reason, unchecked=ended.unchecked)
 
     @property
     def pending(self) -> tuple[Pending, ...]:

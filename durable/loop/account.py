@@ -100,9 +100,17 @@ class Account:
         limits = [limit for limit in self._shared_limits() if limit.name not in _COUNTED]
         if any(limit.name == "cost" for limit in limits) and prices.cost(model, Usage()) is None:
             raise _unknown_price(model)
-        if not is_last_answer and (reason := _first_spent(limits)):
+        reason = _first_spent(limits)
+        if reason and (not is_last_answer or self._has_paid_for_a_last_answer(limits)):
             self.closing = self.closing or reason
             raise OverBudget
+
+    def _has_paid_for_a_last_answer(self, limits: "Sequence[Limit]") -> bool:
+        """Whether the agent's latest call gave no step, and came on top of a spent budget. It gets only one such."""
+        if not self.own.charges or self.own.charges[-1].steps:
+            return False
+        latest = Spending(self.own.charges[-1:])
+        return any(limit.left() + _measure(latest, limit.name) <= 0 for limit in limits if limit.name != "seconds")
 
     def time_limit(self) -> "Limit | None":
         """The limit on time that will be reached first."""

@@ -100,6 +100,7 @@ class ActiveRun(RunContext):
         self._steering: dict[str, Json] | None = None
         self._emit = listener.emit
         self._stopped_early: str | None = None
+        self._spent_early: list[Spent] = []
 
     async def catch_up(self) -> None:
         """Count what sub-agents committed just before a crash, and this log never heard of."""
@@ -137,6 +138,8 @@ class ActiveRun(RunContext):
             self.entries.append(self.writer.add(entry))
         self.writer.take_mail(self._mail)
         self.begun = self.input_is_in = True
+        while self._spent_early:
+            self.add(self._spent_early.pop(0))
         if self._stopped_early:
             self.stop(self._stopped_early)
 
@@ -153,8 +156,12 @@ class ActiveRun(RunContext):
         return self.halt.reason is not None
 
     def add(self, entry: E) -> E:
+        is_in_the_run = self.begun or self.carries_on
+        if isinstance(entry, Spent) and not is_in_the_run:  # Ahead of the run's start, it would count in no run.
+            self._spent_early.append(entry)
+            return entry
         entry = self.writer.add(entry)
-        if self.begun:
+        if is_in_the_run:
             self.entries.append(entry)
             self.account.charge(entry)
         return entry

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 
 from durable.calling.halt import Halted, grace_for_every_reason
 from durable.content.secrets import get_logger
@@ -88,8 +89,7 @@ class Loop:
         except Exception as error:
             await self._fail(error)
             raise
-        await self._end(result)
-        return result
+        return await self._end(result)
 
     async def _drive_inside_middleware(self) -> Result[None]:
         run = self._run
@@ -108,9 +108,12 @@ class Loop:
         except Exception as error:
             if run.input_is_in or not has_steering or isinstance(error, LeaseLost | StoreError):
                 raise
-            # Nobody waits for this error, and steering that stayed in the mail would fail every later run too.
-            logger.warning("middleware refused steering for session %r: %s", run.session_id, error)
-            run.offer(mail, refused_with=error)
+            refusal = error
+        if len(mail) > 1:  # Any of them may be the one. The rest stay in the mail, and are offered next.
+            return await self._enter_middleware(mail[:1])
+        # Nobody waits for this error, and steering that stayed in the mail would fail every later run too.
+        logger.warning("middleware refused steering for session %r: %s", run.session_id, refusal)
+        run.offer(mail, refused_with=refusal)
         return await self._through_middleware()
 
     async def _begin_and_drive(self) -> Result[None]:
@@ -142,22 +145,25 @@ class Loop:
             with suppress(LeaseLost, StoreError):
                 await run.writer.commit(release=True)
 
-    async def _end(self, result: Result[None]) -> None:
+    async def _end(self, result: Result[None]) -> Result[None]:
+        """Record the result, with what the run knows better than its middleware."""
         run = self._run
         if not isinstance(result, Result):
             raise UsageError(f"wrap_run must return the result of next(), not {result!r}")
         if result.status == "cancelled" and not run.input_is_in:
             # The input had not passed the middleware, which may have been about to redact it.
             if not run.begun and not run.carries_on:
-                return
+                return result
             run.offer([])
         run.take_input()
         if result.status != "paused":
             close_calls(run.writer, f"the run ended as {result.status}")
         if result.status == "cancelled":
             await run.writer.drop_cancel_requests()
-        run.add(RunEnded(result.status, result.text, result.usage, result.reason))
+        unchecked = result.status == "limit" and bool(overriding(run.agent.middleware, "veto_stop"))
+        run.add(RunEnded(result.status, result.text, run.usage, result.reason, unchecked))
         await run.writer.commit(release=True)
+        return replace(result, usage=run.usage, unchecked=unchecked)
 
     def _result(self, status: Status) -> Result[None]:
         run = self._run

@@ -52,10 +52,10 @@ class Output(Middleware, Generic[T]):
 
     def finish(self, result: Result[Any], middleware: Sequence[Middleware]) -> Result[T]:
         """The result with its output. At a limit there is one only if it is valid, and needed nobody's consent."""
-        if result.status in ("paused", "cancelled"):
+        if result.status in ("paused", "cancelled") or result.unchecked:
             return result
         if result.status == "limit" and overriding(middleware, "veto_stop"):
-            return result  # A veto refused this answer, or never saw it.
+            return result  # The run is from an earlier build, so this one's vetoes have not accepted it either.
         try:
             return replace(result, output=self.parse(result.text))
         except ValidationError as error:

@@ -1,6 +1,7 @@
 """Every model call of a tree is admitted and charged once."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -230,3 +231,55 @@ async def test_an_agent_with_no_harness_has_the_same_step_limit_and_can_delegate
     result = await agent.run("Go.")
     assert (result.status, result.text, result.usage) == ("limit", "So far.", Usage(300, 0))
     assert (await results(agent), model.requests[-1].tool_choice) == (["Helped."], "none")
+
+
+@pytest.mark.parametrize("attempts", [1, 5])
+async def test_a_last_answer_that_breaks_off_is_paid_for_once(build, attempts):
+    def script(request):
+        if request.tool_choice == "none":
+            broken = ModelUnavailable("the stream broke")
+            broken.usage = HUNDRED
+            return broken
+        return Reply("Working.", (call("send"),), usage=HUNDRED)
+
+    tuning = Tuning(attempts=attempts, backoff_seconds=0)
+    agent = build(script, tools=Desk().tools, middleware=[Limits(tokens=200)], tuning=tuning).agent("s")
+    with suppress(ModelUnavailable):
+        await agent.run("Go.")
+    result = await agent.resume()
+    assert (result.status, result.usage, len(agent.model.requests)) == ("limit", Usage(300, 0), 3)
+    assert result.text == "Working."
+
+
+async def test_a_last_answer_that_failed_at_no_charge_is_asked_for_again(build):
+    script = [Reply(calls=(call("send"),), usage=HUNDRED), ModelUnavailable("busy"), Reply("So far.", usage=HUNDRED)]
+    options = {"middleware": [Limits(tokens=100)], "tuning": Tuning(backoff_seconds=0)}
+    result = await build(script, tools=Desk().tools, **options).agent("s").run("Go.")
+    assert (result.status, result.text, result.usage) == ("limit", "So far.", Usage(200, 0))
+
+
+class Screening(Middleware):
+    """Has a model of its own look at the input and at the answer."""
+
+    async def wrap_run(self, run, next):
+        run.add(Spent("scripted", Usage(1000, 0)))
+        result = await next()
+        run.add(Spent("scripted", Usage(10, 0)))
+        return result
+
+
+async def test_what_middleware_spends_around_a_run_counts_in_it(build):
+    agent = build([Reply("Hi.", usage=HUNDRED)], middleware=[Limits(tokens=500), Screening()]).agent("s")
+    result = await agent.run("Go.")
+    assert (result.status, result.usage) == ("limit", Usage(1110, 0))
+    assert await agent.resume() == result
+
+
+async def test_what_middleware_spends_around_a_resume_and_a_sub_agent_counts_once(build):
+    delegate = Reply(calls=(call("agent", name="middle", task="Pay."),), usage=HUNDRED)
+    script = [delegate, Reply(calls=(call("pay"),), usage=HUNDRED), *[Reply("Done.", usage=HUNDRED)] * 2]
+    agent = build(script, agents=AGENTS, tools=Desk().tools, middleware=[Screening()]).agent("s")
+    paused = await agent.run("Go.")
+    assert paused.usage == Usage(200 + 2 * 1010, 0)
+    await agent.approve(paused.pending[0].call_id)
+    assert (await agent.resume()).usage == Usage(400 + 4 * 1010, 0)

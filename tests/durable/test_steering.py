@@ -102,3 +102,20 @@ async def test_steering_with_a_key_arrives_once_before_and_after_it_was_read(bui
     await agent.steer("Hurry.", key="k")
     await agent.run("More.")
     assert await texts(agent) == ["Go.", "One.", "Hurry.", "Again.", "Two.", "More.", "Three."]
+
+
+@pytest.mark.parametrize("is_paused", [False, True])
+async def test_steering_that_is_refused_costs_none_that_came_with_it(build, is_paused):
+    first = call("pay") if is_paused else "One."
+    agent = build([first, "Two."], tools=Desk().tools, middleware=[Censor()]).agent("s")
+    result = await agent.run("Go.")
+    for words in ("Before.", "Do the forbidden.", "After."):
+        await agent.steer(words)
+    if is_paused:
+        await agent.approve(result.pending[0].call_id)
+        await agent.resume()
+        assert (await texts(agent))[-3:] == ["Before.", "After.", "Two."]
+    else:
+        await agent.run("Again.")
+        assert (await texts(agent))[-4:] == ["Before.", "Again.", "After.", "Two."]
+    assert (await agent.state()).queued == ()

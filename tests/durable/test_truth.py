@@ -138,10 +138,12 @@ async def test_after_an_invalid_output_a_resume_asks_the_model_again(build, retr
 @pytest.mark.parametrize("limits", [[], [Limits(steps=1)]], ids=["refused", "never judged"])
 async def test_an_answer_that_has_not_passed_the_gates_is_no_output(build, limits):
     gates = Gates(lambda run: [Failure("wrong", "answer", "mend it")])
-    agent = build(lambda request: "7", middleware=[gates, *limits]).agent("s")
-    for _ in range(2):
+    h = build(lambda request: "7")
+    gated = h.agent("s", middleware=[gates, *limits])
+    for agent in (gated, gated, h.agent("s")):
         result = await agent.run("Go.", output=int, key="k")
-        assert (result.status, result.text, result.output) == ("limit", "7", None)
+        assert (result.status, result.text, result.output, result.unchecked) == ("limit", "7", None, True)
+    assert (await (await h.open("s")).resume(output=int)).output is None
 
 
 async def test_a_key_in_a_traceback_or_an_instruction_reaches_no_log_store_or_model(
