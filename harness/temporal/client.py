@@ -117,17 +117,20 @@ class Client:
             await backoff.sleep()
 
     @verb
-    async def approve(self, session_id: str, call_id: str, answer: str = "") -> None:
-        """Allow a pending call, or answer its question, and have a worker carry on."""
+    async def approve(self, session_id: str, call_id: str, answer: str = "", *, asked: str | None = None) -> None:
+        """Allow a pending call, or answer its question, and have a worker carry on.
+
+        A call may ask again. Pass the `reason` that the person saw as `asked`, and a late repeat cannot answer that.
+        """
         session = await self._session(session_id)
-        await patiently(lambda: session.approve(call_id, answer))
+        await patiently(lambda: session.approve(call_id, answer, asked=asked))
         await self.resume(session_id)
 
     @verb
-    async def deny(self, session_id: str, call_id: str, reason: str = "") -> None:
-        """Refuse a pending call, and have a worker carry on."""
+    async def deny(self, session_id: str, call_id: str, reason: str = "", *, asked: str | None = None) -> None:
+        """Refuse a pending call, and have a worker carry on. `asked` is as for `approve`."""
         session = await self._session(session_id)
-        await patiently(lambda: session.deny(call_id, reason))
+        await patiently(lambda: session.deny(call_id, reason, asked=asked))
         await self.resume(session_id)
 
     @verb

@@ -1,6 +1,7 @@
 """A worker process."""
 
 import asyncio
+from contextlib import suppress
 from datetime import timedelta
 
 import temporalio.client
@@ -11,6 +12,7 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 from durable import Store, StoreError, UsageError, get_logger, verb
 from harness import Harness
 from harness.temporal.connection import ADDRESS, TASK_QUEUE, connect
+from harness.temporal.heartbeat import with_heartbeat
 from harness.temporal.turn import Turn
 from harness.temporal.workflow import ADVANCE, SessionWorkflow
 
@@ -32,14 +34,11 @@ async def serve(
 
     @activity.defn(name=ADVANCE)
     async def advance(session_id: str, letter_id: str) -> bool:
-        heart = asyncio.create_task(_beat())
         try:
-            return await Turn(h, session_id, letter_id).take()
+            return await with_heartbeat(Turn(h, session_id, letter_id).take())
         except Exception as error:
             logger.warning("session %r will be tried again: %s", session_id, error)
             kind = type(error).__name__
-        finally:
-            heart.cancel()
         # Raised out here, with no cause: an error's text can quote the conversation, and Temporal would keep it.
         raise ApplicationError("see the worker's log", type=kind)
 
@@ -61,11 +60,19 @@ async def serve(
     try:
         await asyncio.shield(running)
     except asyncio.CancelledError:
-        # If the event loop is closing, the worker's own task is cancelled too, and `shutdown` would never return.
-        stopping = asyncio.create_task(worker.shutdown())
-        await asyncio.wait([running, stopping], return_when=asyncio.FIRST_COMPLETED)
-        stopping.cancel()
+        await _stop(worker, running)
         raise
+
+
+async def _stop(worker: Worker, running: asyncio.Task[None]) -> None:
+    """An event loop that is closing has cancelled the worker's own tasks too, and it may wait for those for ever."""
+    stopping = asyncio.create_task(worker.shutdown())
+    while not running.done():
+        with suppress(asyncio.CancelledError):  # The loop may begin to close only now.
+            await asyncio.wait([running], timeout=1)
+        if running.cancelling():
+            running.cancel()
+    stopping.cancel()
 
 
 async def _reach(store: Store) -> None:
@@ -78,11 +85,3 @@ async def _reach(store: Store) -> None:
             logger.warning("trying the store again in %g s: %s", delay, error)
         await asyncio.sleep(delay)
     await store.sessions(limit=1)
-
-
-async def _beat() -> None:
-    timeout = activity.info().heartbeat_timeout
-    assert timeout
-    while True:
-        await asyncio.sleep(timeout.total_seconds() / 10)
-        activity.heartbeat()

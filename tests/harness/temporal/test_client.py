@@ -2,12 +2,14 @@ import asyncio
 import secrets
 import subprocess
 import sys
+import time
 from contextlib import asynccontextmanager, suppress
 
 import pytest
 import temporalio.client
 
 from durable import (
+    DecisionConflict,
     File,
     KeyConflict,
     Message,
@@ -17,6 +19,7 @@ from durable import (
     RunEnded,
     RunStarted,
     SessionNotFound,
+    ToolContext,
     ToolResult,
     Tuning,
     UsageError,
@@ -43,7 +46,7 @@ class Site:
         self.h = self.harness()
         self.client = Client(self.h, **self.where)
 
-    def harness(self, **options):
+    def harness(self, tools=(), **options):
         @tool(approval=True)
         def refund() -> str:
             """Pay money back."""
@@ -60,7 +63,7 @@ class Site:
         tuning = Tuning(lease_seconds=5, grace_seconds=0.1, attempts=1)
         store = f"sqlite:///{self.folder}/sessions.db"
         return Harness.new(
-            model=self.model, store=store, workdir=self.folder, tools=[refund, slow], tuning=tuning, **options
+            model=self.model, store=store, workdir=self.folder, tools=[refund, slow, *tools], tuning=tuning, **options
         )
 
     def answer(self, request):
@@ -344,10 +347,14 @@ async def test_input_whose_key_another_run_took_meanwhile_fails_and_blocks_nothi
     assert await site.said() == ["theirs", "next"]
 
 
-async def test_a_worker_whose_loop_closes_leaves_its_run_to_another(site):
+@pytest.mark.parametrize("is_stopping", [False, True])
+async def test_a_worker_whose_loop_closes_leaves_its_run_to_another(site, is_stopping):
     async def serve_until_the_tool_runs():
         serving = asyncio.create_task(serve(site.harness(), **site.where))
         await until(lambda: site.effects or serving.done())
+        if is_stopping:
+            serving.cancel()
+            await asyncio.sleep(0)
 
     key = await site.client.submit("s", "slow")
     await asyncio.to_thread(asyncio.run, serve_until_the_tool_runs())
@@ -355,3 +362,39 @@ async def test_a_worker_whose_loop_closes_leaves_its_run_to_another(site):
     site.gate.set()
     async with site.worker():
         assert (await site.client.result("s", key)).text == "at last"
+
+
+async def test_a_repeated_decision_that_names_its_question_does_not_answer_the_next(site):
+    def cleanup(ctx: ToolContext) -> str:
+        """Clean up."""
+        return ctx.ask("Start?") + ctx.ask("Drop 40,000 rows?")
+
+    site.next_answers.append(call("cleanup"))
+    async with site.worker(tools=[cleanup]):
+        key = await site.client.submit("s", "go")
+        [first] = (await site.client.result("s", key)).pending
+        for _ in range(2):
+            await site.client.approve("s", first.call_id, asked=first.reason)
+            assert [item.reason for item in (await site.client.result("s", key)).pending] == ["Drop 40,000 rows?"]
+        with pytest.raises(DecisionConflict):
+            await site.client.deny("s", first.call_id, asked=first.reason)
+
+
+@pytest.mark.parametrize("ending", ["the tool finishes", "the worker stops"])
+async def test_a_worker_whose_loop_was_blocked_past_the_lease_keeps_its_runs(site, ending):
+    async def attempts():
+        temporal = await temporalio.client.Client.connect(site.where["address"])
+        described = await temporal.get_workflow_handle(workflow_id(site.where["task_queue"], "s")).describe()
+        return described.raw_description.pending_activities[0].attempt
+
+    async with site.worker():
+        key = await site.client.submit("s", "slow")
+        await until(lambda: site.effects)
+        time.sleep(7)  # As another session's async tool might.
+        await asyncio.sleep(3)  # The worker hears that its activity is gone.
+        assert (await attempts(), site.effects) == (2, ["slow"])
+        if ending == "the tool finishes":
+            site.gate.set()
+            assert (await site.client.result("s", key)).text == "at last"
+    status = (await site.h.agent("s").state()).status
+    assert (status, site.effects) == ("completed" if site.gate.is_set() else "interrupted", ["slow"])
