@@ -11,10 +11,11 @@ from typing import Self
 
 from durable.calling.op import verb
 from durable.calling.run import live_runs
-from durable.content.input import Input, as_messages
+from durable.content.input import Input, as_messages, digest_of
 from durable.content.secrets import get_logger
+from durable.content.surrogates import clean
 from durable.entries import Decision, Entry, Turn, Withheld
-from durable.errors import Remedy, SessionBusy, SessionExists, SessionNotFound, UsageError
+from durable.errors import KeyConflict, Remedy, SessionBusy, SessionExists, SessionNotFound, UsageError
 from durable.log import codec
 from durable.log.fold import Log
 from durable.log.tree import parse
@@ -124,25 +125,36 @@ class Handle:
 
     @verb
     async def steer(self, input: Input, *, key: str | None = None) -> None:
-        """Commit a message that reaches the model at its next step, in any process. A repeated `key` does nothing."""
+        """Commit a message that reaches the model at its next step, in any process.
+
+        A repeat with the same `key` does nothing. A known key with other input raises `KeyConflict`.
+        """
         messages = as_messages(input)
         if any(message.injection == "ephemeral" for message in messages):
             raise UsageError("steering is stored, so it cannot be ephemeral")
         if not isinstance(key, str | None):
             raise UsageError(f"key is a string, not {key!r}")
-        seen = set() if key is None else await self._steering_keys()
-        key = secrets.token_hex(8) if key is None else key
+        if key is None:
+            name = secrets.token_hex(8)
+            seen = set()
+        else:
+            name = f"{clean(key)}:{digest_of(messages)}"
+            seen = await self._steering_under(clean(key))
+        if any(not earlier.startswith(name) for earlier in seen):
+            raise KeyConflict(f"the key {key!r} was used for other steering: give each message a key of its own")
         for number, message in enumerate(messages):
-            row, message = codec.for_storing(replace(message, key=f"{key}:{number}"))
+            row, message = codec.for_storing(replace(message, key=f"{name}:{number}"))
             if message.key not in seen:
                 await self.store.post(self.session_id, row)
 
-    async def _steering_keys(self) -> set[str | None]:
+    async def _steering_under(self, key: str) -> set[str]:
+        """The stored keys, each `KEY:DIGEST:NUMBER`, of the steering that came with this key, read or not."""
         found = await self._replica.read()
         if found is None:
             return set()
         stored, log = found
-        return {*steering_keys(log), *(message.key for message in steering_in(stored.mail, log))}
+        waiting = {message.key for message in steering_in(stored.mail, log) if message.key}
+        return {item for item in steering_keys(log) | waiting if item.rsplit(":", 2)[0] == key}
 
     @verb
     async def cancel(self) -> None:

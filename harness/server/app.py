@@ -7,16 +7,17 @@ from typing import TypeAlias
 
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
-from durable import HarnessError, UsageError
+from durable import UsageError
 from harness import Harness
 from harness.server import inputs
 from harness.server.access import Access, Auth
 from harness.server.caller import Caller
-from harness.server.errors import Refusal, error_response, response_to
+from harness.server.errors import error_response, response_to
 from harness.server.routes import Routes
 from harness.server.shutdown import uvicorn_is_stopping
 from harness.viewer import render
@@ -51,7 +52,9 @@ def create_app(
             body = await request.body()
         try:
             return await answer(Routes(Caller(h, access), _query(request), body, max_body_bytes, stopping))
-        except (Refusal, HarnessError) as error:
+        except HTTPException:  # The host's own answer, from its middleware.
+            raise
+        except Exception as error:
             return response_to(error, access.inspect)
 
     def route(method: str, answer: _Answer) -> Route:

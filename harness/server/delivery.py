@@ -46,6 +46,7 @@ class Delivery(StreamingResponse):
         finally:
             sending.cancel()
             await self._outbox.abandon()
+            await asyncio.gather(sending, return_exceptions=True)  # Else it may outlive `send`, and fail unseen.
         if self._work:
             await asyncio.wait([self._work])
 

@@ -4,7 +4,16 @@ import math
 
 from starlette.responses import JSONResponse, Response
 
-from durable import DecisionConflict, HarnessError, KeyConflict, SessionBusy, SessionError, StoreError, get_logger
+from durable import (
+    DecisionConflict,
+    HarnessError,
+    KeyConflict,
+    SessionBusy,
+    SessionError,
+    StoreError,
+    get_logger,
+    redact,
+)
 
 logger = get_logger(__name__)
 
@@ -35,7 +44,7 @@ class BadRequest(Refusal):
     status = 422
 
 
-def response_to(error: Refusal | HarnessError, inspect: bool) -> Response:
+def response_to(error: Exception, inspect: bool) -> Response:
     match error:
         case Refusal():
             return error_response(error.status, str(error))
@@ -43,13 +52,13 @@ def response_to(error: Refusal | HarnessError, inspect: bool) -> Response:
             wait = {"retry-after": str(max(1, math.ceil(error.retry_after)))}
             return error_response(409, "a run holds this session: wait for it, steer it or cancel it", wait)
         case KeyConflict():
-            return error_response(409, "this runId was used for other input: give each request a runId of its own")
+            return error_response(409, "this runId or key was used for other input: give each request its own")
         case DecisionConflict():
             return error_response(409, error.problem)
     # The rest is the host's to mend, and may name its paths.
-    logger.error("a request failed: %s", error)
+    logger.error("a request failed: %s", error, exc_info=not isinstance(error, HarnessError))
     if inspect:
-        return error_response(_status_of(error), str(error))
+        return error_response(_status_of(error), redact(str(error)))
     return error_response(_status_of(error), f"{type(error).__name__}: the server's log has the cause")
 
 
@@ -57,7 +66,7 @@ def error_response(status: int, message: str, headers: dict[str, str] | None = N
     return JSONResponse({"error": message}, status, headers)
 
 
-def _status_of(error: HarnessError) -> int:
+def _status_of(error: Exception) -> int:
     if isinstance(error, SessionError):
         return 409
     if isinstance(error, StoreError):

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from ag_ui import core as ag
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
@@ -43,6 +43,13 @@ class Verdict(BaseModel):
     text: str = ""
 
 
+class Sent(NamedTuple):
+    """A user's message, and the id that it has in the client's history."""
+
+    id: str
+    message: Message
+
+
 def parse(kind: type[M], data: bytes | Mapping[str, Json]) -> M:
     """Raises `BadRequest`, which names the first field that is wrong."""
     try:
@@ -64,13 +71,13 @@ def verdict(answer: ag.ResumeEntry) -> Verdict:
     return parse(Verdict, {**answer.payload, "callId": answer.interrupt_id})
 
 
-def trailing_messages(body: ag.RunAgentInput) -> list[Message]:
+def trailing_messages(body: ag.RunAgentInput) -> list[Sent]:
     """The user's messages at the end of the client's history, back to the last message that came from the server."""
     messages = []
     for item in reversed(body.messages):
         if not isinstance(item, ag.UserMessage) or item.id.startswith(OUR_IDS):
             break
-        messages.append(user_message(item.content))
+        messages.append(Sent(item.id, user_message(item.content)))
     messages.reverse()
     return messages
 

@@ -1,4 +1,4 @@
-"""Remembering the requests that carry a run on. One that starts a run is remembered as that run's key."""
+"""Remembering what requests have brought, since the log has only what middleware made of it."""
 
 import zlib
 from collections.abc import Sequence
@@ -7,10 +7,11 @@ from typing import Self
 
 from pydantic_core import to_json
 
-from durable import Custom, KeyConflict, Log, Message, Middleware, NextRun, Result, RunContext
-from harness.server.inputs import Verdict
+from durable import Custom, KeyConflict, Log, Message, Middleware, NextRun, Result, RunContext, RunStarted
+from harness.server.inputs import Sent, Verdict
 
-_KIND = "harness.server:request"
+_CARRIED_ON = "harness.server:request"
+_STARTED = "harness.server:messages"
 
 
 def checksum(item: Verdict | Message) -> int:
@@ -19,17 +20,39 @@ def checksum(item: Verdict | Message) -> int:
     return zlib.crc32(to_json(data, bytes_mode="base64"))
 
 
+def mark(sent: Sent) -> int:
+    """Tells a message that the client sends again, as history, from a new one with the same words."""
+    return zlib.crc32(sent.id.encode(), checksum(sent.message))
+
+
+def marks_of_input(log: Log, leaf: int) -> set[int]:
+    """The marks of the messages that had started runs by this entry."""
+    marks = set()
+    keys = set()
+    for entry in log.backwards(leaf):
+        if isinstance(entry, RunStarted):
+            keys.add(entry.key)
+        elif isinstance(entry, Custom) and entry.kind == _STARTED and entry.data["run_id"] in keys:
+            marks.update(entry.data["marks"])
+    return marks
+
+
 @dataclass(frozen=True)
 class Receipt(Middleware):
-    """A request's `runId`, and a checksum of each thing that it brought. It goes in the log when a run is resumed."""
+    """A request's `runId`, and a checksum of each thing that it brought. It goes in the log when a run is resumed.
+
+    A request that starts a run is remembered as that run's key, and by the `marks` of its messages.
+    """
 
     run_id: str
     checksums: tuple[int, ...]
+    marks: tuple[int, ...]
     required = False
 
     @classmethod
-    def of(cls, run_id: str, verdicts: Sequence[Verdict], messages: Sequence[Message]) -> Self:
-        return cls(run_id, (*map(checksum, verdicts), *map(checksum, messages)))
+    def of(cls, run_id: str, verdicts: Sequence[Verdict], sent: Sequence[Sent]) -> Self:
+        messages = [item.message for item in sent]
+        return cls(run_id, (*map(checksum, verdicts), *map(checksum, messages)), tuple(map(mark, sent)))
 
     def find(self, log: Log) -> Custom | None:
         """Where an earlier request with this `runId` went in. Raises `KeyConflict` if this one brings anything more.
@@ -37,14 +60,17 @@ class Receipt(Middleware):
         It may bring less, since a client that rejoins sends its history as it is by then.
         """
         for entry in log.everywhere(Custom):
-            if entry.kind == _KIND and entry.data["run_id"] == self.run_id:
+            if entry.kind == _CARRIED_ON and entry.data["run_id"] == self.run_id:
                 if not set(self.checksums) <= set(entry.data["checksums"]):
                     raise KeyConflict(f"the runId {self.run_id!r} was used for other input")
                 return entry
         return None
 
     async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
-        is_own_resume = run.resumed and run.caller is None
-        if is_own_resume and not run.log.find_run(self.run_id) and not self.find(run.log):
-            run.add(Custom(_KIND, {"run_id": self.run_id, "checksums": self.checksums}))
+        if run.caller or run.log.find_run(self.run_id):
+            return await next()
+        if run.resumed and not self.find(run.log):
+            run.add(Custom(_CARRIED_ON, {"run_id": self.run_id, "checksums": self.checksums}))
+        elif not run.entries:
+            run.add(Custom(_STARTED, {"run_id": self.run_id, "marks": self.marks}))
         return await next()

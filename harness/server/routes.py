@@ -63,9 +63,12 @@ class Routes:
         log = await agent.log()
         steering.check_tools(agent, log)
         steering.check_middleware(agent, log)
-        # With no key, the same words count as a repeat until the next run starts.
-        latest_run = log.started.id if log.started else 0
-        await steering.steer(agent, [message], body.key or f"run-{latest_run}", self.max_body_bytes)
+        if body.key:
+            keyed = {body.key: message}
+        else:  # The same words count as a repeat until the next run starts.
+            latest_run = log.started.id if log.started else 0
+            keyed = steering.keyed_by_text([message], f"run-{latest_run}")
+        await steering.steer(agent, keyed, self.max_body_bytes)
         return await self._status()
 
     async def cancel(self) -> Response:

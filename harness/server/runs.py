@@ -1,5 +1,8 @@
 """What a request to run asks for: to start a run, or to carry on or follow one that exists."""
 
+import asyncio
+import itertools
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -10,9 +13,12 @@ from harness import Agent
 from harness.server import decisions, steering
 from harness.server.access import Access
 from harness.server.errors import BadRequest, Conflict
-from harness.server.inputs import Verdict
-from harness.server.receipts import Receipt
+from harness.server.inputs import Sent, Verdict
+from harness.server.receipts import Receipt, mark, marks_of_input
 from harness.server.streams import Feed
+
+_SECONDS_FOR_A_TWIN = 2
+_POLL_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -23,12 +29,27 @@ class RunRequest:
     access: Access
     feed: Feed
     receipt: Receipt
-    sent: Sequence[Message]
+    sent: Sequence[Sent]
     verdicts: Sequence[Verdict]
     after: int | None
     max_steering_bytes: int
 
     async def answer(self) -> Response:
+        """Whoever holds the session may be a twin of this request, which shows only once its run is in the log."""
+        deadline = time.monotonic() + _SECONDS_FOR_A_TWIN
+        while time.monotonic() < deadline:
+            try:
+                return await self._attempt()
+            except SessionBusy:
+                if await self._is_running():
+                    break
+            await asyncio.sleep(_POLL_SECONDS)
+        return await self._attempt()
+
+    async def _is_running(self) -> bool:
+        return (await self.agent.state()).status == "running"
+
+    async def _attempt(self) -> Response:
         log = await self.agent.log()
         earlier_request = self.receipt.find(log)
         if earlier_request:
@@ -60,17 +81,18 @@ class RunRequest:
         questions = decisions.named(log, self.verdicts, self.access)
         started = _run_that_asked(log, questions[-1])
         said = _user_contents(_entries_of_run(log, started))
-        messages = [message for message in self.sent if message.content not in said]
+        messages = _without_repeats(self.sent, said, marks_of_input(log, started.id))
         if messages:
             if started != log.started or not log.unfinished:
                 raise Conflict("the run that had these interrupts is over: send the message without `resume`")
             steering.check_tools(self.agent, log)
-            if (await self.agent.info()).status == "running":  # Otherwise it goes on with this caller's middleware.
+            if await self._is_running():  # Otherwise it goes on with this caller's middleware.
                 steering.check_middleware(self.agent, log)
 
         await decisions.commit(self.agent, self.verdicts, questions)
         if messages:
-            await steering.steer(self.agent, messages, self.verdicts[-1].question_id, self.max_steering_bytes)
+            keyed = steering.keyed_by_text(messages, self.verdicts[-1].question_id)
+            await steering.steer(self.agent, keyed, self.max_steering_bytes)
         return await self._carry_on(started, is_up_to_date=not messages)
 
     async def _carry_on(self, started: RunStarted, *, is_up_to_date: bool = False) -> Response:
@@ -81,6 +103,8 @@ class RunRequest:
         try:
             stream = await self.feed.start(self.agent.resume(), since=None if is_up_to_date else log.head)
         except SessionBusy:
+            if not await self._is_running():  # Following it now would only report how it last stopped.
+                raise
             stream = None
         return stream or self._follow(log, started)
 
@@ -90,13 +114,17 @@ class RunRequest:
         return self.feed.follow(min(self.after, log.head), started)
 
 
-def _new_messages(sent: Sequence[Message], log: Log, leaf: int) -> list[Message]:
+def _new_messages(sent: Sequence[Sent], log: Log, leaf: int) -> list[Message]:
     """Those that earlier requests had not brought by an entry. People do repeat themselves, so the last is new."""
     *before, last = sent
     if not before:
-        return [last]
-    said = _user_contents(log.transcript(leaf))
-    return [*(message for message in before if message.content not in said), last]
+        return [last.message]
+    unanswered = itertools.takewhile(lambda turn: isinstance(turn, Message), reversed(log.transcript(leaf)))
+    return [*_without_repeats(before, _user_contents(unanswered), marks_of_input(log, leaf)), last.message]
+
+
+def _without_repeats(sent: Sequence[Sent], said: set[object], marks: set[int]) -> list[Message]:
+    return [item.message for item in sent if item.message.content not in said and mark(item) not in marks]
 
 
 def _user_contents(entries: Iterable[Entry]) -> set[object]:

@@ -1,6 +1,6 @@
 """Steering, which lets a caller do no more than starting a run of their own would."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from durable import File, Log, Message
 from harness import Agent
@@ -21,15 +21,20 @@ def check_middleware(agent: Agent, log: Log) -> None:
         raise Forbidden("this caller may not steer a run that has less middleware than their own would")
 
 
-async def steer(agent: Agent, messages: Sequence[Message], scope: str, max_bytes: int) -> None:
-    """Queue each message once in its `scope`. The model reads all that waits at once, so together it has a limit."""
+def keyed_by_text(messages: Sequence[Message], scope: str) -> dict[str, Message]:
+    """The messages under keys that make the same words a repeat within `scope`."""
+    return {f"{scope}:{checksum(message)}": message for message in messages}
+
+
+async def steer(agent: Agent, messages: Mapping[str, Message], max_bytes: int) -> None:
+    """Queue each message under its key. The model reads all that waits at once, so together it has a limit."""
     queued = (await agent.state()).queued
     waiting = [message.content for message in queued]
-    waiting += [message.content for message in messages if message.content not in waiting]
+    waiting += [message.content for message in messages.values() if message.content not in waiting]
     if sum(_size(part) for content in waiting for part in content) > max_bytes:
         raise TooLarge("too much steering waits for this session: send more once the model has read it")
-    for message in messages:
-        await agent.steer(message, key=f"{scope}:{checksum(message)}")
+    for key, message in messages.items():
+        await agent.steer(message, key=key)
 
 
 def _size(part: str | File) -> int:

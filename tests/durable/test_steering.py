@@ -2,7 +2,7 @@
 
 import pytest
 
-from durable import Middleware, Result, ToolContext, text
+from durable import KeyConflict, Middleware, Result, ToolContext, text
 from harness.testing import call
 from tests.durable.kit import Desk, seen, texts
 
@@ -119,3 +119,16 @@ async def test_steering_that_is_refused_costs_none_that_came_with_it(build, is_p
         await agent.run("Again.")
         assert (await texts(agent))[-4:] == ["Before.", "Again.", "After.", "Two."]
     assert (await agent.state()).queued == ()
+
+
+async def test_a_known_key_with_other_steering_is_an_error_before_and_after_it_was_read(build):
+    agent = build(["One.", "Two."]).agent("s")
+    await agent.run("Go.")
+    await agent.steer("Hurry.", key="k")
+    with pytest.raises(KeyConflict):
+        await agent.steer("Stop.", key="k")
+    await agent.steer("Be brief.", key="k:0")
+    await agent.run("Again.")
+    with pytest.raises(KeyConflict):
+        await (await agent.fork("twin")).steer("Stop.", key="k")
+    assert await texts(agent) == ["Go.", "One.", "Hurry.", "Be brief.", "Again.", "Two."]

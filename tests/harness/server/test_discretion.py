@@ -207,3 +207,20 @@ async def test_steering_meets_the_checks_and_the_size_limit_of_a_run(worker, tmp
         assert [await steer(letter * 600) for letter in "aab"] == [200, 200, 413]
     assert [item.text for item in (await h.agent("acme/t").state()).queued] == ["a" * 600]
     assert [info.id for info in await h.sessions()] == ["acme/t"]
+
+
+@pytest.mark.parametrize(
+    ("inspect", "told"), [(False, "ValueError: the server's log has the cause"), (True, "[API key] is over its quota")]
+)
+async def test_middleware_that_raises_on_input_gets_an_error_like_any_other(worker, monkeypatch, caplog, inspect, told):
+    monkeypatch.setenv("OPENAI_API_KEY", key := "sk-0123456789-0123456789")
+
+    class Refusing(Middleware):
+        async def wrap_run(self, run, next):
+            raise ValueError(f"{key} is over its quota")
+
+    _, server = worker([], middleware=[Refusing()], auth=lambda request: Access("acme", inspect=inspect))
+    async with server as http:
+        response = await http.post("/run", json=turn("Go"))
+    assert (response.status_code, response.json()) == (500, {"error": told})
+    assert "in wrap_run" in caplog.text and key not in caplog.text

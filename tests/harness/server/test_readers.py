@@ -90,7 +90,7 @@ def test_stalled_readers_of_a_long_session_hold_no_copy_each_and_do_not_block_a_
         assert len(whole["messages"]) == 19
 
         process.send_signal(signal.SIGTERM)
-        assert process.communicate(timeout=60)[1] == b""
+        assert process.communicate(timeout=60)[1].decode() == ""
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """A request that is sent again stores nothing, and is never given another request's answer."""
 
+import asyncio
+
 import pytest
 
 from durable import ModelError, text
@@ -165,3 +167,44 @@ async def test_one_wrong_answer_among_several_commits_none(worker, refund):
         before = await head(h)
         assert (await http.post("/run", json=turn(resume=[yes(asked), yes({"id": "unknown"})]))).status_code == 409
     assert await head(h) == before
+
+
+async def test_a_known_key_with_other_steering_is_an_error(worker):
+    h, server = worker(["Ok."])
+    async with server as http:
+        await run(http, turn("Go"))
+        answers = [await http.post("/steer", params=T, json={"text": words, "key": "k"}) for words in ("A", "B", "A")]
+    assert ([answer.status_code for answer in answers], await queued(h)) == ([200, 409, 200], ["A"])
+
+
+class Dawdle(Middleware):
+    """Holds the session for a moment before the run shows in the log."""
+
+    async def wrap_run(self, run, next):
+        await asyncio.sleep(0.1)
+        return await next()
+
+
+async def test_twins_of_a_request_that_arrive_together_all_get_its_outcome(worker, refund):
+    h, server = worker([call("refund", cents=5), ModelError("down"), "Done."], tools=[refund[0]], middleware=[Dawdle()])
+    async with server as http:
+
+        async def thrice(body):
+            return [events[-1] for events in await asyncio.gather(*(run(http, body) for _ in range(3)))]
+
+        paused = await thrice(turn("Refund"))
+        assert [len(last["outcome"]["interrupts"]) for last in paused] == [1, 1, 1]
+        approval = turn(resume=[yes(paused[0]["outcome"]["interrupts"][0])])
+        assert (await run(http, approval))[-1]["code"] == "failed"
+        assert [last["result"]["text"] for last in await thrice(approval)] == ["Done."] * 3
+    assert (await texts(h), refund[1]) == (["Refund", "", "refunded", "Done."], [5])
+
+
+async def test_history_is_told_from_new_input_by_its_id_whatever_middleware_made_of_it(worker):
+    h, server = worker([ModelError("down"), "One.", "Two."], middleware=[Shout()])
+    first, second = (turn(words)["messages"] for words in ("First", "YES"))
+    again = turn(messages=turn("YES")["messages"] + turn("Third")["messages"])
+    async with server as http:
+        for body in (turn(messages=first), turn(messages=first + second), again, again):
+            await run(http, body)
+    assert await texts(h) == ["FIRST", "YES", "One.", "YES", "THIRD", "Two."]
