@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from durable import Call, RunContext, ToolError, UsageError
+from durable import Call, Decision, RunContext, ToolError, UsageError
 from harness.agent import Agent
 from harness.snapshot import Artifacts
 from harness.workdir import guarded
@@ -21,6 +21,7 @@ from harness.workdir.tool import FileTool, Use
 from resolvers import Catalog
 
 NOT_READABLE = "the rules keep what it holds now from being shown"
+_AND = ", and "
 _NO_ARTIFACTS = Artifacts(Catalog(()), Catalog(()), (), (), ())
 
 
@@ -45,7 +46,6 @@ class Places:
         self._policies: list[PathPolicy] = []
         self._judging: dict[str, list[PathPolicy]] = {}
         self._loaded: dict[str, Path] = {}
-        self._asked: dict[tuple[int, str], list[str]] = {}
 
     @classmethod
     def of(cls, run: RunContext) -> "Places":
@@ -212,11 +212,9 @@ class Places:
         return [verdict.reason for verdict in verdicts]
 
     def _ask(self, call: Call, questions: Sequence[str]) -> None:
-        """A later asker whose questions were all part of an earlier one puts that again, and so finds it answered."""
-        key = (self._run.steps, call.call_id)
-        if not set(questions) <= set(self._asked.get(key, ())):
-            self._asked[key] = list(dict.fromkeys(questions))
-        self._run.ask(call, ", and ".join(self._asked[key]))
+        """If a decision settles these questions, its own is put again, and so is found answered."""
+        settled = [item.pending.reason for item in self._run.log.decisions(call.call_id) if _settles(item, questions)]
+        self._run.ask(call, settled[0] if settled else _AND.join(dict.fromkeys(questions)))
 
     def _detour(self, path: str | Path, real: Path) -> list[str]:
         """Where a link leads the path, which the person who approves it must know."""
@@ -265,6 +263,16 @@ class Places:
                 f"a permission rule keeps {loaded[0]} from being read, but it was loaded before that rule was known: "
                 "have middleware that wraps Permissions forward judge_files, and use today's sources, not recorded ones"
             )
+
+
+def _settles(decision: Decision, questions: Sequence[str]) -> bool:
+    """A refusal does, and so does an approval that showed each of them, though the rules may have changed since."""
+    asked = decision.pending
+    if asked.kind != "approval":
+        return False
+    # Beside a question that says why, this one adds nothing.
+    reasons = set(questions) - {f"{asked.name} needs approval"} or set(questions)
+    return not decision.approved or all(f"{_AND}{reason}{_AND}" in f"{_AND}{asked.reason}{_AND}" for reason in reasons)
 
 
 def _takes_a_path(call: Call) -> bool:

@@ -46,3 +46,14 @@ async def test_show_keeps_to_the_rules_of_the_run_that_asked(cli, repo, home, ru
 def test_a_diff_has_no_line_after_the_last_line_end(cli):
     cli.script(Turn(calls=(Call("write", {"path": "new.txt", "content": "one\n"}),)))
     assert "  @@ -0,0 +1 @@\n  +one\npaused" in cli("run", "go", code=3).stderr
+
+
+@pytest.mark.parametrize(("first", "then"), [(["--allow", "write"], []), ([], ["--allow", "write"])])
+@pytest.mark.parametrize(("verb", "content"), [("approve", "new"), ("deny", "old")])
+def test_a_decision_holds_when_the_run_is_resumed_with_other_flags(cli, repo, first, then, verb, content):
+    write(repo, {".mcp.json": "old"})
+    cli.script(Turn(calls=(Call("write", {"path": ".mcp.json", "content": "new"}),)), "done")
+    cli("run", "-s", "s", *first, "go", code=3)
+    cli(verb, "s")
+    assert cli("resume", "s", *then).stdout == "done\n"
+    assert (repo / ".mcp.json").read_text() == content

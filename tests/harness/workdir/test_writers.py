@@ -256,3 +256,12 @@ async def test_secrets_are_not_written_over_unasked(tmp_path, path, rule, asked)
 async def test_a_model_that_copies_a_blanked_key_is_told_that_it_copied_none(tmp_path):
     result = await answer(tmp_path, call("write", path="new.py", content=f"KEY = '{REDACTED}'"))
     assert result.text == "Created new.py. It holds the words [API key], and no key was copied."
+
+
+async def test_an_approval_does_not_answer_a_reason_that_came_later(tmp_path):
+    agent = scripted(tmp_path, call("write", path=".mcp.json", content="x"))
+    (pending,) = (await agent.run("go")).pending
+    await agent.approve(pending.call_id)
+    stricter = await agent.harness.open("s", middleware=[Permissions(ask("write", reason="a release is under way"))])
+    (pending,) = (await stricter.resume()).pending
+    assert pending.reason == "a release is under way, and .mcp.json controls what git or later agents do"
