@@ -7,7 +7,7 @@ from typing import Self
 
 from pydantic_core import to_json
 
-from durable import Custom, KeyConflict, Log, Message, Middleware, NextRun, Result, RunContext, RunStarted
+from durable import Custom, KeyConflict, Log, Message, Middleware, NextRun, Result, RunContext, RunStarted, SessionBusy
 from harness.server.inputs import Sent, Verdict
 
 _CARRIED_ON = "harness.server:request"
@@ -35,6 +35,11 @@ def marks_of_input(log: Log, leaf: int) -> set[int]:
         elif isinstance(entry, Custom) and entry.kind == _STARTED and entry.data["run_id"] in keys:
             marks.update(entry.data["marks"])
     return marks
+
+
+def waits_as_it_paused(log: Log) -> bool:
+    """Whether nothing has happened since the run paused, so that resuming it would only record the pause again."""
+    return log.ended is not None and log.ended.status == "paused" and log.ended.id == log.head
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,8 @@ class Receipt(Middleware):
         return None
 
     async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
+        if run.resumed and run.caller is None and waits_as_it_paused(run.log):
+            raise SessionBusy("a twin of this request has just taken the run to its pause")
         if run.caller or run.log.find_run(self.run_id):
             return await next()
         if run.resumed and not self.find(run.log):

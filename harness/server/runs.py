@@ -14,7 +14,7 @@ from harness.server import decisions, steering
 from harness.server.access import Access
 from harness.server.errors import BadRequest, Conflict
 from harness.server.inputs import Sent, Verdict
-from harness.server.receipts import Receipt, mark, marks_of_input
+from harness.server.receipts import Receipt, mark, marks_of_input, waits_as_it_paused
 from harness.server.streams import Feed
 
 _SECONDS_FOR_A_TWIN = 2
@@ -37,14 +37,17 @@ class RunRequest:
     async def answer(self) -> Response:
         """Whoever holds the session may be a twin of this request, which shows only once its run is in the log."""
         deadline = time.monotonic() + _SECONDS_FOR_A_TWIN
-        while time.monotonic() < deadline:
+        was_running = False
+        while True:
             try:
                 return await self._attempt()
             except SessionBusy:
-                if await self._is_running():
-                    break
+                is_running = await self._is_running()
+                is_anothers_run = was_running and is_running
+                if is_anothers_run or time.monotonic() > deadline:
+                    raise
+                was_running = is_running
             await asyncio.sleep(_POLL_SECONDS)
-        return await self._attempt()
 
     async def _is_running(self) -> bool:
         return (await self.agent.state()).status == "running"
@@ -97,15 +100,11 @@ class RunRequest:
 
     async def _carry_on(self, started: RunStarted, *, is_up_to_date: bool = False) -> Response:
         """Resume the run if that can take it further, and otherwise follow it."""
+        is_running = await self._is_running()
         log = await self.agent.log()
-        if started != log.started or not log.unfinished or _waits_as_it_paused(log):
+        if is_running or started != log.started or not log.unfinished or waits_as_it_paused(log):
             return self._follow(log, started)
-        try:
-            stream = await self.feed.start(self.agent.resume(), since=None if is_up_to_date else log.head)
-        except SessionBusy:
-            if not await self._is_running():  # Following it now would only report how it last stopped.
-                raise
-            stream = None
+        stream = await self.feed.start(self.agent.resume(), since=None if is_up_to_date else log.head)
         return stream or self._follow(log, started)
 
     def _follow(self, log: Log, started: RunStarted | None) -> Response:
@@ -129,11 +128,6 @@ def _without_repeats(sent: Sequence[Sent], said: set[object], marks: set[int]) -
 
 def _user_contents(entries: Iterable[Entry]) -> set[object]:
     return {entry.content for entry in entries if isinstance(entry, Message) and not entry.injection}
-
-
-def _waits_as_it_paused(log: Log) -> bool:
-    """Whether nothing has happened since the run paused, so that resuming it would only record the pause again."""
-    return log.ended is not None and log.ended.status == "paused" and log.ended.id == log.head
 
 
 def _run_that_asked(log: Log, question: Pending) -> RunStarted:
