@@ -17,6 +17,7 @@ from harness.builtin.seeding import Seeding
 from harness.builtin.skills.preloading import Preloading
 from harness.options import SOURCE_OPTIONS, Folder, Options, Overlay
 from harness.policies.bounds import Clamping
+from harness.policies.concealing import Concealing
 from harness.policies.limits import Limits
 from harness.roles import budget_of, max_steps_of
 from harness.snapshot import Artifacts, Manifest, Snapshot
@@ -122,7 +123,7 @@ class Plan:
             middleware += [InstructionsBeforeQuestions(nested), *self.options.middleware, nested]
         else:
             middleware += self.options.middleware
-        middleware.append(recording)
+        middleware += [Concealing(), recording]
         if any(map(Clamping.is_needed_by, _tools_and_functions(snapshot))):
             middleware.append(Clamping())
         return middleware

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from durable import Handle, Middleware, SessionInfo, SessionNotFound, UsageError, in_thread
 from harness import Agent, Folder, Harness, Overlay
+from harness.policies.concealing import ForEndUser
 from harness.server import workdirs
 from harness.server.access import ALL_SESSIONS, Access
-from harness.server.discretion import Discretion
 from harness.server.errors import BadRequest, NotFound
 
 _MAX_THREAD_BYTES = 500
@@ -60,7 +60,9 @@ class Caller:
         except NotFound:
             recorded = ""
         workdir, options = await in_thread(self._place, recorded)
-        options["middleware"] = [*options.get("middleware", ()), *middleware, Discretion(self.access.inspect)]
+        options["middleware"] = [*options.get("middleware", ()), *middleware]
+        if not self.access.inspect:
+            options["middleware"] = [*options["middleware"], ForEndUser()]
         # A session must already be in a workdir that the host names, and moves to a tenant's own folder.
         move = not self.access.workdir
         agent = await self.h.open(self.access.prefix + thread, workdir=workdir, create=True, move=move, **options)

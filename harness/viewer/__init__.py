@@ -1,6 +1,7 @@
 """A page that shows a session: served by `harness.server`, or exported as one file."""
 
-from harness.viewer.audience import concealed, questions
+from harness.policies.concealing import concealed
+from harness.viewer.audience import questions
 from harness.viewer.page import export, render
 from harness.viewer.record import read
 

@@ -1,16 +1,8 @@
 """What the page and the HTTP app must agree on, since they show the same session to the same people."""
 
 from collections import Counter
-from dataclasses import replace
 
-from durable import Decision, Log, Pending, ToolResult
-
-
-def concealed(result: ToolResult) -> ToolResult:
-    """The result as an end user may see it. The text of an unexpected exception can hold anything of the host's."""
-    if not result.exception:
-        return result
-    return replace(result, content=(f"The tool failed with an internal error ({result.exception}).",), clip=None)
+from durable import Decision, Log, Pending
 
 
 def questions(log: Log) -> dict[str, Pending]:

@@ -20,7 +20,8 @@ from durable import (
     in_thread,
     visual_type,
 )
-from harness.viewer.audience import concealed, questions
+from harness.policies.concealing import concealed
+from harness.viewer.audience import questions
 from harness.viewer.builds import Build, builds_after
 
 # What any reader may see of each type of entry, beside its place in the tree.

@@ -224,3 +224,19 @@ async def test_middleware_that_raises_on_input_gets_an_error_like_any_other(work
         response = await http.post("/run", json=turn("Go"))
     assert (response.status_code, response.json()) == (500, {"error": told})
     assert "in wrap_run" in caplog.text and key not in caplog.text
+
+
+@pytest.mark.parametrize("is_forked", [False, True])
+async def test_an_end_users_session_conceals_exceptions_when_the_host_carries_it_on(worker, is_forked):
+    def query() -> str:
+        """Ask the database."""
+        raise RuntimeError("password=hunter2")
+
+    h, server = worker(["Hello.", call("query"), lambda request: request.messages[-1].text], tools=[query])
+    async with server as http:
+        await run(http, turn("Hi"))
+    agent = await h.open("acme/t")
+    if is_forked:
+        agent = await agent.fork("acme/u")
+    result = await agent.run("Look it up.")
+    assert result.text == "[This content was withheld. The tool failed with an internal error (RuntimeError).]"

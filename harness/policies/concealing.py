@@ -1,7 +1,7 @@
 """Keeping from the model what an end user may not see, since the model can be asked to repeat anything."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from durable import (
     CompactionFailed,
@@ -17,26 +17,38 @@ from durable import (
     ToolResult,
     Withheld,
 )
-from harness.viewer import concealed
+
+__all__ = ["Concealing", "ForEndUser", "concealed"]
 
 _HAS_END_USER = "harness.server:has_end_user"
 
 
-@dataclass(frozen=True)
-class Discretion(Middleware):
-    """Withholds the text of tools' unexpected exceptions, which stays in the log for those who may inspect it.
+def concealed(result: ToolResult) -> ToolResult:
+    """The result as an end user may see it. The text of an unexpected exception can hold anything of the host's."""
+    if not result.exception:
+        return result
+    return replace(result, content=(f"The tool failed with an internal error ({result.exception}).",), clip=None)
 
-    It does so from the first run by a caller without `inspect`. That caller also reads the answers in later runs, such
-    as the one in which staff approve their refund.
-    """
 
-    inspect: bool
+class ForEndUser(Middleware):
+    """Marks the session as one that an end user reads."""
+
     required = False
 
     async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
-        if not self.inspect and not run.root.log.state(_HAS_END_USER):
+        if not run.root.log.state(_HAS_END_USER):
             run.add(Custom(_HAS_END_USER, True))
         return await next()
+
+
+class Concealing(Middleware):
+    """Withholds the text of tools' unexpected exceptions in a marked session. It stays in the log, to be inspected.
+
+    Every build has this, since the end user also reads the answers of later runs: the one in which staff approve their
+    refund, or the one that a worker resumes after a restart.
+    """
+
+    required = False
 
     async def wrap_model(self, run: RunContext, request: Request, next: NextModel) -> Reply:
         if not run.root.log.state(_HAS_END_USER) or not _has_failures(run):
@@ -53,11 +65,11 @@ class Discretion(Middleware):
 
 def _has_failures(run: RunContext) -> bool:
     """Until there is one, each step looks only at the entries that it has added."""
-    checked_to = run.locals.get(Discretion)
+    checked_to = run.locals.get(Concealing)
     unchecked = run.log.view if checked_to is None else run.log.after(checked_to)
     if _failures(unchecked):
         return True
-    run.locals[Discretion] = run.log.head
+    run.locals[Concealing] = run.log.head
     return False
 
 
