@@ -10,7 +10,9 @@ from durable.models import Request
 
 FITS_ANY_WINDOW = 1000
 """So few tokens that their number is never why a request was rejected."""
-_WORTH_ASKING = 3000  # Local servers often have a window of 4,096, and an estimate may be low.
+# An estimate may be low. A window that we do not know is often a local server's, of 4,096.
+_WORTH_ASKING = 6000
+_WORTH_ASKING_IN_AN_UNKNOWN_WINDOW = 3000
 
 
 def without_history(request: Request, size: int) -> Request | None:
@@ -19,7 +21,7 @@ def without_history(request: Request, size: int) -> Request | None:
     Servers word an overflow in too many ways to know them all. If one takes this after rejecting the whole, then
     the history was the trouble, and compaction will help. If it rejects this too, asking has cost nothing.
     """
-    if size <= _WORTH_ASKING:
+    if size <= (_WORTH_ASKING if request.model.window() else _WORTH_ASKING_IN_AN_UNKNOWN_WINDOW):
         return None
     turns = request.messages
     replies = [position for position, turn in enumerate(turns) if isinstance(turn, Reply)]

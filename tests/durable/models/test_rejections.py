@@ -109,6 +109,15 @@ async def test_an_overflow_in_unknown_words_is_compacted_in_a_window_of_4096(bui
     assert len(await stored(agent, Compacted)) == 1
 
 
+async def test_a_small_request_in_a_known_window_is_not_taken_for_an_overflow(build, provider):
+    provider.script = ["Ok.", fail(400, "Nein."), "Ok."]
+    agent = build(provider.model("anthropic")).agent("s")
+    await agent.run("word " * 3200)
+    with pytest.raises(RequestRejected):
+        await agent.run("More.")
+    assert len(provider.requests) == 2
+
+
 async def test_a_history_too_large_to_summarise_at_once_is_summarised_in_smaller_pieces(build, provider):
     provider.script = lambda _: "Ok."
     agent = build(provider.model("openai-chat")).agent("s")

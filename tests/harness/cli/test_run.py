@@ -25,7 +25,7 @@ SPELT_OUT = r"a\x1b]0;title\x07\x9b2J\rb\u202e[bold]c[/nothing]"
 @pytest.mark.parametrize("api", APIS)
 def test_a_public_skill_is_loaded_and_the_session_goes_on_by_id(cli, tmp_path, api):
     del cli.env["HARNESS_MODEL"]
-    cli.script(Turn(think="Hm.", calls=(Call("skill", {"name": "brainstorming"}),)), "Loaded.", fail(400), "Again.")
+    cli.script(Turn(think="Hm.", calls=(Call("skill", {"name": "brainstorming"}),)), "Loaded.", fail(404), "Again.")
     first = cli("run", "-m", MODELS[api], "-s", "s1", "--skills", PUBLIC / "superpowers", "Think.")
     cli("run", "-s", "s1", "More.", code=1)
     resumed = cli("resume", "s1", cwd=tmp_path)
