@@ -9,7 +9,7 @@ from durable.calling.run import Run, live_runs
 from durable.calling.threads import in_thread
 from durable.content.input import Input, as_messages
 from durable.content.media import visual_type
-from durable.content.secrets import REDACTED, get_logger, looks_like_a_key, redact
+from durable.content.secrets import REDACTED, get_logger, looks_like_a_key, names_a_secret, redact
 from durable.content.size import estimate_tokens
 from durable.content.surrogates import clean
 from durable.entries import (
@@ -196,6 +196,7 @@ __all__ = [
     "live_runs",
     "looks_like_a_key",
     "message",
+    "names_a_secret",
     "open_store",
     "redact",
     "text",

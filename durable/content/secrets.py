@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import traceback
 import weakref
 from collections.abc import Iterable
@@ -10,6 +11,7 @@ REDACTED = "[API key]"
 """What stands in place of a secret."""
 _KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY")
 _SHORTEST_SECRET = 8
+_SECRET_NAME = r"(?i)key|token|secret|passw|credential|cookie|auth(?!ors?(\b|_))|(\b|_)(pass|pwd|pat|sig)(\b|_)"
 _guarded: dict[int, frozenset[str]] = {}  # By the id of each owner that is alive.
 
 
@@ -42,6 +44,11 @@ def get_logger(name: str) -> logging.Logger:
 def looks_like_a_key(value: str) -> bool:
     """A placeholder such as "lm-studio" is not one, and may be an ordinary word in a conversation."""
     return len(value) >= 20 or (len(value) >= 12 and any(character.isdigit() for character in value))
+
+
+def names_a_secret(name: str) -> bool:
+    """Whether a header, a variable or an option of this name is likely to hold a secret."""
+    return re.search(_SECRET_NAME, name) is not None
 
 
 def _redact_record(record: logging.LogRecord) -> bool:

@@ -178,7 +178,7 @@ class ActiveRun(RunContext):
 
     def last_answer(self, request: Request, reason: str) -> Request:
         self.account.closing = self.account.closing or reason
-        note = f"This is your last reply: {reason}. Answer the user now in plain words, from the results above."
+        note = f"This is your last reply: {reason}. Give the user your answer now, from the results above."
         return replace(self.tell(request, note), tool_choice="none")
 
     def stop(self, reason: str) -> None:

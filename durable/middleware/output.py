@@ -17,7 +17,8 @@ from durable.tools.definition import describe_invalid
 
 T = TypeVar("T")
 _PIN = "run:output"
-_ASK = "Give your final answer to this request as JSON that fits this schema, and nothing else:"
+_ASK = "Give your final answer to this request as JSON, and nothing else. It must fit this schema:"
+_NOT_THE_SCHEMA = "Write the data itself, and not the schema."
 _INVALID = "Your answer is not valid."
 _FENCED = re.compile(r"^```\w*\s*\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
@@ -34,7 +35,7 @@ class Output(Middleware, Generic[T]):
 
     async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
         if not run.entries or _PIN not in run.log.pins:
-            run.input.append(text(f"{_ASK}\n{self._schema}", injection="meta", pin=_PIN))
+            run.input.append(text(f"{_ASK}\n{self._schema}\n{_NOT_THE_SCHEMA}", injection="meta", pin=_PIN))
         return await next()
 
     async def veto_stop(self, run: RunContext) -> str | None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 from weakref import WeakKeyDictionary, ref
 
-from durable.content.secrets import REDACTED, guard, redact
+from durable.content.secrets import REDACTED, guard, names_a_secret, redact
 from durable.errors import AccessDenied, UsageError
 from durable.models import lanes
 from durable.models.sdks import Sdk
@@ -28,7 +28,6 @@ _BASE_URL = re.compile(
         (/\S*)?""",
     re.IGNORECASE | re.VERBOSE,
 )
-_SECRET_NAME = re.compile("auth|key|token|secret|password|credential|cookie", re.IGNORECASE)
 _SCHEME = re.compile(r"^\s*(bearer|basic|token|api-key)\s+", re.IGNORECASE)
 # An SDK fills in other headers from the environment: an organisation, a project, or whatever a variable lists.
 _PROTOCOL_HEADER = re.compile(r"accept|content-type|user-agent|anthropic-version|x-stainless-.+", re.IGNORECASE)
@@ -193,7 +192,7 @@ def _secrets_in(named: Mapping[str, object]) -> list[str]:
     """The values, among headers or a client's attributes, whose names say that they are secret."""
     secrets = []
     for name, value in named.items():
-        if isinstance(value, str) and _SECRET_NAME.search(name):
+        if isinstance(value, str) and names_a_secret(name):
             secrets.append(_SCHEME.sub("", value).strip())
     return secrets
 

@@ -38,6 +38,7 @@ class Plan:
     workdir: Path
     recipe: Mapping[str, Json]
     recorded: Artifacts | None = None
+    recorded_prompt: str = ""
     caller: RunContext | None = None
 
     @classmethod
@@ -68,8 +69,7 @@ class Plan:
         if not (recorded and log.setup and log.setup.snapshot):
             return plan
         manifest = await Manifest.load(session.store, log.setup.snapshot)
-        options = replace(options, prompt_builder=lambda env: manifest.system_prompt)
-        return replace(plan, options=options, recorded=await manifest.artifacts(session.store))
+        return replace(plan, recorded=await manifest.artifacts(session.store), recorded_prompt=manifest.system_prompt)
 
     @classmethod
     def below(cls, caller: RunContext, workdir: Folder, overlay: Overlay) -> Self:
@@ -88,9 +88,12 @@ class Plan:
             return compile_snapshot(self.options, self.workdir, above, above)
         with tracing.span("harness.build"):
             artifacts = read_sources(self.options, self.workdir)
+            options = self.options
             if self.recorded:
-                artifacts = revive(self.recorded, artifacts, self.options)
-            return compile_snapshot(self.options, self.workdir, artifacts)
+                artifacts = revive(self.recorded, artifacts, options)
+                # Not in the agent's own options, which its sub-agents inherit.
+                options = replace(options, prompt_builder=lambda env: self.recorded_prompt)
+            return compile_snapshot(options, self.workdir, artifacts)
 
     def assemble(self, harness: "Harness", session: Handle, *, may_move: bool) -> Agent:
         """Compile, and make the agent. This reads sources, so it may block."""

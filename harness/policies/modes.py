@@ -7,8 +7,7 @@ from dataclasses import replace
 from durable import AnyTool, Custom, RunContext, ToolContext, ToolError, UsageError, text, tool
 from harness.policies.rules import Rule
 
-_MODE = "mode"  # The name of the setting, and the kind of the entry.
-_NOTE_PIN = "harness.mode"
+_MODE = "mode"  # The name of the setting, the kind of the entry, and the pin of the model's note.
 
 
 class Modes:
@@ -79,9 +78,9 @@ class Modes:
         if is_root and "switch_mode" in run.agent.tools:
             sentences.append("To work in another mode, call switch_mode with your plan.")
         note = " ".join(sentences)
-        told = run.log.pins.get(_NOTE_PIN)
+        told = run.log.pins.get(_MODE)
         if told is None or told.text != note:
-            run.add(text(note, injection="meta", pin=_NOTE_PIN))
+            run.add(text(note, injection="meta", pin=_MODE))
 
 
 def is_switch(candidate: AnyTool) -> bool:

@@ -45,6 +45,7 @@ class Delivery(StreamingResponse):
                 hang_up(scope)
         finally:
             sending.cancel()
+            sending.add_done_callback(_ignore_outcome)
             await self._outbox.abandon()
             await asyncio.gather(sending, return_exceptions=True)  # Else it may outlive `send`, and fail unseen.
         if self._work:
@@ -86,3 +87,9 @@ class Delivery(StreamingResponse):
                 deadline = now + _SECONDS_AT_SHUTDOWN
             if deadline is not None and now > deadline:
                 return False
+
+
+def _ignore_outcome(sending: asyncio.Task[None]) -> None:
+    """The request is over, so sending may fail before its cancellation arrives. asyncio would log that as an error."""
+    if not sending.cancelled():
+        sending.exception()

@@ -1,15 +1,17 @@
 import asyncio
+import functools
 import json
 import os
 import shutil
 import sys
 import threading
 from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 
 from durable import ModelError, ToolContext, ToolResult, UsageError
-from harness import AgentDef, Harness
+from harness import AgentDef, Harness, tool
 from harness.gates import Failure, Gates, Report, command
 from harness.testing import ScriptedModel, call
 from harness.tools import workspace
@@ -326,3 +328,30 @@ async def test_a_command_stays_in_the_sandbox_of_the_agents_shell(tmp_path, opti
     h = Harness.new(model=ScriptedModel(["Done."]), store="memory://", tools=workspace(sandbox=True), **options)
     assert (await h.agent("s", tmp_path / "work", middleware=[gates]).run("Go.")).status == "completed"
     assert (tmp_path / "outside").exists() == escapes
+
+
+def _wrapping(inner):
+    @functools.wraps(inner)
+    async def audited(*arguments, **keywords):
+        return await inner(*arguments, **keywords)
+
+    return audited
+
+
+@pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda shell: replace(shell, name="bash"),
+        lambda shell: replace(shell, function=lambda **arguments: shell.function(**arguments)),
+        lambda shell: tool(_wrapping(shell.function), name="audited"),
+    ],
+    ids=["renamed", "another function", "wrapped"],
+)
+async def test_a_command_stays_in_the_sandbox_of_a_shell_that_the_host_has_changed(tmp_path, change):
+    (tmp_path / "work").mkdir()
+    *_, shell = workspace(sandbox=True)
+    gates = Gates(command("touch inside ../outside; test -f inside"))
+    h = Harness.new(model=ScriptedModel(["Done."]), store="memory://", tools=[change(shell)], middleware=[gates])
+    assert (await h.agent("s", tmp_path / "work").run("Go.")).status == "completed"
+    assert not (tmp_path / "outside").exists()

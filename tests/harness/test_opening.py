@@ -164,3 +164,14 @@ async def test_closing_a_harness_sets_aside_the_runs_of_one_made_from_it():
     await h.close()
     with pytest.raises(durable.Suspended):
         await run
+
+
+async def test_a_sub_agent_keeps_its_own_prompt_on_a_recorded_snapshot():
+    model = ScriptedModel([call("agent", name="critic", task="Go."), call("pay"), "Paid.", "Done."])
+    h = Harness.new(model=model, agents=[CRITIC], tools=Desk().tools, store="memory://")
+    agent = h.agent("s")
+    await agent.approve((await agent.run("Go.")).pending[0].call_id)
+    await (await h.open("s", recorded=True)).resume()
+    root, child, child_after, root_after = (request.system for request in agent.model.requests)
+    assert (child_after, root_after) == (child, root)
+    assert "You find faults." in child

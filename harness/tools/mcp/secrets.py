@@ -11,12 +11,9 @@ from itertools import pairwise
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from durable import looks_like_a_key, redact
+from durable import looks_like_a_key, names_a_secret, redact
 from harness.tools.mcp.servers import Http, Stdio
 
-_SECRET_NAME = re.compile(
-    r"key|token|secret|passw|credential|cookie|authorization|(\b|_)(o?auth|pass|pwd|pat|sig)(\b|_)", re.IGNORECASE
-)
 # A placeholder such as "postgres" or "disabled". Hiding it would damage every result that has the word.
 _PLAIN_WORD = re.compile(r"[a-z]{1,11}")
 _MOST_RECENT_HEADERS = 200
@@ -91,7 +88,7 @@ def _keys_in(name: str, value: str) -> list[str]:
     """The parts of a named value that may be secret."""
     if re.match(r"[\w+]+://", value):
         return _keys_in_url(value)
-    if _SECRET_NAME.search(name):
+    if names_a_secret(name):
         return [value, *value.splitlines()]
     is_a_path = os.path.isabs(value) and os.path.exists(os.path.dirname(value))
     if looks_like_a_key(value) and not is_a_path:
@@ -120,7 +117,7 @@ def _keys_in_command(command: list[str]) -> list[str]:
             option, _, value = argument.partition("=")
         else:
             option, value = previous, argument
-        is_named_secret = option.startswith("-") and _SECRET_NAME.search(option)
+        is_named_secret = option.startswith("-") and names_a_secret(option)
         if is_named_secret or "://" in value:
             keys += _keys_in(option, value)
     return keys

@@ -8,13 +8,14 @@ import signal
 import subprocess
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, fields
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 from pydantic import Field
 
-from durable import AnyTool, RunContext, ToolContext, ToolError, UsageError, in_thread, tool
+from durable import AnyTool, RunContext, Tool, ToolContext, ToolError, UsageError, in_thread, tool
 from harness import Agent
 from harness.tools.files.text import PAGE_CHARS
 from harness.tools.shell.sandbox import Sandbox
@@ -27,6 +28,29 @@ _SET = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_EDITOR": "true", "
 # Only the host holds the other end of stdin, so however the host dies, the watcher wakes and kills the group.
 _WATCHED = 'exec 3<&0 </dev/null; ( (read _ <&3; kill -9 0) >/dev/null 2>&1 & ); exec "$@" 3<&-'
 _KEPT_AT_EACH_END = PAGE_CHARS // 2
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _ShellTool(Tool[..., Any]):
+    """It keeps its sandbox through `dataclasses.replace`, whatever name or function that gives it."""
+
+    sandbox: Sandbox | None
+
+
+def _sandbox_of_agent(run: RunContext) -> Sandbox | None:
+    tools = list(run.agent.tools.values())
+    if isinstance(run.agent, Agent):  # An agent with no shell may still write what is run.
+        tools += {item.name: item for item in run.agent.options.tools}.values()
+    return next(filter(None, map(_sandbox_of, tools)), None)
+
+
+def _sandbox_of(tool: AnyTool) -> Sandbox | None:
+    """Also of a tool that was made anew around the shell or its function, with `functools.wraps`."""
+    wrapped = inspect.unwrap(tool.function)
+    for candidate in (tool, wrapped, getattr(wrapped, "__self__", None)):
+        if isinstance(candidate, _ShellTool | Shell):
+            return candidate.sandbox
+    return None
 
 
 class Shell:
@@ -44,11 +68,11 @@ class Shell:
         self._inherited = (*_INHERITED, *env)
         self._most_seconds = most_seconds
         self._follows_agent = sandbox is None
-        self._sandbox: Sandbox | None = None
+        self.sandbox: Sandbox | None = None
         if sandbox is True:
-            self._sandbox = Sandbox(())
+            self.sandbox = Sandbox(())
         elif sandbox is not None and sandbox is not False:
-            self._sandbox = Sandbox(sandbox)
+            self.sandbox = Sandbox(sandbox)
 
     def tool(self) -> AnyTool:
         """The tool `shell`."""
@@ -56,12 +80,13 @@ class Shell:
             "Run a shell command in the workdir and get its output. It has no input, `cd` and variables do not carry "
             "over to the next, and background jobs end with it."
         )
-        if self._sandbox:
+        if self.sandbox:
             description += (
                 " There is no network, and only the workdir can be changed, apart from .git and agents' files."
                 " Files that usually hold secrets, such as .env, cannot be opened."
             )
-        return tool(self._answer, name="shell", approval=True, description=description)
+        plain = tool(self._answer, name="shell", approval=True, description=description)
+        return _ShellTool(**{item.name: getattr(plain, item.name) for item in fields(Tool)}, sandbox=self.sandbox)
 
     async def _answer(self, ctx: ToolContext, command: str, timeout: Annotated[float, Field(gt=0)] = 120) -> str:
         """
@@ -82,7 +107,7 @@ class Shell:
         """
         argv = [shutil.which("bash") or "/bin/sh", "-c", "--", command]
         seconds = min(seconds, self._most_seconds)
-        sandbox = self._sandbox_of_agent(run) if self._follows_agent else self._sandbox
+        sandbox = _sandbox_of_agent(run) if self._follows_agent else self.sandbox
         if sandbox is None:
             return await self._spawn(run, argv, seconds, on_output)
         places = Places.of(run)
@@ -97,18 +122,6 @@ class Shell:
             note = f"A command may not create files that git or agents obey. Renamed to: {renamed:.2000}."
             output = _with_note(output, note)
         return code, output
-
-    @staticmethod
-    def _sandbox_of_agent(run: RunContext) -> Sandbox | None:
-        shell = run.agent.tools.get("shell")
-        if shell is None and isinstance(run.agent, Agent):  # An agent with no shell may still write what is run.
-            shell = {item.name: item for item in run.agent.options.tools}.get("shell")
-        if shell is None:
-            return None
-        function = inspect.unwrap(shell.function)
-        if inspect.ismethod(function) and isinstance(function.__self__, Shell):
-            return function.__self__._sandbox  # noqa: SLF001
-        return None
 
     async def _spawn(self, run: RunContext, argv: list[str], seconds: float, on_output: OnOutput) -> tuple[int, str]:
         inherited = {name: os.environ[name] for name in self._inherited if name in os.environ}

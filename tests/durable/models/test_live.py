@@ -98,7 +98,7 @@ async def test_a_typed_answer_validates(agent):
     class Capital(BaseModel):
         city: str
 
-    result = await agent().run('Repeat this JSON exactly, with no other words: {"city": "Paris"}', output=Capital)
+    result = await agent().run("Which city is the capital of France?", output=Capital)
     assert result.output == Capital(city="Paris")
 
 
@@ -106,13 +106,15 @@ async def test_a_run_goes_on_after_a_compaction(agent):
     session = agent()
     await session.run(f"My boat is called Petrel. {logbook(days=80)} Just say OK.")
     await session.run("Say OK once more.")
-    await session.compact()
+    await session.compact("the name of the boat alone, in one sentence")
     assert [entry for entry in await session.entries() if isinstance(entry, Compacted)]
     assert (await session.run("What is my boat called?")).text
 
 
 async def test_a_later_request_is_a_cache_hit(agent):
-    # Longer than the shortest prefix that any of the hosted models caches, which is 4,096 tokens.
-    await agent().run(f"{logbook(days=800)} Just say OK.")
+    # A hosted model may cache no prefix under 4,096 tokens. A local one caches any, and reads slowly.
+    is_hosted = agent().model.window() is not None
+    days, least = (800, 4096) if is_hosted else (60, 300)
+    await agent().run(f"{logbook(days)} Just say OK.")
     later = [await agent().run("Say OK once more.") for _ in range(2)]
-    assert max(result.usage.cache_read_tokens for result in later) > 4096
+    assert max(result.usage.cache_read_tokens for result in later) > least
