@@ -9,6 +9,7 @@ from durable.calling.run import Run, live_runs
 from durable.calling.threads import in_thread
 from durable.content.input import Input, as_messages
 from durable.content.media import visual_type
+from durable.content.meta import as_meta
 from durable.content.secrets import REDACTED, get_logger, looks_like_a_key, names_a_secret, redact
 from durable.content.size import estimate_tokens
 from durable.content.surrogates import clean
@@ -22,6 +23,7 @@ from durable.entries import (
     Decision,
     Entry,
     File,
+    Forked,
     Json,
     LimitReached,
     Message,
@@ -69,6 +71,7 @@ from durable.errors import (
     ToolError,
     UsageError,
     WorkdirChanged,
+    WrongOwner,
 )
 from durable.events import Event, ReasoningDelta, Retrying, SubagentEvent, TextDelta
 from durable.log.codec import as_json
@@ -81,9 +84,11 @@ from durable.middleware.hooks import Middleware, NextModel, NextRun, NextTool
 from durable.middleware.toolbox import toolbox
 from durable.models import AnthropicModel, Model, OpenAIChatModel, OpenAIModel, Request, ToolSpec
 from durable.result import Result, State
+from durable.session.erasure import erase
+from durable.session.forgetting import on_delete
 from durable.session.handle import Handle
 from durable.session.writer import Editor
-from durable.stores import MemoryStore, SessionInfo, SQLiteStore, Store, open_store
+from durable.stores import Bill, MemoryStore, SessionInfo, SQLiteStore, Store, Waiting, open_store
 from durable.tools.contexts import is_context
 from durable.tools.definition import AnyTool, Arguments, Call, Tool, ToolContext, describe_invalid
 from durable.tools.functions import as_tool, tool
@@ -97,6 +102,7 @@ __all__ = [
     "AnthropicModel",
     "AnyTool",
     "Arguments",
+    "Bill",
     "Branched",
     "Budget",
     "BuildChanged",
@@ -116,6 +122,7 @@ __all__ = [
     "Fallback",
     "File",
     "FileRejected",
+    "Forked",
     "Handle",
     "HarnessError",
     "Input",
@@ -181,14 +188,18 @@ __all__ = [
     "Turn",
     "Usage",
     "UsageError",
+    "Waiting",
     "Withheld",
     "WorkdirChanged",
+    "WrongOwner",
     "as_json",
     "as_messages",
+    "as_meta",
     "as_tool",
     "background_loop",
     "clean",
     "describe_invalid",
+    "erase",
     "estimate_tokens",
     "get_logger",
     "in_thread",
@@ -197,6 +208,7 @@ __all__ = [
     "looks_like_a_key",
     "message",
     "names_a_secret",
+    "on_delete",
     "open_store",
     "redact",
     "text",

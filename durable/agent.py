@@ -11,6 +11,7 @@ from durable.calling.halt import Halt
 from durable.calling.op import verb
 from durable.calling.run import Run
 from durable.content.input import Input, as_messages, digest_of
+from durable.content.meta import as_meta
 from durable.content.secrets import redact
 from durable.content.size import estimate_tokens
 from durable.content.surrogates import clean
@@ -20,7 +21,7 @@ from durable.events import Emit
 from durable.log import codec
 from durable.loop import compaction
 from durable.loop.active import ActiveRun, RunListener
-from durable.loop.launch import Launch, check_may_run
+from durable.loop.launch import Launch, check_is_whole, check_may_run, check_owner
 from durable.loop.requests import Requests
 from durable.middleware.context import RunContext
 from durable.middleware.hooks import Middleware
@@ -40,7 +41,8 @@ class Agent(Handle):
 
     `session_id` may be a `Handle`, whose store the agent then uses and whose reading it does not repeat. A session
     that ran in another folder moves to a `workdir` that is named here, unless `may_move` is False. `snapshot` and
-    `build` are recorded in `Setup` for whoever compiled the agent.
+    `build` are recorded in `Setup` for whoever compiled the agent. A session that has no meta takes `meta` at its
+    next run, and one that has other meta raises `WrongOwner`.
     """
 
     def __init__(
@@ -61,9 +63,12 @@ class Agent(Handle):
         caller: RunContext | None = None,
         snapshot: str = "",
         build: Mapping[str, Json] | None = None,
+        meta: Mapping[str, Json] | None = None,
     ) -> None:
         parent = caller.session_id if caller else None
         if isinstance(session_id, Handle):
+            if store is not None:
+                raise UsageError("a Handle brings its own store: leave store= out, or pass the session's id")
             super().__init__(session_id.session_id, session_id.store, tuning, tuple(middleware), parent)
             self._replica.take_over(session_id._replica)
         else:
@@ -78,8 +83,16 @@ class Agent(Handle):
         self.deps = deps
         self.max_steps = max_steps
         tokens = estimate_tokens(self.system) + sum(tool.tokens for tool in self.tools.values())
-        self.setup = Setup(str(self.workdir), snapshot, tuple(self.tools), build=dict(build or {}), tokens=tokens)
+        meta = as_meta(caller.meta if caller else meta or {})
+        self.setup = Setup(str(self.workdir), snapshot, tuple(self.tools), (), dict(build or {}), tokens, meta)
         """What each run records of this agent, beside the names of its middleware."""
+
+    def lacks(self, recorded: Setup) -> list[str]:
+        """What the session's last build had and this one must not run without. A subclass knows that from `build`."""
+        return []
+
+    def _setup_before_any_run(self) -> Setup:
+        return Setup(self.setup.workdir, build=self.setup.build)
 
     def _point_at(self, session_id: str, parent: str | None) -> None:
         super()._point_at(session_id, parent)
@@ -126,6 +139,8 @@ class Agent(Handle):
             raise UsageError(f'focus is text, such as "keep the test failures", not {focus!r:.60}')
         listener = RunListener(self, Halt(), emit=lambda event: None)
         async with self._hold(listener) as writer:
+            check_owner(self, writer.log)
+            check_is_whole(self, writer.log)
             run = ActiveRun(self, writer, listener, self.middleware, RunResumed())
             try:
                 return await compaction.compact(run, Requests(run).make, focus=focus)
@@ -140,7 +155,8 @@ class Agent(Handle):
 
         async def work(halt: Halt, emit: Emit) -> Result[Any]:
             listener = RunListener(self, halt, emit)
-            async with self._hold(listener) as writer:
+            async with self._hold(listener, (setup.snapshot,) if setup.snapshot else ()) as writer:
+                check_owner(self, writer.log)
                 result = await go(Launch(self, writer, listener, middleware, setup))
             return typed.finish(result, self.middleware) if typed else result
 

@@ -180,7 +180,7 @@ class Custom(Entry):
 class Setup(Entry):
     """The build that runs the session from here on. `build` is for whoever compiled it.
 
-    `tokens` is about how much its system prompt and tools add to each request.
+    `tokens` is about how much its system prompt and tools add to each request. `meta` says whose session it is.
     """
 
     type = "setup"
@@ -190,6 +190,7 @@ class Setup(Entry):
     middleware: tuple[str, ...] = ()
     build: dict[str, Json] = field(default_factory=dict)
     tokens: int = 0
+    meta: dict[str, Json] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -219,7 +220,7 @@ class LimitReached(Entry):
 
 @dataclass(frozen=True, slots=True)
 class RunEnded(Entry):
-    """How a run stopped. A paused or failed one can be resumed. Its text is `unchecked` as in `Result`."""
+    """How a run stopped. A paused or failed one can be resumed. The fields are as in `Result`."""
 
     type = "run_ended"
     status: Status | Literal["failed"]
@@ -227,6 +228,7 @@ class RunEnded(Entry):
     usage: Usage = Usage()
     reason: str = ""
     unchecked: bool = False
+    cost: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -249,12 +251,17 @@ class CallPaused(Entry):
 
 @dataclass(frozen=True, slots=True)
 class Decision(Entry):
-    """A person's verdict on exactly this pending call. `text` is their answer, or their reason to deny."""
+    """A person's verdict on exactly this pending call. `text` is their answer, or their reason to deny.
+
+    `by` is who they were, and `arguments` are those that they changed.
+    """
 
     type = "decision"
     pending: Pending
     approved: bool
     text: str = ""
+    by: str = ""
+    arguments: dict[str, Json] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -277,6 +284,14 @@ class Branched(Entry):
     """The session continues from this entry's parent."""
 
     type = "branched"
+
+
+@dataclass(frozen=True, slots=True)
+class Forked(Entry):
+    """The entries before this one were copied from the session `origin`."""
+
+    type = "forked"
+    origin: str
 
 
 @dataclass(frozen=True, slots=True)

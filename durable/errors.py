@@ -17,6 +17,7 @@ class Remedy(Enum):
     SAY_OR_RESUME = "say something, or call resume() to carry on without new input"
     RESUME = "resume() carries the run on"
     ALLOW_CHANGES = "add what is missing, or resume(allow_changes=True)"
+    SUPPLY = "pass that to open() or return it from configure=, or do without it by open(allow_changes=True)"
     WITHHOLD = "withhold() hides an entry from the model"
     NAME_WORKDIR = "open it by id to run it there, or name a workdir to move it"
     REPLACE_WORKDIR = "name another workdir to move the session there"
@@ -77,7 +78,11 @@ class WorkdirChanged(SessionError):
 
 
 class BuildChanged(SessionError):
-    """An unfinished run needs a tool or middleware that this build lacks."""
+    """The session was built with something that this build lacks, such as a tool or middleware."""
+
+
+class WrongOwner(SessionError):
+    """The session's meta is not the one that was named."""
 
 
 class DecisionConflict(SessionError):

@@ -20,6 +20,8 @@ class Result(Generic[T_co]):
     output: T_co | None = None
     unchecked: bool = field(default=False, kw_only=True, compare=False)
     """Whether a limit ended the run before its gates, or another veto, had accepted `text`."""
+    cost: float | None = field(default=None, kw_only=True, compare=False)
+    """The list price of `usage` in US dollars, or None if that of some model is unknown."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,10 +1,10 @@
 """A durable agent with a snapshot compiled in."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import durable
-from durable import Handle, Json, Message, Middleware, Remedy, RunContext, UsageError, verb
+from durable import Handle, Json, Message, Middleware, Remedy, RunContext, Setup, UsageError, verb
 from harness.options import Options
 from harness.snapshot import Change, Manifest, Snapshot
 
@@ -25,6 +25,8 @@ class Agent(durable.Agent):
         middleware: Sequence[Middleware],
         max_steps: int,
         recipe: Mapping[str, Json],
+        lacks: Callable[[Setup], list[str]],
+        meta: Mapping[str, Json],
         may_move: bool,
         caller: RunContext | None,
     ) -> None:
@@ -46,10 +48,15 @@ class Agent(durable.Agent):
             caller=caller,
             snapshot=snapshot.digest,
             build=recipe,
+            meta=meta,
         )
         self.harness = harness
         self.options = options
         self.snapshot = snapshot
+        self._lacks = lacks
+
+    def lacks(self, recorded: Setup) -> list[str]:
+        return self._lacks(recorded)
 
     def skill(self, name: str, arguments: str = "") -> list[Message]:
         """Input that loads a skill directly, as in `agent.run(agent.skill("deploy", "staging"))`."""

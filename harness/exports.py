@@ -1,6 +1,7 @@
 """What `from harness import ...` gives."""
 
 from durable import (
+    BuildChanged,
     Fallback,
     File,
     HarnessError,
@@ -13,11 +14,12 @@ from durable import (
     ToolContext,
     ToolError,
     Tuning,
+    WrongOwner,
     tool,
 )
 from harness.agent import Agent
 from harness.factory import Harness
-from harness.options import RESERVED_TOOLS, Folder, Options, Overlay
+from harness.options import RESERVED_TOOLS, Configure, Folder, Options, Overlay, SessionRef
 from harness.policies.limits import Limits
 from harness.snapshot import Change, Manifest, Snapshot
 from resolvers import AgentDef, Instructions, Skill
@@ -26,7 +28,9 @@ __all__ = [
     "RESERVED_TOOLS",
     "Agent",
     "AgentDef",
+    "BuildChanged",
     "Change",
+    "Configure",
     "Fallback",
     "File",
     "Folder",
@@ -42,11 +46,13 @@ __all__ = [
     "Run",
     "SessionBusy",
     "SessionNotFound",
+    "SessionRef",
     "Skill",
     "Snapshot",
     "Tool",
     "ToolContext",
     "ToolError",
     "Tuning",
+    "WrongOwner",
     "tool",
 ]

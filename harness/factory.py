@@ -1,27 +1,43 @@
 """The factory."""
 
 import asyncio
+import math
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Self, Unpack, get_args
+from datetime import date, datetime
+from typing import TYPE_CHECKING, Self, TypeAlias, Unpack, get_args
 
 from durable import (
+    Bill,
     Fallback,
     Handle,
+    Json,
     RunContext,
+    SessionBusy,
     SessionInfo,
     SessionStatus,
     Store,
     UsageError,
+    Waiting,
+    as_meta,
+    erase,
     in_thread,
     live_runs,
     open_store,
     verb,
 )
+from durable.stores import Filter, directory_of
 from harness.agent import Agent
 from harness.build.plan import Plan
-from harness.options import Folder, Options, Overlay
+from harness.options import Configure, Folder, Options, Overlay
 from harness.snapshot import Snapshot
 
+if TYPE_CHECKING:
+    from harness.supervision import Supervisor
+
+Meta: TypeAlias = Mapping[str, Json] | None
+Time: TypeAlias = datetime | date | float | None
 _STATUSES = tuple(status for group in get_args(SessionStatus) for status in get_args(group))
 
 
@@ -33,9 +49,21 @@ class Harness:
     _derived_from: tuple["Harness", ...] = ()
 
     @classmethod
-    def new(cls, *, store: str | Store | None = None, workdir: Folder = None, **options: Unpack[Overlay]) -> Self:
-        """List sources lowest first: a later one wins a name. Nothing is read or connected yet."""
-        return cls(Options(open_store(store), workdir).overlaid(options))
+    def new(
+        cls,
+        *,
+        store: str | Store | None = None,
+        workdir: Folder = None,
+        configure: Configure | None = None,
+        **options: Unpack[Overlay],
+    ) -> Self:
+        """List sources lowest first: a later one wins a name. Nothing is read or connected yet.
+
+        `configure` is called for every build of a session, and returns that session's own options.
+        """
+        if configure is not None and not callable(configure):
+            raise UsageError("configure= takes a function of the session, which returns a dict of options")
+        return cls(Options(open_store(store), workdir, configure).overlaid(options))
 
     def overlaid(self, *, store: str | Store | None = None, **overlay: Unpack[Overlay]) -> Self:
         """Another harness, with these options laid over this one's, and on another store if one is named."""
@@ -50,12 +78,13 @@ class Harness:
 
     def snapshot(self, workdir: Folder = None, **overlay: Unpack[Overlay]) -> Snapshot:
         """Compile the sources as they are now, with no session, network or API key."""
-        return Plan.fresh(self.options, workdir, overlay).compile()
+        return Plan.for_reading(self.options, workdir, overlay).compile()
 
-    def agent(self, session_id: str, workdir: Folder = None, **overlay: Unpack[Overlay]) -> Agent:
+    def agent(self, session_id: str, workdir: Folder = None, *, meta: Meta = None, **overlay: Unpack[Overlay]) -> Agent:
         """An agent for a new or existing session, from these keywords alone: this never reads the store."""
-        plan = Plan.fresh(self.options, workdir, overlay)
-        return plan.assemble(self, self._handle(session_id), may_move=bool(workdir))
+        session = self._handle(session_id)
+        plan = Plan.fresh(session_id, self.options, workdir, _checked(meta), overlay)
+        return plan.assemble(self, session, may_move=bool(workdir))
 
     @verb
     async def open(
@@ -64,6 +93,8 @@ class Harness:
         *,
         workdir: Folder = None,
         create: bool = False,
+        meta: Meta = None,
+        allow_changes: bool = False,
         move: bool = True,
         recorded: bool = False,
         caller: RunContext | None = None,
@@ -74,13 +105,25 @@ class Harness:
         With `create`, a session that does not exist is started. A named `workdir` moves the session there, or without
         `move`, is where it must already be. `recorded` uses the snapshot that it last ran with. With `caller`, this is
         a sub-agent of that run, and has its sources, options and workdir.
+
+        A session that has no meta is stored with `meta` now, and one that has other meta raises `WrongOwner`. With
+        `allow_changes`, the agent runs even without the code and credentials that the session was built with.
         """
         session = self._handle(session_id)
+        given = _checked(meta)
         if caller:
             plan = Plan.below(caller, workdir, overlay)
         else:
-            plan = await Plan.for_session(session, self.options, workdir, overlay, create=create, recorded=recorded)
-        return await in_thread(plan.assemble, self, session, may_move=move and bool(workdir))
+            plan = await Plan.for_session(
+                session, self.options, workdir, given, overlay, create=create, recorded=recorded
+            )
+        if allow_changes:
+            plan = replace(plan, recipe=replace(plan.recipe, is_checked=False))
+        agent = await in_thread(plan.assemble, self, session, may_move=move and bool(workdir))
+        if given and not caller:
+            with suppress(SessionBusy):  # The agent's own run checks the meta, and stores it.
+                await agent.assign(given)
+        return agent
 
     @verb
     async def session(self, session_id: str, *, missing_ok: bool = False) -> Handle:
@@ -92,14 +135,65 @@ class Harness:
 
     @verb
     async def sessions(
-        self, *, status: SessionStatus | None = None, prefix: str = "", limit: int | None = None, offset: int = 0
+        self,
+        *,
+        status: SessionStatus | None = None,
+        prefix: str = "",
+        where: Meta = None,
+        before: Time = None,
+        limit: int | None = None,
+        offset: int = 0,
     ) -> list[SessionInfo]:
-        """The store's sessions, most recently run first, without those of sub-agents."""
+        """The store's sessions, most recently run first, without those of sub-agents.
+
+        `where` picks those that have all of it in their meta, and `before` those that last ran before that time.
+        """
         if status not in (None, *_STATUSES):
             raise UsageError(f"status is one of {', '.join(_STATUSES)}, not {status!r}")
-        if offset < 0 or (limit or 0) < 0:
-            raise UsageError("limit and offset cannot be negative")
-        return await self.store.sessions(status=status, prefix=prefix, limit=limit, offset=offset)
+        _check_page(limit, offset)
+        if where is None and before is None:
+            return await self.store.sessions(status=status, prefix=prefix, limit=limit, offset=offset)
+        chosen = Filter(status=status, prefix=prefix, where=_checked(where, "where"), before=_seconds(before, "before"))
+        return await directory_of(self.store).find(chosen, limit, offset)
+
+    @verb
+    async def pending(
+        self, *, prefix: str = "", where: Meta = None, limit: int | None = None, offset: int = 0
+    ) -> list[Waiting]:
+        """The calls that wait for a person, newest first. `limit` and `offset` count the sessions that they are in."""
+        _check_page(limit, offset)
+        return await directory_of(self.store).pending(
+            Filter(prefix=prefix, where=_checked(where, "where")), limit, offset
+        )
+
+    @verb
+    async def usage(self, *, by: str | None = None, since: Time = None, before: Time = None) -> dict[Json, Bill]:
+        """What was spent, for each value of the key `by` in sessions' meta. All other spending is under None.
+
+        Both times are rounded down to a quarter of an hour.
+        """
+        if not isinstance(by, str | None):
+            raise UsageError(f'by= takes one key of meta, such as "tenant", not {by!r:.60}')
+        return await directory_of(self.store).usage(by, _seconds(since, "since"), _seconds(before, "before"))
+
+    @verb
+    async def erase(self, *, where: Meta = None, before: Time = None, keep: Collection[str] = ("tenant",)) -> list[str]:
+        """Erase the sessions that `sessions` would list, and all that names their owners. Returns their ids.
+
+        `usage` goes on knowing their values of the keys in `keep`, unless `where` has that key.
+        """
+        chosen = Filter(where=_checked(where, "where"), before=_seconds(before, "before"))
+        if not chosen.where and chosen.before is None:
+            raise UsageError("say what to erase, with where= or before=")
+        if isinstance(keep, str):
+            raise UsageError(f"keep= takes a list of keys, such as [{keep!r}]")
+        return await erase(self.store, chosen, keep)
+
+    def supervise(self, *, max_runs: int = 20) -> "Supervisor":
+        """For `async with` or `with`: during the block, carry on every session that can go on, `max_runs` at a time."""
+        from harness.supervision import Supervisor
+
+        return Supervisor(self, max_runs)
 
     @verb
     async def close(self) -> None:
@@ -130,4 +224,25 @@ class Harness:
         return other is self or self in other._derived_from  # noqa: SLF001
 
     def _handle(self, session_id: str) -> Handle:
-        return Handle(session_id, self.store, self.options.tuning, self.options.middleware)
+        tools = {tool.name: tool for tool in self.options.tools}
+        return Handle(session_id, self.store, self.options.tuning, self.options.middleware, tools=tools)
+
+
+def _checked(meta: Meta, name: str = "meta") -> dict[str, Json]:
+    return {} if meta is None else as_meta(meta, name)
+
+
+def _seconds(time: Time, name: str) -> float | None:
+    """As in Python, a date or a time with no zone is local."""
+    if isinstance(time, datetime):
+        return time.timestamp()
+    if isinstance(time, date):
+        return datetime(time.year, time.month, time.day).timestamp()
+    if time is None or (isinstance(time, int | float) and math.isfinite(time)):
+        return time
+    raise UsageError(f"{name}= takes a datetime, a date or seconds since 1970, not {time!r:.60}")
+
+
+def _check_page(limit: int | None, offset: int) -> None:
+    if offset < 0 or (limit or 0) < 0:
+        raise UsageError("limit and offset cannot be negative")

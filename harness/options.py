@@ -1,12 +1,13 @@
 """A harness's settings, and how a build overlays them."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Annotated, Any, Self, TypeAlias, TypedDict, get_args, get_origin
 
-from durable import AnyTool, Middleware, Model, Store, Tuning, UsageError, as_tool, toolbox
+from durable import AnyTool, Json, Middleware, Model, Store, Tuning, UsageError, as_tool, toolbox
 from durable.models import resolve
 from prompt import Builder, Seeder, default_builder, default_seed
 from resolvers import AgentDef, Instructions, Resolver, Skill
@@ -39,6 +40,17 @@ class Overlay(TypedDict, total=False):
     max_subagents: int
     tuning: Tuning
 
+
+@dataclass(frozen=True)
+class SessionRef:
+    """What `configure` is told of the session that it is to give the options for."""
+
+    id: str
+    meta: Mapping[str, Json]
+    workdir: Path
+
+
+Configure: TypeAlias = Callable[[SessionRef], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
 
 # A rule checks the value that was given for an option, and lays it over the one that the options have.
 _Rule: TypeAlias = Callable[["Options", str, Any], Any]
@@ -106,6 +118,7 @@ class Options:
 
     store: Store
     workdir: Folder = None
+    configure: Configure | None = None
     model: Annotated[Model | None, _model] = None
     skills: Annotated[tuple[Resolver[Skill], ...], _sources] = ()
     agents: Annotated[tuple[Resolver[AgentDef], ...], _sources] = ()

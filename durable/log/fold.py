@@ -84,6 +84,11 @@ class Log(Tree):
         return entry.data if entry else None
 
     @property
+    def meta(self) -> dict[str, Json]:
+        """Whose session this is."""
+        return dict(self.setup.meta) if self.setup else {}
+
+    @property
     def unfinished(self) -> bool:
         """Whether the latest run can be carried on."""
         if self.started is None:
@@ -97,7 +102,9 @@ class Log(Tree):
         if ended is None or ended.status == "failed":
             return Result("cancelled")
         pending = self.pending if is_latest else ()
-        return Result(ended.status, ended.text, ended.usage, pending, ended.reason, unchecked=ended.unchecked)
+        return Result(
+            ended.status, ended.text, ended.usage, pending, ended.reason, unchecked=ended.unchecked, cost=ended.cost
+        )
 
     @property
     def pending(self) -> tuple[Pending, ...]:
@@ -114,6 +121,10 @@ class Log(Tree):
             if replace(decision.pending, session_id=pending.session_id) == pending:
                 return decision
         return None
+
+    def edits(self, call_id: str) -> dict[str, Json]:
+        """The arguments of an open call that people have changed in approving it."""
+        return {name: value for decision in self.decisions(call_id) for name, value in decision.arguments.items()}
 
     def is_running(self, call_id: str) -> bool:
         """Whether an open call was recorded as started, and has not paused since."""

@@ -78,10 +78,12 @@ class Tree:
             yield entry
             entry_id = entry.parent
 
-    def transcript(self, leaf: int | None = None) -> list[Turn]:
-        """The conversation on that path as a person would read it: whole, and without injected messages."""
+    def transcript(self, leaf: int | None = None, limit: int | None = None) -> list[Turn]:
+        """The conversation on that path as a person reads it, without injected messages: all, or its last turns."""
         turns: list[Turn] = []
         for entry in self.backwards(leaf):
+            if len(turns) == limit:
+                break
             if isinstance(entry, Reply | ToolResult) or (isinstance(entry, Message) and not entry.injection):
                 turns.append(entry)
         return turns[::-1]

@@ -1,6 +1,7 @@
 """Running the calls of one step, each at most once."""
 
 import asyncio
+import json
 from contextlib import suppress
 from dataclasses import replace
 
@@ -59,7 +60,8 @@ class Calls:
                 else:
                     runnable.append(resolve(run, asked))
             except Exception as error:
-                run.add(replace(results.from_error(error), call_id=asked.call_id, name=asked.name))
+                result = self._with_edits(asked.call_id, results.from_error(error))
+                run.add(replace(result, call_id=asked.call_id, name=asked.name))
         return runnable
 
     def _resolve_again(self, asked: ToolCall) -> Call:
@@ -98,6 +100,7 @@ class Calls:
         await run.subagents.dismiss(call.call_id)
         if result.is_error and call.call_id not in self._entered:
             result = self._with_progress(call, result)
+        result = self._with_edits(call.call_id, result)
         run.add(replace(result, call_id=call.call_id, name=call.name, clip=self._clip(call, result)))
         await run.commit()
 
@@ -107,6 +110,14 @@ class Calls:
         if refusal.text.startswith(progress):
             return refusal
         return replace(refusal, content=(f"{progress} Carrying it on was refused.", *refusal.content))
+
+    def _with_edits(self, call_id: str, result: ToolResult) -> ToolResult:
+        """The call stays in the log as the model made it, so its result has to say what was changed."""
+        changes = self._run.log.edits(call_id)
+        if not changes:
+            return result
+        note = f"[The user changed these arguments of the call: {json.dumps(changes, ensure_ascii=False)}]"
+        return replace(result, content=(note, *result.content))
 
     def _clip(self, call: Call, result: ToolResult) -> int | None:
         """How many characters of the result the model is shown, if not all."""

@@ -141,7 +141,7 @@ class Loop:
     async def _fail(self, error: Exception) -> None:
         run = self._run
         if run.begun:
-            run.add(RunEnded("failed", run.text, run.usage, f"{type(error).__name__}: {error}"))
+            run.add(RunEnded("failed", run.text, run.usage, f"{type(error).__name__}: {error}", cost=run.spent.cost))
             with suppress(LeaseLost, StoreError):
                 await run.writer.commit(release=True)
 
@@ -161,9 +161,9 @@ class Loop:
         if result.status == "cancelled":
             await run.writer.drop_cancel_requests()
         unchecked = result.status == "limit" and bool(overriding(run.agent.middleware, "veto_stop"))
-        run.add(RunEnded(result.status, result.text, run.usage, result.reason, unchecked))
+        run.add(RunEnded(result.status, result.text, run.usage, result.reason, unchecked, run.spent.cost))
         await run.writer.commit(release=True)
-        return replace(result, usage=run.usage, unchecked=unchecked)
+        return replace(result, usage=run.usage, unchecked=unchecked, cost=run.spent.cost)
 
     def _result(self, status: Status) -> Result[None]:
         run = self._run

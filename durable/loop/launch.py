@@ -3,11 +3,13 @@
 import os
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from durable.content.meta import settled
 from durable.entries import Message, RunResumed, RunStarted, Setup
 from durable.errors import BuildChanged, Remedy, SessionNotFound, UsageError, WorkdirChanged
+from durable.log.fold import Log
 from durable.loop.active import ActiveRun, RunListener
 from durable.loop.drive import Loop
 from durable.middleware.hooks import Middleware
@@ -44,6 +46,7 @@ class Launch:
 
     async def _start(self, started: RunStarted, input: Sequence[Message]) -> Result[None]:
         check_may_run(self.agent, self.writer.info)
+        check_is_whole(self.agent, self.writer.log)
         await endings.abandon(self.writer, "new input arrived first")
         return await self._drive(started, input)
 
@@ -53,6 +56,7 @@ class Launch:
             return log.result(earlier)
         check_may_run(self.agent, self.writer.info)
         if log.setup and not allow_changes:
+            check_is_whole(self.agent, log)
             self._check_build(log.setup)
         if any(mail.body == CANCEL for mail in self.writer.mail):
             self.listener.cancel_requested()
@@ -60,7 +64,7 @@ class Launch:
 
     async def _drive(self, first: RunStarted | RunResumed, input: Sequence[Message] = ()) -> Result[None]:
         run = ActiveRun(self.agent, self.writer, self.listener, self.middleware, first, input)
-        self.writer.add_setup(self.setup)
+        self.writer.add_setup(replace(self.setup, meta=self.writer.log.meta or self.setup.meta))
         with run.caller.halt.followed_by(run.halt) if run.caller else nullcontext():
             return await Loop(run).finish()
 
@@ -76,6 +80,17 @@ class Launch:
         if "middleware Output" in missing:
             problem += " (pass output= again)"
         raise BuildChanged(problem, remedy=Remedy.ALLOW_CHANGES)
+
+
+def check_owner(agent: "Agent", log: Log) -> None:
+    settled(agent.session_id, log.meta, agent.setup.meta)
+
+
+def check_is_whole(agent: "Agent", log: Log) -> None:
+    """A session never runs with another's credentials, or with less policy than it had, unless the host says so."""
+    if log.setup and (missing := agent.lacks(log.setup)):
+        problem = f"session {agent.session_id!r} was built with {', '.join(missing)}, which this build lacks"
+        raise BuildChanged(problem, remedy=Remedy.SUPPLY)
 
 
 def check_may_run(agent: "Agent", session: SessionInfo) -> None:

@@ -4,7 +4,7 @@ from durable.entries import ToolCall
 from durable.errors import ToolError
 from durable.middleware.context import RunContext
 from durable.tools.definition import Call
-from durable.tools.repair import repaired
+from durable.tools.repair import edited, repaired
 
 
 def resolve(run: RunContext, asked: ToolCall) -> Call:
@@ -19,6 +19,8 @@ def resolve(run: RunContext, asked: ToolCall) -> Call:
     if call.tool.route:
         target, arguments = call.tool.route(run, call.values)
         call = repaired(Call(asked.call_id, target, arguments))
+    if changes := run.log.edits(asked.call_id):
+        call = edited(call, changes)
     return call
 
 

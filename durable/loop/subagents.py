@@ -1,6 +1,7 @@
 """Running a sub-agent under one of a run's calls."""
 
 import asyncio
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from durable.content.input import Input
@@ -66,5 +67,6 @@ class Subagents:
         """People decide at the root, and each run hands its sub-agent the decisions that are about it."""
         for pending in its_log.pending:
             if decision := self._run.log.decision(pending):
-                verdict = agent.approve if decision.approved else agent.deny
-                await verdict(pending.call_id, decision.text, asked=pending.reason)
+                async with agent.edit() as session:
+                    if pending in session.log.pending:
+                        session.add(replace(decision, pending=pending))

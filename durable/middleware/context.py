@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from durable.budget import Budget
 from durable.content.input import Input
-from durable.entries import CallPaused, Entry, Json, Message, Pending, Usage, text
+from durable.entries import CallPaused, Decision, Entry, Json, Message, Pending, Usage, text
 from durable.errors import ToolError
 from durable.events import Event
 from durable.log import codec
@@ -64,6 +65,11 @@ class RunContext(ABC):
     @property
     def deps(self) -> Any:
         return self.agent.deps
+
+    @property
+    def meta(self) -> Mapping[str, Json]:
+        """Whose session this is."""
+        return self.log.meta
 
     @property
     def root(self) -> "RunContext":
@@ -139,12 +145,22 @@ class RunContext(ABC):
         asked = Pending(call.call_id, call.name, call.arguments, reason, kind, self.session_id)
         _, as_stored = codec.for_storing(CallPaused(call.call_id, (asked,)))  # A decision is bound to this form.
         (pending,) = as_stored.pending
-        decision = self.log.decision(pending)
+        decision = self._decision_on(pending)
         if decision is None:
             raise Pause(pending)
         if not decision.approved:
             raise ToolError(declined(self.log, decision))
         return decision.text
+
+    def _decision_on(self, pending: Pending) -> Decision | None:
+        """Someone who changed the arguments has approved the call with those, and not as it was shown."""
+        for decision in self.log.decisions(pending.call_id):
+            as_decided = {**decision.pending.arguments, **decision.arguments}
+            if replace(decision.pending, arguments=as_decided, session_id=pending.session_id) == pending:
+                return decision
+        if self.log.decision(pending):
+            raise ToolError(self.refusal(pending.call_id, "the host does not let those arguments be changed."))
+        return None
 
     def refusal(self, call_id: str, why: str) -> str:
         """The text to refuse a call with. It says "not carried out" only of a call that has never started."""

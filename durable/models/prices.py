@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 _BEDROCK_ID = re.compile(r"([a-z-]+\.)?(anthropic|openai)\.")  # Such as "us.anthropic.claude-sonnet-5-6".
 
 
+@lru_cache(maxsize=2048)  # A call is priced for the store's ledger, and again for its run.
 def cost(model_name: str, usage: Usage) -> float | None:
     """The list price in US dollars of one call to a model such as "openai/gpt-6.2-sol"; None if it is unknown."""
     found = _find(model_name)

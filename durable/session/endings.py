@@ -70,4 +70,5 @@ def _was_accepted(log: Log, entry_id: int) -> bool:
 
 def _ending(log: Log, status: Status, reason: str = "") -> RunEnded:
     entries = log.current_run()
-    return RunEnded(status, last_words(entries), Spending(entries).usage, reason)
+    spent = Spending(entries)
+    return RunEnded(status, last_words(entries), spent.usage, reason, cost=spent.cost)

@@ -4,7 +4,7 @@ import asyncio
 import copy
 import secrets
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Self
@@ -12,25 +12,31 @@ from typing import Self
 from durable.calling.op import verb
 from durable.calling.run import live_runs
 from durable.content.input import Input, as_messages, digest_of
+from durable.content.meta import as_meta, as_stored, settled
 from durable.content.secrets import get_logger
 from durable.content.surrogates import clean
-from durable.entries import Decision, Entry, Turn, Withheld
+from durable.entries import Entry, Forked, Json, Setup, Turn, Withheld
 from durable.errors import KeyConflict, Remedy, SessionBusy, SessionExists, SessionNotFound, UsageError
 from durable.log import codec
 from durable.log.fold import Log
-from durable.log.tree import parse
+from durable.log.tree import Tree, parse
 from durable.middleware.hooks import Middleware, overriding
 from durable.result import State
 from durable.session import endings
+from durable.session.deciding import Answer
 from durable.session.family import subagent_id
+from durable.session.forgetting import announce_deleted
 from durable.session.replica import Replica
-from durable.session.verdicts import Verdict
 from durable.session.writer import CANCEL, Editor, Listener, Writer, steering_in, steering_keys
-from durable.stores import SessionInfo, Store
+from durable.stores import Directory, SessionInfo, Store, directory_of
+from durable.stores.facts import snapshots_in
+from durable.tools.definition import AnyTool
 from durable.tuning import Tuning
 
 logger = get_logger(__name__)
 _MAX_ID_BYTES = 800
+_MAX_TITLE = 1000
+_MAX_NOTE = 100_000
 
 
 class Observers(Listener):
@@ -52,6 +58,7 @@ class Handle:
     """A session, which need not exist yet. Its verbs read it, reshape it, or commit what a person decided.
 
     `middleware` observes what the verbs commit. If this object creates the session, it does so as a child of `parent`.
+    An approval's changed arguments are checked at once if their tool is among `tools`.
     """
 
     def __init__(
@@ -61,7 +68,9 @@ class Handle:
         tuning: Tuning = Tuning(),
         middleware: Sequence[Middleware] = (),
         parent: str | None = None,
+        tools: Mapping[str, AnyTool] | None = None,
     ) -> None:
+        self.tools = tools or {}
         self.store = store
         self.tuning = tuning
         self.middleware = tuple(middleware)
@@ -104,9 +113,18 @@ class Handle:
         )
 
     @verb
-    async def transcript(self) -> list[Turn]:
-        """The active conversation as a person would read it: whole, and without injected messages."""
-        return (await self.log()).transcript()
+    async def transcript(self, *, before: int | None = None, limit: int | None = None) -> list[Turn]:
+        """The active conversation as a person would read it, without injected messages.
+
+        With `limit`, its last so many turns. For the page ahead of that, pass the id of its first turn as `before`.
+        """
+        if limit is not None and (not isinstance(limit, int) or limit < 0):
+            raise UsageError(f"limit is a whole number, not {limit!r}")
+        log = await self.log()
+        if before is None:
+            return log.transcript(limit=limit)
+        self._check_entry(before, log.head, lowest=1)
+        return log.transcript(log[before].parent, limit)
 
     @verb
     async def entries(self, after: int = 0) -> list[Entry]:
@@ -120,6 +138,47 @@ class Handle:
     def subagent(self, call_id: str) -> "Handle":
         """The session of the sub-agent that answers this call, if the call has started one."""
         return self._child(subagent_id(self.session_id, call_id))
+
+    # Labelling
+
+    @verb
+    async def assign(self, meta: Mapping[str, Json]) -> None:
+        """Say whose session this is, and create it if need be. Raises `WrongOwner` if it has other meta."""
+        given = as_meta(meta)
+        log = await self.log()
+        if log.setup and settled(self.session_id, log.meta, given) == log.meta:
+            return
+        async with self._edit() as writer:
+            recorded = writer.log.setup
+            meta = settled(self.session_id, writer.log.meta, given)
+            if recorded is None:
+                writer.add_setup(replace(self._setup_before_any_run(), meta=meta))
+            elif meta != recorded.meta:
+                writer.add(replace(recorded, meta=meta))
+
+    def _setup_before_any_run(self) -> Setup:
+        return Setup(workdir="")
+
+    @verb
+    async def rename(self, title: str) -> None:
+        """Set the title under which the session is listed. This works while it runs."""
+        if not isinstance(title, str) or len(title) > _MAX_TITLE:
+            raise UsageError(f"a title is text of at most {_MAX_TITLE:,} characters, not {title!r:.60}")
+        await directory_of(self.store).rename(self.session_id, as_stored(title, "the title"))
+
+    @verb
+    async def annotate(self, entry_id: int, note: Json) -> None:
+        """Keep some JSON about an entry, such as a rating, or with None remove it. This works while it runs."""
+        note = as_stored(note, "the note")
+        if len(str(note)) > _MAX_NOTE:
+            raise UsageError(f"a note takes at most {_MAX_NOTE:,} characters")
+        self._check_entry(entry_id, (await self.info()).head, lowest=1)
+        await directory_of(self.store).annotate(self.session_id, {entry_id: note})
+
+    @verb
+    async def notes(self) -> dict[int, Json]:
+        """What `annotate` has kept, by the id of its entry."""
+        return await directory_of(self.store).notes(self.session_id)
 
     # Interrupting
 
@@ -188,27 +247,39 @@ class Handle:
     # Deciding
 
     @verb
-    async def approve(self, call_id: str, answer: str = "", *, asked: str | None = None) -> None:
+    async def approve(
+        self,
+        call_id: str,
+        answer: str = "",
+        *,
+        arguments: Mapping[str, Json] | None = None,
+        by: str = "",
+        asked: str | None = None,
+    ) -> None:
         """Allow a pending call, or answer its question. `resume` acts on it.
 
+        `arguments` replace those of the same names, and the rules then judge the call again. `by` is who decided.
         A call may ask again. Pass the `reason` that the person saw as `asked`, and a late repeat cannot answer that.
         """
-        await self._decide(Verdict(call_id, True, answer, asked))
+        if not isinstance(arguments, Mapping | None):
+            raise UsageError(f"arguments= takes a dict of those to change, not {arguments!r:.60}")
+        await self._decide(Answer(call_id, True, answer, asked, by, as_stored(dict(arguments or {}), "arguments=")))
 
     @verb
-    async def deny(self, call_id: str, reason: str = "", *, asked: str | None = None) -> None:
-        """Refuse a pending call. The model is told the reason at `resume`. `asked` is as for `approve`."""
-        await self._decide(Verdict(call_id, False, reason, asked))
+    async def deny(self, call_id: str, reason: str = "", *, by: str = "", asked: str | None = None) -> None:
+        """Refuse a pending call. The model is told the reason at `resume`. `by` and `asked` are as for `approve`."""
+        await self._decide(Answer(call_id, False, reason, asked, by, arguments={}))
 
-    async def _decide(self, verdict: Verdict) -> None:
-        if not isinstance(verdict.call_id, str):
-            raise UsageError(f"a decision takes a pending call's call_id, not a {type(verdict.call_id).__name__}")
+    async def _decide(self, answer: Answer) -> None:
+        if not isinstance(answer.call_id, str):
+            raise UsageError(f"a decision takes a pending call's call_id, not a {type(answer.call_id).__name__}")
         try:
             async with self._edit() as writer:
-                if pending := verdict.undecided(writer.log):
-                    writer.add(Decision(pending, verdict.approved, verdict.text))
+                if decision := answer.decision(writer.log, self.tools):
+                    writer.add(decision)
         except SessionBusy:
-            if verdict.undecided(await self.log()):  # A repeat is a no-op even while the resumed run holds the session.
+            # A repeat is a no-op even while the resumed run holds the session.
+            if answer.decision(await self.log(), self.tools):
                 raise
 
     # Reshaping
@@ -221,9 +292,7 @@ class Handle:
     async def branch(self, entry_id: int) -> None:
         """Continue from this entry: `resume` retries what came after it, and `run` replaces that."""
         async with self._edit() as writer:
-            head = writer.log.head
-            if not head or not isinstance(entry_id, int) or not 0 <= entry_id <= head:
-                raise UsageError(f"session {self.session_id!r} has no entry {entry_id!r}: take an id from transcript()")
+            self._check_entry(entry_id, writer.log.head, lowest=0)
             await endings.rewind(writer, entry_id)
 
     @verb
@@ -235,13 +304,23 @@ class Handle:
         original.check_whole(0)
         twin = copy.copy(self)
         twin._point_at(new_id, parent=None)
-        async with twin._edit() as writer:
+        async with twin._edit(snapshots_in(Tree(original.rows))) as writer:
             if writer.log.head:
                 raise SessionExists(f"session {new_id!r} exists: choose another id, or delete it first")
             writer.adopt(original)
             list(writer.log)  # Parses every branch, so that no damage is copied in silence.
+            writer.add(Forked(self.session_id))
             await endings.abandon(writer, "the session was forked", may_have_run=original.info.status == "running")
+        if isinstance(self.store, Directory):
+            await self._copy_title_and_notes(self.store, original.info, new_id)
         return twin
+
+    async def _copy_title_and_notes(self, directory: Directory, original: SessionInfo, new_id: str) -> None:
+        if original.title:
+            await directory.rename(new_id, original.title)
+        notes = await directory.notes(original.id)
+        if copied := {entry_id: note for entry_id, note in notes.items() if entry_id <= original.head}:
+            await directory.annotate(new_id, copied)
 
     @verb
     async def withhold(self, entry_id: int, reason: str = "") -> None:
@@ -253,8 +332,9 @@ class Handle:
 
     @verb
     async def delete(self) -> None:
-        """Erase the session and its sub-agents' sessions."""
+        """Erase the session, its sub-agents' sessions, and the snapshots that nothing else uses."""
         await self._replica.delete()
+        announce_deleted(self.store, [self.session_id])
         self._point_at(self.session_id, self._parent)
 
     def _point_at(self, session_id: str, parent: str | None) -> None:
@@ -265,12 +345,18 @@ class Handle:
         self._parent = parent
         self._replica = Replica(self.store, session_id, self.tuning.lease_seconds)
 
-    def _hold(self, listener: Listener | None = None) -> AbstractAsyncContextManager[Writer]:
-        return self._replica.hold(listener or Observers(self.session_id, self.middleware), self._parent)
+    def _check_entry(self, entry_id: int, head: int, *, lowest: int) -> None:
+        if not head or not isinstance(entry_id, int) or not lowest <= entry_id <= head:
+            raise UsageError(f"session {self.session_id!r} has no entry {entry_id!r}: take an id from transcript()")
+
+    def _hold(
+        self, listener: Listener | None = None, snapshots: tuple[str, ...] = ()
+    ) -> AbstractAsyncContextManager[Writer]:
+        return self._replica.hold(listener or Observers(self.session_id, self.middleware), self._parent, snapshots)
 
     @asynccontextmanager
-    async def _edit(self) -> AsyncIterator[Writer]:
-        async with self._hold() as writer:
+    async def _edit(self, snapshots: tuple[str, ...] = ()) -> AsyncIterator[Writer]:
+        async with self._hold(snapshots=snapshots) as writer:
             yield writer
             if writer.has_staged:
                 await writer.commit(release=True)

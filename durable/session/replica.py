@@ -15,7 +15,7 @@ from durable.log.fold import GrowingLog, Log
 from durable.session.heartbeat import kept_alive
 from durable.session.writer import Listener, Writer
 from durable.stores import Lease, SessionInfo, Store, Stored, owner
-from durable.stores.sql import SQLStore
+from durable.stores.sql.store import SQLStore
 
 logger = get_logger(__name__)
 _PAST_THE_END = 2**31 - 1
@@ -71,9 +71,9 @@ class Replica:
         return stored, log
 
     @asynccontextmanager
-    async def hold(self, listener: Listener, parent: str | None) -> AsyncIterator[Writer]:
+    async def hold(self, listener: Listener, parent: str | None, snapshots: tuple[str, ...]) -> AsyncIterator[Writer]:
         """Be the session's one writer, caught up with whatever others wrote. A new session gets this `parent`."""
-        lease = self._new_lease()
+        lease = self._new_lease(snapshots)
         with kept_alive(self._store, lease) as claim:
             try:
                 stored, known = await self._acquire(lease, parent)
@@ -130,8 +130,8 @@ class Replica:
         except IndexError:
             return _Known()
 
-    def _new_lease(self) -> Lease:
-        return Lease(self.session_id, secrets.token_hex(12), owner.me(), self._lease_seconds)
+    def _new_lease(self, snapshots: tuple[str, ...] = ()) -> Lease:
+        return Lease(self.session_id, secrets.token_hex(12), owner.me(), self._lease_seconds, snapshots)
 
     async def _release(self, lease: Lease, *, after: BaseException | None) -> None:
         """`after` is the error that ended the work. A store that has just failed is not waited for a second time."""

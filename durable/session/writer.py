@@ -12,6 +12,7 @@ from durable.errors import LeaseLost
 from durable.log import codec
 from durable.log.fold import GrowingLog, Log
 from durable.stores import Commit, Lease, Mail, SessionInfo, Store, Stored
+from durable.stores.facts import with_facts
 
 E = TypeVar("E", bound=Entry)
 CANCEL = b'{"type":"cancel"}'
@@ -119,7 +120,7 @@ class Writer:
             commit = Commit(self.committed, self._rows, self._status, self._workdir, self._last_taken, release)
             self._rows = []
             self._status = self._workdir = None
-            await self._send(commit)
+            await self._send(with_facts(commit, self.log))
 
     def close(self) -> None:
         """Drop from the log whatever was never stored, and accept no more."""

@@ -4,11 +4,16 @@ import os
 
 from durable.entries import SessionStatus
 from durable.errors import UsageError
-from durable.stores.base import Commit, Lease, Mail, SessionInfo, Store, Stored, thread_safe
+from durable.stores.base import Charge, Commit, Lease, Mail, SessionInfo, Store, Stored, thread_safe
+from durable.stores.directory import Bill, Directory, Filter, Waiting, directory_of
 from durable.stores.sqlite import MemoryStore, SQLiteStore
 
 __all__ = [
+    "Bill",
+    "Charge",
     "Commit",
+    "Directory",
+    "Filter",
     "Lease",
     "Mail",
     "MemoryStore",
@@ -17,6 +22,8 @@ __all__ = [
     "SessionStatus",
     "Store",
     "Stored",
+    "Waiting",
+    "directory_of",
     "open_store",
     "thread_safe",
 ]

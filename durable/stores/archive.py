@@ -3,17 +3,19 @@
 import json
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import IO, TypeAlias
 
 from pydantic import TypeAdapter
 
+from durable.entries import Json
 from durable.errors import UsageError
 from durable.stores.base import SessionInfo
 
 _NAME = "pigo-harness sessions"
-_VERSION = 1
+_VERSION = 2
 _INFO = TypeAdapter(SessionInfo)
+_NOTES = TypeAdapter(dict[int, Json])
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Session:
     info: SessionInfo
     rows: list[bytes]
     mail: list[bytes]
+    notes: dict[int, Json] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,8 @@ def line_of(record: Record) -> bytes:
         bodies = record.by_digest.values()
         return _line(blobs=list(record.by_digest), bodies=_texts(bodies), crc=_crc(bodies))
     crc = _crc(record.rows + record.mail)
-    return _line(session=asdict(record.info), entries=_texts(record.rows), mail=_texts(record.mail), crc=crc)
+    rows, mail = _texts(record.rows), _texts(record.mail)
+    return _line(session=asdict(record.info), entries=rows, mail=mail, notes=record.notes, crc=crc)
 
 
 def last_line(records: int) -> bytes:
@@ -102,8 +106,9 @@ def _record(fields: object) -> Record:
             bodies = _bodies(texts)
             if _crc(bodies) == crc:
                 return Blobs(dict(zip(map(str, digests), bodies, strict=True)))
-        case {"session": dict(info), "entries": list(rows), "mail": list(mail), "crc": crc}:
-            session = Session(_INFO.validate_python(info), _bodies(rows), _bodies(mail))
+        case {"session": dict(info), "entries": list(rows), "mail": list(mail), "crc": crc, **rest}:
+            notes = _NOTES.validate_python(rest.get("notes", {}))  # Version 1 had none.
+            session = Session(_INFO.validate_python(info), _bodies(rows), _bodies(mail), notes)
             if _crc(session.rows + session.mail) == crc and session.info.head == len(rows):
                 return session
     raise ValueError("a field is missing, or the content does not match its checksum")

@@ -1,20 +1,25 @@
 """What the runtime asks of a store. Entries are opaque bytes that come back exactly as they went in."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Protocol, TypeVar, runtime_checkable
 
-from durable.entries import SessionStatus
+from durable.entries import Json, Pending, SessionStatus, Usage
 from durable.log.tree import damaged
 
 Method = TypeVar("Method", bound=Callable[..., object])
 _thread_safe: set[object] = set()
+_DIGEST = re.compile(rb'"([0-9a-f]{64})"')
 
 
 @dataclass(frozen=True, slots=True)
 class SessionInfo:
-    """A session as listed. It is "interrupted" when it was running and its writer is gone."""
+    """A session as listed. It is "interrupted" when it was running and its writer is gone.
+
+    `origin` is the session that it was forked from. `deaths` counts the writers that have died since it made progress.
+    """
 
     id: str
     status: SessionStatus
@@ -23,16 +28,25 @@ class SessionInfo:
     created: float
     updated: float
     parent: str | None = None
+    _: KW_ONLY
+    meta: dict[str, Json] = field(default_factory=dict, hash=False)
+    title: str = ""
+    origin: str | None = None
+    deaths: int = field(default=0, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
 class Lease:
-    """One writer's claim to a session, good for `seconds` from each renewal."""
+    """One writer's claim to a session, good for `seconds` from each renewal.
+
+    `snapshots` are the blobs that its entries may name. A store that deletes unused blobs keeps these from now on.
+    """
 
     session_id: str
     token: str
     owner: str
     seconds: float
+    snapshots: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,10 +73,23 @@ class Stored:
 
 
 @dataclass(frozen=True, slots=True)
+class Charge:
+    """What one entry spent. `cost` is the list price in US dollars, if that is known."""
+
+    entry_id: int
+    at: float
+    usage: Usage
+    cost: float | None
+
+
+@dataclass(frozen=True, slots=True)
 class Commit:
     """One atomic write: `rows` go after entry `head`, and mail up to number `taken` is dropped.
 
     `times` replaces when the session was created and updated, for one that is copied from another store.
+
+    The rest repeats what the rows say, for a store that is a `Directory`. `pending` replaces what waits for a person.
+    With it, `wake` replaces the seconds after which the session can go on. `progress` sets its `deaths` back to none.
     """
 
     head: int
@@ -72,6 +99,13 @@ class Commit:
     taken: int = 0
     release: bool = False
     times: tuple[float, float] | None = None
+    _: KW_ONLY
+    meta: Mapping[str, Json] | None = None
+    origin: str | None = None
+    charges: Sequence[Charge] = ()
+    pending: Sequence[Pending] | None = None
+    wake: float | None = None
+    progress: bool = False
 
 
 @runtime_checkable
@@ -118,6 +152,11 @@ class Store(Protocol):
 
     async def close(self) -> None:
         """Let go of connections and threads. A later call opens new ones."""
+
+
+def digests_in(blob: bytes) -> set[str]:
+    """The blobs that a blob names."""
+    return {digest.decode() for digest in _DIGEST.findall(blob)}
 
 
 def thread_safe(renew: Method) -> Method:

@@ -1,7 +1,6 @@
 """Moving sessions between stores, directly or through a file."""
 
 import os
-import re
 import secrets
 import shutil
 import tempfile
@@ -13,23 +12,24 @@ from typing import IO, TypeAlias
 
 from durable.calling.op import verb
 from durable.calling.threads import in_thread
-from durable.entries import Setup
 from durable.errors import Remedy, SessionExists, SessionNotFound, StoreError
+from durable.log.fold import Log
 from durable.log.tree import Tree
-from durable.stores import Commit, Lease, Store, Stored, archive, owner
+from durable.stores import Commit, Directory, Lease, Store, Stored, archive, directory_of, owner
 from durable.stores.archive import Blobs, Record, Session
+from durable.stores.base import digests_in
+from durable.stores.facts import snapshots_in, with_facts
 
 __all__ = ["copy", "export", "restore"]
 
 File: TypeAlias = str | os.PathLike[str] | IO[bytes]
-_DIGEST = re.compile(rb'"([0-9a-f]{64})"')
 _LEASE_SECONDS = 60
 _CLASHES_NAMED = 10
 
 
 @verb
 async def copy(source: Store, target: Store, ids: Iterable[str] | None = None) -> list[str]:
-    """Copy sessions (all by default) with their sub-agents, mail and snapshots. Returns the top-level ids.
+    """Copy sessions (all by default) with their sub-agents, mail, notes and snapshots. Returns the top-level ids.
 
     Safe to repeat. If an id names a different session in `target`, the rest are copied and `SessionExists` is raised.
     """
@@ -94,7 +94,8 @@ async def _read(store: Store, ids: Iterable[str] | None) -> AsyncIterator[Record
         info = stored.info
         if info.status == "interrupted":  # That is how a store reports "running" when nobody holds the lease.
             info = replace(info, status="running")
-        yield Session(info, list(stored.rows), [item.body for item in stored.mail])
+        notes = await store.notes(session_id) if isinstance(store, Directory) else {}
+        yield Session(info, list(stored.rows), [item.body for item in stored.mail], notes)
         waiting += [child.id for child in await store.sessions(parent=session_id)]
 
 
@@ -112,11 +113,12 @@ async def _roots(store: Store, ids: Iterable[str] | None) -> list[str]:
 def _check_and_find_snapshots(stored: Stored) -> set[str]:
     """Every entry is parsed, on every branch: a backup must not pass damage on in silence."""
     stored.check_whole(0)
+    tree = Tree(stored.rows)
     try:
-        entries = list(Tree(stored.rows))
+        list(tree)
     except StoreError as error:
         raise StoreError(f"session {stored.info.id!r} cannot be copied: {error}") from error
-    return {entry.snapshot for entry in entries if isinstance(entry, Setup) and entry.snapshot}
+    return set(snapshots_in(tree))
 
 
 async def _load_new_blobs(store: Store, digests: set[str], seen: set[str]) -> dict[str, bytes]:
@@ -127,7 +129,7 @@ async def _load_new_blobs(store: Store, digests: set[str], seen: set[str]) -> di
         seen.update(wanted)
         found = await store.load_blobs(sorted(wanted))
         blobs.update(found)
-        named = {digest.decode() for body in found.values() for digest in _DIGEST.findall(body)}
+        named = {digest for body in found.values() for digest in digests_in(body)}
         wanted = named - seen
     return blobs
 
@@ -139,12 +141,13 @@ async def _write(store: Store, records: AsyncIterator[Record]) -> list[str]:
     done: list[str] = []
     clashes: list[str] = []
     skipped: set[str] = set()
+    unsaved: dict[str, bytes] = {}
     async for record in records:
         if isinstance(record, Blobs):
-            await store.save_blobs(record.by_digest)
+            unsaved |= record.by_digest
         elif record.info.parent in skipped:
             skipped.add(record.info.id)
-        elif not await _place(store, record):
+        elif not await _place(store, record, unsaved):
             skipped.add(record.info.id)
             clashes.append(record.info.id)
         elif record.info.parent is None:
@@ -158,12 +161,16 @@ async def _write(store: Store, records: AsyncIterator[Record]) -> list[str]:
     return done
 
 
-async def _place(store: Store, session: Session) -> bool:
+async def _place(store: Store, session: Session, unsaved: dict[str, bytes]) -> bool:
     """Write what the store lacks of a session, unless the two have parted ways."""
     info = session.info
-    lease = Lease(info.id, secrets.token_hex(12), owner.me(), _LEASE_SECONDS)
+    log = await in_thread(Log, session.rows)
+    lease = Lease(info.id, secrets.token_hex(12), owner.me(), _LEASE_SECONDS, snapshots_in(log))
     there = await store.acquire(lease, 0, info.parent)
     try:
+        if unsaved:  # Only now, since an erasure takes away the blobs that no session uses.
+            await store.save_blobs(unsaved)
+            unsaved.clear()
         head = there.info.head
         mail = [item.body for item in there.mail]
         if list(there.rows[: info.head]) != session.rows[:head]:
@@ -175,11 +182,21 @@ async def _place(store: Store, session: Session) -> bool:
         for body in session.mail[len(mail) :]:
             await store.post(info.id, body)
         if head < info.head:
-            times = (info.created, info.updated)
-            await store.append(lease, Commit(head, session.rows[head:], info.status, info.workdir, times=times))
+            commit = Commit(head, session.rows[head:], info.status, info.workdir, times=(info.created, info.updated))
+            await store.append(lease, await in_thread(with_facts, commit, log))
+        await _add_missing_notes(store, session, there.info.title)
         return True
     finally:
         await store.release(lease)
+
+
+async def _add_missing_notes(store: Store, session: Session, title_there: str) -> None:
+    info = session.info
+    if info.title and not title_there:
+        await directory_of(store).rename(info.id, info.title)
+    if session.notes:
+        directory = directory_of(store)
+        await directory.annotate(info.id, session.notes | await directory.notes(info.id))
 
 
 # To and from a file

@@ -1,7 +1,7 @@
 """A tool, a call of one, and what the function is told of that call."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -127,6 +127,10 @@ class ToolContext(Generic[D]):
     @property
     def deps(self) -> D:
         return cast(D, self.run.deps)
+
+    @property
+    def meta(self) -> Mapping[str, Json]:
+        return self.run.meta
 
     def ask(self, reason: str, *, question: bool = False) -> str:
         """Pause for a person and return their answer. The tool then restarts from its top, so ask before acting."""

@@ -7,7 +7,7 @@ from pydantic_core import from_json, to_json
 
 from durable.entries import Json
 from durable.errors import ToolError
-from durable.tools.definition import Call
+from durable.tools.definition import Arguments, Call
 
 DEEPEST = 100
 """How deep arguments may nest: well inside what the parsers of a stored entry and of a request take."""
@@ -36,6 +36,15 @@ def repaired(call: Call) -> Call:
         call = _mended(call, was_refused=True)
         _ = call.values
     return call
+
+
+def edited(call: Call, changes: Arguments) -> Call:
+    """The call with the arguments that a person has changed. Raises `ToolError` if it is then not valid."""
+    known = {*call.tool.parameters.get("properties", ()), *call.arguments}
+    unknown = [name for name in changes if name not in known]
+    if unknown:  # A tool that ignored a misspelt name would act on the very value that was meant to go.
+        raise ToolError(f"{call.name} has no argument {unknown[0]!r}. It has: {', '.join(sorted(known)) or 'none'}.")
+    return repaired(replace(call, arguments={**call.arguments, **changes}))
 
 
 def nests_too_deep(value: Json, levels: int = DEEPEST) -> bool:

@@ -2,20 +2,21 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from durable import AnyTool, Handle, Json, Middleware, RunContext, SessionNotFound, UsageError
+from durable import AnyTool, Handle, Json, Log, Middleware, RunContext, SessionNotFound, UsageError
 from harness.agent import Agent
-from harness.build import recipes
+from harness.build import configuring, recipes
 from harness.build.compiler import compile_snapshot, read_sources, revive
+from harness.build.recipes import Recipe
 from harness.builtin import tracing
 from harness.builtin.nested import InstructionsBeforeQuestions, NestedInstructions
 from harness.builtin.recording import Recording, RecordingAnyway
 from harness.builtin.seeding import Seeding
 from harness.builtin.skills.preloading import Preloading
-from harness.options import SOURCE_OPTIONS, Folder, Options, Overlay
+from harness.options import SOURCE_OPTIONS, Folder, Options, Overlay, SessionRef
 from harness.policies.bounds import Clamping
 from harness.policies.concealing import Concealing
 from harness.policies.limits import Limits
@@ -32,44 +33,66 @@ class _RoleLimits(Limits):
 
 @dataclass(frozen=True)
 class Plan:
-    """`recipe` is what the session will remember of the build. `recorded` artifacts are used in place of today's."""
+    """`recorded` artifacts are used in place of today's."""
 
     options: Options
     workdir: Path
-    recipe: Mapping[str, Json]
+    recipe: Recipe
+    meta: Mapping[str, Json] = field(default_factory=dict)
     recorded: Artifacts | None = None
     recorded_prompt: str = ""
     caller: RunContext | None = None
 
     @classmethod
-    def fresh(cls, base: Options, workdir: Folder, overlay: Overlay) -> Self:
-        """A build from the harness's options and these keywords alone."""
-        options = base.overlaid(overlay)
-        return cls(options, _folder(workdir or base.workdir), recipes.write(base, options, overlay))
+    def for_reading(cls, base: Options, workdir: Folder, overlay: Overlay) -> Self:
+        """A build that is for no session."""
+        return cls(base.overlaid(overlay), _folder(workdir or base.workdir), Recipe())
+
+    @classmethod
+    def fresh(cls, session_id: str, base: Options, workdir: Folder, meta: Mapping[str, Json], overlay: Overlay) -> Self:
+        """A build from the harness's options, its hook and these keywords, whatever the session was built with."""
+        session = SessionRef(session_id, meta, _folder(workdir or base.workdir))
+        plan = cls._of(base, session, configuring.at_once(base, session), overlay)
+        return replace(plan, recipe=replace(plan.recipe, supplies=None))
 
     @classmethod
     async def for_session(
-        cls, session: Handle, base: Options, workdir: Folder, overlay: Overlay, *, create: bool, recorded: bool
+        cls,
+        session: Handle,
+        base: Options,
+        workdir: Folder,
+        meta: Mapping[str, Json],
+        overlay: Overlay,
+        *,
+        create: bool,
+        recorded: bool,
     ) -> Self:
         """A build that carries the session on, with the keywords laid over what it remembers."""
-        try:
-            info = await session.info()
-        except SessionNotFound:
-            if create:
-                return cls.fresh(base, workdir, overlay)
-            raise
-        log = await session.log()
-        overlay = recipes.read(log, overlay)
-        options = base.overlaid(overlay)
-        if info.workdir and not workdir:
-            folder = Path(info.workdir)  # Even if it is gone, since the session can still be read.
+        log, its_workdir = await _log_and_workdir(session, create)
+        if its_workdir and not workdir:
+            folder = Path(its_workdir)  # Even if it is gone, since the session can still be read.
         else:
             folder = _folder(workdir or base.workdir)
-        plan = cls(options, folder, recipes.write(base, options, overlay))
+        if log.meta and meta:
+            await session.assign(meta)  # Another's session is refused before the hook hears of it.
+        known = SessionRef(session.session_id, log.meta or meta, folder)
+        configured = await configuring.awaited(base, known)
+        plan = cls._of(base, known, configured, recipes.read(log, configured, overlay))
         if not (recorded and log.setup and log.setup.snapshot):
             return plan
         manifest = await Manifest.load(session.store, log.setup.snapshot)
         return replace(plan, recorded=await manifest.artifacts(session.store), recorded_prompt=manifest.system_prompt)
+
+    @classmethod
+    def _of(cls, base: Options, session: SessionRef, configured: Overlay, own: Overlay) -> Self:
+        configured, own = recipes.repeatable(configured), recipes.repeatable(own)
+        options = base.overlaid(configured).overlaid(own)
+        recipe = Recipe(
+            stored=recipes.write(base, own, configured),
+            supplies=recipes.supplied(options, configured, own),
+            configured_for=session.meta if base.configure else None,
+        )
+        return cls(options, session.workdir, recipe, session.meta)
 
     @classmethod
     def below(cls, caller: RunContext, workdir: Folder, overlay: Overlay) -> Self:
@@ -78,9 +101,10 @@ class Plan:
         if workdir or any(name in overlay for name in SOURCE_OPTIONS):
             raise UsageError("a sub-agent has its caller's workdir and sources: with caller=, name no others")
         base = replace(parent.options, model=parent.model)
+        overlay = recipes.repeatable(overlay)
         options = base.overlaid(overlay)
-        recipe = {**parent.setup.build, **recipes.write(base, options, overlay)}
-        return cls(options, parent.workdir, recipe, caller=caller)
+        stored = recipes.joined(parent.setup.build, recipes.write(base, overlay, Overlay()))
+        return cls(options, parent.workdir, Recipe(stored, is_checked=False), caller=caller)
 
     def compile(self) -> Snapshot:
         if self.caller:
@@ -105,7 +129,9 @@ class Plan:
             snapshot=snapshot,
             middleware=self._middleware(snapshot),
             max_steps=max_steps_of(snapshot.env.role, self.options.max_steps),
-            recipe=self.recipe,
+            recipe=self.recipe.stored,
+            lacks=self.recipe.lacks,
+            meta=self.meta,
             may_move=may_move or self.caller is not None,
             caller=self.caller,
         )
@@ -130,6 +156,16 @@ class Plan:
         if any(map(Clamping.is_needed_by, _tools_and_functions(snapshot))):
             middleware.append(Clamping())
         return middleware
+
+
+async def _log_and_workdir(session: Handle, create: bool) -> tuple[Log, str]:
+    try:
+        info = await session.info()
+    except SessionNotFound:
+        if create:
+            return Log(), ""
+        raise
+    return await session.log(), info.workdir
 
 
 def _tools_and_functions(snapshot: Snapshot) -> Iterator[AnyTool]:

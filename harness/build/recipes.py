@@ -1,49 +1,168 @@
 """What a session remembers of its build, so that its id alone gives the same agent again.
 
-A recipe is the plain data among the options, and is stored in `Setup.build`. Code and credentials are never in it.
+A recipe is stored in `Setup.build`. It has the plain data among the build's own options. Of code and credentials it has
+only the names, under "needs", so that a later build which lacks them is refused.
 """
 
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field
 from typing import Any, cast
 
-from durable import Json, Log
+from durable import Json, Log, Setup, Tuning
 from harness.options import SOURCE_OPTIONS, Options, Overlay
+from harness.policies.limits import Limits
 from resolvers import fs
 
+_PLAIN = ("max_steps", "pin_skills", "skill_budget", "max_depth", "max_subagents")
+_CODE = ("deps", "prompt_builder", "seed")
+_HOOK = "configure"
 
-def write(base: Options, options: Options, overlay: Overlay) -> dict[str, Json]:
-    """The recipe of a build that laid `overlay` over `base` and got `options`.
 
-    The role and `allow_tools` are kept whoever set them, so that an id never gives a session more than it had. The
-    model and the sources are kept only if they are the build's own, so that sessions follow their harness's.
+@dataclass(frozen=True)
+class Recipe:
+    """What one build stores, and what it has to offer to a session that another build has run."""
+
+    stored: Mapping[str, Json] = field(default_factory=dict)
+    supplies: Mapping[str, int] | None = None
+    """How many it has of each need. None if the host has named the whole build, whatever the session had."""
+    configured_for: Mapping[str, Json] | None = None
+    """The meta that the harness's hook was given, if it has a hook."""
+    is_checked: bool = True
+
+    def lacks(self, recorded: Setup) -> list[str]:
+        if not self.is_checked:
+            return []
+        missing = []
+        if self.supplies is not None:
+            needs = recorded.build.get("needs", {})
+            missing += [name for name, count in needs.items() if self.supplies.get(name, 0) < count]
+        if self.configured_for is None:
+            if recorded.build.get(_HOOK):
+                missing.append("a harness that has configure=")
+        elif recorded.meta and recorded.meta != self.configured_for:
+            missing.append("configure= for its own meta")
+        return missing
+
+
+def repeatable(overlay: Overlay) -> Overlay:
+    """The keywords with a list in place of each iterator, as they are read more than once."""
+    listed = {name: list(value) for name, value in overlay.items() if name != "deps" and isinstance(value, Iterator)}
+    return cast(Overlay, {**overlay, **listed})
+
+
+def write(base: Options, own: Overlay, configured: Overlay) -> dict[str, Json]:
+    """The recipe of a build that laid its `own` keywords over a harness's options.
+
+    The role and `allow_tools` are kept even if the harness set them, so that an id never gives a session more than it
+    had. Nothing else of the harness's is kept, nor what its hook gave, so that sessions follow those as they change.
     """
-    recipe: dict[str, Json] = {}
-    if options.role is not None:
+    options = base.overlaid(own)
+    recipe = _plain_data(base, options, own)
+    if options.role is not None and ("role" in own or "role" not in configured):
         recipe["role"] = options.role
     if options.allow_tools is not None:
         recipe["allow_tools"] = sorted(options.allow_tools)
-    if isinstance(model := overlay.get("model"), str):
-        recipe["model"] = model
-    for name in SOURCE_OPTIONS:
-        own_sources = getattr(options, name)[len(getattr(base, name)) :]
-        if described := [data for data in map(fs.describe, own_sources) if data]:
-            recipe[name] = described
+    if base.configure:
+        recipe[_HOOK] = True
+    if own and (needs := _needs(base, options, own)):
+        recipe["needs"] = needs
     return recipe
 
 
-def read(log: Log, given: Overlay) -> Overlay:
+def _plain_data(base: Options, options: Options, own: Overlay) -> dict[str, Json]:
+    given: dict[str, Any] = dict(own)
+    data = {name: given[name] for name in _PLAIN if name in given}
+    if "pin_skills" in data:
+        data["pin_skills"] = list(data["pin_skills"])
+    if isinstance(given.get("model"), str):
+        data["model"] = given["model"]
+    if names := {alias: model for alias, model in own.get("models", {}).items() if isinstance(model, str)}:
+        data["models"] = names
+    if "tuning" in own:
+        data["tuning"] = asdict(own["tuning"])
+    if limits := [item.amounts for item in own.get("middleware", ()) if type(item) is Limits]:
+        data["limits"] = limits
+    for name in SOURCE_OPTIONS:
+        own_sources = getattr(options, name)[len(getattr(base, name)) :]
+        if described := [item for item in map(fs.describe, own_sources) if item]:
+            data[name] = described
+    return data
+
+
+def _needs(base: Options, options: Options, own: Overlay) -> dict[str, int]:
+    """What the build's own keywords added that cannot be stored.
+
+    The counts include the harness's, so that its `Permissions` cannot stand in for a tenant's.
+    """
+    given: dict[str, Any] = dict(own)
+    of_harness = _listed_code(base)
+    needs = {name: count for name, count in _listed_code(options).items() if count > of_harness[name]}
+    for name in (*_CODE, "model"):
+        value = given.get(name)
+        is_a_name = name == "model" and isinstance(value, str)
+        if value is not None and value is not getattr(base, name) and not is_a_name:
+            needs[name] = 1
+    for alias, model in own.get("models", {}).items():
+        if not isinstance(model, str):
+            needs[f"model {alias}"] = 1
+    return dict(sorted(needs.items()))
+
+
+def supplied(options: Options, *overlays: Overlay) -> dict[str, int]:
+    """What a build has of each possible need. The harness's own model and `deps` stand in for no session's."""
+    supplies = dict(_listed_code(options))
+    for overlay in overlays:
+        supplies |= {name: 1 for name in _CODE if name in overlay}
+        supplies |= {f"model {alias}": 1 for alias in overlay.get("models", {})}
+        if overlay.get("model") is not None:
+            supplies["model"] = 1
+    return supplies
+
+
+def _listed_code(options: Options) -> Counter[str]:
+    names = [f"tool {tool.name}" for tool in options.tools]
+    names += [f"middleware {item.name}" for item in options.middleware if item.required and type(item) is not Limits]
+    for kind in SOURCE_OPTIONS:
+        names += [f"a source of {kind}" for source in getattr(options, kind) if not fs.describe(source)]
+    return Counter(names)
+
+
+def joined(callers: Mapping[str, Json], own: Mapping[str, Json]) -> dict[str, Json]:
+    """A sub-agent's recipe, from its caller's and its own."""
+    recipe = {**callers, **own}
+    if "needs" in own:
+        recipe["needs"] = {**callers.get("needs", {}), **own["needs"]}
+    return recipe
+
+
+def read(log: Log, configured: Overlay, given: Overlay) -> Overlay:
     """The session's recipe as keywords. Each one that is `given` takes its place, but `allow_tools` only narrows."""
     recipe = {**_from_command_line_settings(log), **(log.setup.build if log.setup else {})}
-    overlay: dict[str, Any] = {name: recipe[name] for name in ("role", "allow_tools", "model") if name in recipe}
+    overlay = {name: recipe[name] for name in ("role", "allow_tools", "model", "models", *_PLAIN) if name in recipe}
+    if configured.get("model") is not None:  # A remembered name would run on the environment's key instead.
+        overlay.pop("model", None)
+    if "tuning" in recipe:
+        overlay["tuning"] = Tuning(**recipe["tuning"])
     for name in SOURCE_OPTIONS:
         if name in recipe:
             overlay[name] = [fs.restore(data) for data in recipe[name]]
-    for name, value in given.items():
+    for name, value in repeatable(given).items():
         if name in ("model", "allow_tools") and value is None:
             continue
         if name == "allow_tools" and name in overlay and not isinstance(value, str):
             value = set(overlay[name]).intersection(cast(Any, value))
         overlay[name] = value
+    if "limits" in recipe:
+        overlay["middleware"] = _with_limits(overlay.get("middleware", ()), recipe["limits"])
     return cast(Overlay, overlay)
+
+
+def _with_limits(middleware: Any, remembered: list[dict[str, Any]]) -> Any:
+    """The given middleware after the remembered limits, unless it has limits of its own."""
+    if not isinstance(middleware, list | tuple) or any(type(item) is Limits for item in middleware):
+        return middleware
+    return [*(Limits(**amounts) for amounts in remembered), *middleware]
 
 
 def _from_command_line_settings(log: Log) -> dict[str, Json]:

@@ -14,16 +14,15 @@ class Recording(Middleware):
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        self._is_stored = False
 
     async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
         await self.store(run)
         return await next()
 
     async def store(self, run: RunContext) -> None:
-        if not self._is_stored:
+        if self not in run.locals:  # For each run, since deleting the session may have taken the snapshot with it.
             await self._snapshot.save(run.agent.store)
-            self._is_stored = True
+            run.locals[self] = True
 
 
 class RecordingAnyway(Middleware):

@@ -4,22 +4,18 @@ import asyncio
 
 from durable import (
     Decision,
-    KeyConflict,
     Log,
     Middleware,
-    ModelUnavailable,
     NextRun,
     Result,
-    Run,
     RunContext,
     RunEnded,
     SessionBusy,
-    SessionError,
     SessionNotFound,
-    StoreError,
     get_logger,
 )
 from harness import Harness
+from harness.supervision import carry_on, may_pass, run_or_set_aside
 from harness.temporal.inbox import Inbox, Letter
 
 logger = get_logger(__name__)
@@ -89,9 +85,9 @@ class Turn:
     async def _carry_on_earlier_run(self) -> bool:
         """Returns whether it has paused."""
         try:
-            result = await self._resume()
+            result = await carry_on(self._h, self._session_id)
         except Exception as error:
-            if _may_pass(error):
+            if may_pass(error):
                 raise
             logger.exception("the run of session %r failed", self._session_id)
             return False
@@ -102,11 +98,11 @@ class Turn:
         try:
             if begun_in:
                 begun_in.find_run(letter.key, letter.messages)  # Raises `KeyConflict` if that run is another's.
-                await self._resume()
+                await carry_on(self._h, self._session_id)
             else:
                 await self._deliver(letter)
         except Exception as error:
-            if _may_pass(error):
+            if may_pass(error):
                 raise
             logger.exception("the run of session %r failed", self._session_id)
             await self._inbox.end(self._letter_id, RunEnded("failed", reason=f"{type(error).__name__}: {error}"))
@@ -114,14 +110,10 @@ class Turn:
         if await self._inbox.waits(self._letter_id):  # One that was withdrawn meanwhile is kept.
             await self._inbox.erase(self._letter_id)
 
-    async def _resume(self) -> Result[None]:
-        agent = await self._h.open(self._session_id, recorded=True)
-        return await _finish(agent.resume())
-
     async def _deliver(self, letter: Letter) -> Result[None]:
         guard = _StillWanted(self._inbox, self._letter_id)
         agent = await self._h.open(self._session_id, workdir=letter.workdir, create=True, middleware=[guard])
-        return await _finish(agent.run(letter.messages, key=letter.key, settings=letter.settings))
+        return await run_or_set_aside(agent.run(letter.messages, key=letter.key, settings=letter.settings))
 
 
 def awaits_person(log: Log) -> bool:
@@ -129,13 +121,6 @@ def awaits_person(log: Log) -> bool:
     if log.ended is None or log.ended.status != "paused":
         return False
     return not any(isinstance(entry, Decision) for entry in log.after(log.ended.id))
-
-
-def _may_pass(error: Exception) -> bool:
-    """Whether time, or another worker, may cure it. Any other error fails the input, and the next has its turn."""
-    if isinstance(error, KeyConflict):
-        return False
-    return isinstance(error, StoreError | SessionError | ModelUnavailable)
 
 
 class _StillWanted(Middleware):
@@ -153,14 +138,3 @@ class _StillWanted(Middleware):
         if is_taking_the_letter and not await self._inbox.waits(self._letter_id):
             raise SessionBusy("the letter was withdrawn")
         return await next()
-
-
-async def _finish(run: Run[None]) -> Result[None]:
-    """Losing the activity sets the run aside for another worker. Merely awaiting it would cut its tools short."""
-    running = asyncio.create_task(run)
-    try:
-        return await asyncio.shield(running)
-    except asyncio.CancelledError:
-        await run.suspend()
-        running.cancel()  # Otherwise asyncio logs its `Suspended` as an error that nobody saw.
-        raise

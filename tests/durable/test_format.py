@@ -95,7 +95,7 @@ async def test_a_store_of_format_1_opens_and_resumes(build, provider, api, tmp_p
     load_format_1(tmp_path)
     desk, provider.script = Desk(), ["Done."]
     agent = build(provider.model(api), tools=desk.tools).agent("ticket", tmp_path)
-    assert {type(entry) for entry in await agent.entries()} == set(KINDS)
+    assert {type(entry) for entry in await agent.entries()} == set(KINDS) - {durable.Forked}
     [pending] = (await agent.state()).pending
     await agent.approve(pending.call_id)
     assert (await agent.resume()).text == "Done." and desk.done == ["first", "second"]

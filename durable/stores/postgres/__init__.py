@@ -14,15 +14,16 @@ except ImportError as error:
     raise ImportError('a postgresql:// store needs psycopg: pip install "pigo-harness[postgres]"') from error
 
 from durable.errors import StoreError, UsageError
-from durable.stores import schema
 from durable.stores.postgres.connection import Connection, Silence
 from durable.stores.postgres.pool import Pool
 from durable.stores.postgres.url import describe, parse
-from durable.stores.queries import Transaction
-from durable.stores.sql import Access, SQLStore
+from durable.stores.sql import migration, schema
+from durable.stores.sql.rows import Transaction
+from durable.stores.sql.store import Access, SQLStore
 
 T = TypeVar("T")
 _LEAST_PATIENCE = 5
+_WORDS = schema.Words(serial="BIGSERIAL PRIMARY KEY", text='TEXT COLLATE "C"', bytes="BYTEA", keyed="")
 _CLASHES = (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected, psycopg.errors.SerializationFailure)
 _ALREADY_CREATED = (psycopg.errors.UniqueViolation, psycopg.errors.DuplicateTable, psycopg.errors.DuplicateObject)
 
@@ -138,9 +139,9 @@ class PostgresStore(SQLStore):
 
     def _prepare(self, connection: Connection) -> None:
         try:
-            found = connection.transact(_create_tables, write=True)
+            found = connection.transact(_bring_up_to_date, write=True)
         except _ALREADY_CREATED:  # Another worker was first.
-            found = connection.transact(_create_tables, write=True)
+            found = connection.transact(_bring_up_to_date, write=True)
         schema.check_format(found, self._where)
         self._prepared = True
 
@@ -150,16 +151,17 @@ def _reason(error: psycopg.Error) -> str:
     return error.diag.message_primary or " ".join(str(error).split())
 
 
-def _create_tables(db: Transaction) -> int:
-    """The stored format, after creating the tables if need be. Of two that try at once, one waits and then fails."""
+def _bring_up_to_date(db: Transaction) -> int:
+    """The stored format, after creating or migrating the tables if need be. Of two that try, one waits and fails."""
     [(exists,)] = db.query("SELECT to_regclass('pigo_format') IS NOT NULL")
     if not exists:
         db.execute("CREATE TABLE pigo_format(version INTEGER PRIMARY KEY)")
-        db.execute("INSERT INTO pigo_format VALUES(?)", schema.FORMAT)
-        for statement in schema.statements(serial="BIGSERIAL PRIMARY KEY", text='TEXT COLLATE "C"', binary="BYTEA"):
-            db.execute(statement)
-    [(version,)] = db.query("SELECT max(version) FROM pigo_format")
-    return int(version)
+    [(found,)] = db.query("SELECT coalesce(max(version), 0) FROM pigo_format")
+    if found >= schema.FORMAT:
+        return int(found)
+    db.execute("INSERT INTO pigo_format VALUES(?)", schema.FORMAT)
+    migration.bring_up_to_date(db, found, _WORDS)
+    return schema.FORMAT
 
 
 def _close_own(pools: dict[int, Pool]) -> None:

@@ -11,7 +11,7 @@ import psycopg
 from psycopg.abc import PQGen
 from psycopg.pq import TransactionStatus
 
-from durable.stores.queries import Transaction
+from durable.stores.sql.rows import Transaction
 
 T = TypeVar("T")
 # Whoever waits for a locked row takes up a connection, so it soon gives way, and tries again later.
@@ -92,6 +92,9 @@ class _Script:
         for parameters in rows:
             self.execute(sql, *parameters)
 
+    def lock(self, *tables: str) -> None:
+        self.execute(f"LOCK TABLE {', '.join(tables)} IN EXCLUSIVE MODE")
+
     def commit(self) -> None:
         self._unsent.append("COMMIT")
         self._send()
@@ -106,4 +109,4 @@ class _Script:
 def _translate(sql: str) -> str:
     """The shared SQL in psycopg's and PostgreSQL's words, with our prefix on each table and index."""
     sql = sql.replace("?", "%s").replace("now()", "date_part('epoch', clock_timestamp())")
-    return re.sub(r"\b(sessions|entries|mail|blobs)", r"pigo_\1", sql)
+    return re.sub(r"\b(sessions|entries|mail|blobs|labels|notes|uses|spending|billed)", r"pigo_\1", sql)

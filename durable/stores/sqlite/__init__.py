@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from durable.stores.queries import Transaction
-from durable.stores.sql import Access, SQLStore
+from durable.stores.sql.rows import Transaction
+from durable.stores.sql.store import Access, SQLStore
 from durable.stores.sqlite.database import Database, MemoryDatabase
 from durable.stores.sqlite.file import FileDatabase
 from durable.stores.sqlite.worker import Worker

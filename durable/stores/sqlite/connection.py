@@ -10,13 +10,14 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self, TypeAlias, TypeVar
 
 from durable.errors import StoreError
-from durable.stores import schema
-from durable.stores.queries import Transaction
+from durable.stores.sql import migration, schema
+from durable.stores.sql.rows import Transaction
 
 T = TypeVar("T")
 Work: TypeAlias = Callable[[Transaction], T]
 BUSY_SECONDS = 30
 _APPLICATION_ID = int.from_bytes(b"pigo")
+_WORDS = schema.Words(serial="INTEGER PRIMARY KEY", text="TEXT", bytes="BLOB", keyed=" WITHOUT ROWID")
 _OLDEST_SQLITE = (3, 35)  # The first with RETURNING.
 
 
@@ -43,6 +44,9 @@ class Connection:
     def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         self._db.executemany(sql, rows)
 
+    def lock(self, *tables: str) -> None:
+        """A writer has the whole database to itself."""
+
     def pragma(self, name: str) -> int:
         """The value of a setting that is a number."""
         [(value,)] = self.query(f"PRAGMA {name}")
@@ -53,26 +57,24 @@ class Connection:
             self._db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             return work(self)
 
-    def is_new(self, name: str) -> bool:
-        """Whether the database is still empty. Raises `StoreError` if it holds something that we cannot read."""
+    def stored_format(self, name: str) -> int:
+        """The format's version, or 0 if the database is empty. Raises `StoreError` if we cannot read what it holds."""
         sql = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
         [(application, version, tables)] = self.query(sql)
         if application != _APPLICATION_ID and (application or tables):
             raise StoreError(f"{name} is another program's database: give the sessions a file of their own")
         schema.check_format(version, name)
-        return not tables
+        return version if tables else 0
 
-    def create_tables(self, name: str) -> None:
-        """Unless another process has just done so."""
+    def bring_up_to_date(self, name: str) -> None:
+        """Create the tables, or migrate those of an earlier format, unless another process has just done so."""
 
-        def create(db: Transaction) -> None:
-            if self.is_new(name):
-                for statement in schema.statements(serial="INTEGER PRIMARY KEY", text="TEXT", binary="BLOB"):
-                    db.execute(statement)
-                db.execute(f"PRAGMA application_id={_APPLICATION_ID}")
-                db.execute(f"PRAGMA user_version={schema.FORMAT}")
+        def change(db: Transaction) -> None:
+            migration.bring_up_to_date(db, self.stored_format(name), _WORDS)
+            db.execute(f"PRAGMA application_id={_APPLICATION_ID}")
+            db.execute(f"PRAGMA user_version={schema.FORMAT}")
 
-        self.transact(create, write=True)
+        self.transact(change, write=True)
 
     def close(self) -> None:
         self._db.close()

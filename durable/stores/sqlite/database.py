@@ -52,7 +52,7 @@ class MemoryDatabase(Database):
             weakref.finalize(self, lifetime.discard, self._connection).atexit = False
             self._connection.execute("PRAGMA page_size=2048")
             self._connection.execute("PRAGMA auto_vacuum=FULL")
-            self._connection.create_tables(self.name)
+            self._connection.bring_up_to_date(self.name)
         return self._connection.transact(work, write=write)
 
     def erase(self, work: Work[T]) -> T:

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from durable.content.secrets import get_logger
 from durable.errors import StoreError
+from durable.stores.sql import schema
 from durable.stores.sqlite import readonly, rewrite
 from durable.stores.sqlite.connection import (
     BUSY_SECONDS,
@@ -196,12 +197,12 @@ class FileDatabase(Database):
         try:
             for setting in _SETTINGS:
                 connection.execute(setting)
-            is_new = connection.is_new(self.name)
-            if is_new:
+            found = connection.stored_format(self.name)
+            if not found:
                 patiently(lambda: connection.execute("PRAGMA auto_vacuum=FULL"))
             patiently(lambda: connection.execute("PRAGMA journal_mode=WAL"))
-            if is_new:
-                connection.create_tables(self.name)
+            if found < schema.FORMAT:
+                connection.bring_up_to_date(self.name)
         except BaseException:
             connection.close()
             raise

@@ -11,6 +11,14 @@ from durable.stores.sqlite.wal import wal_size
 
 T = TypeVar("T")
 _ATTEMPTS = 20
+# A file of format 1 cannot be migrated here. These show its sessions as they are: with no meta, title or notes.
+_AS_FORMAT_2 = (
+    "PRAGMA temp_store=MEMORY",
+    """CREATE TEMP VIEW sessions AS
+        SELECT *, '' AS meta, '' AS kin, '' AS title, '' AS origin, 0 AS deaths FROM main.sessions""",
+    "CREATE TEMP TABLE labels(name, value, kin)",
+    "CREATE TEMP TABLE notes(session, entry, body)",
+)
 
 
 def read(path: Path, work: Work[T]) -> T:
@@ -43,7 +51,9 @@ def _read_once(path: Path, work: Work[T], options: str, *, private_index: bool =
     with Connection(f"{path.as_uri()}?{options}", busy_seconds=0) as connection:
         if private_index:
             connection.execute("PRAGMA locking_mode=EXCLUSIVE")
-        connection.is_new(str(path))
+        if connection.stored_format(str(path)) == 1:
+            for statement in _AS_FORMAT_2:
+                connection.execute(statement)
         return connection.transact(work, write=False)
 
 

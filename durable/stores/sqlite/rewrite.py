@@ -28,7 +28,7 @@ def apply(path: Path, work: Work[T]) -> T:
         original.execute("PRAGMA locking_mode=EXCLUSIVE")
         original.execute("BEGIN EXCLUSIVE")
         original.execute("COMMIT")
-        original.is_new(str(path))
+        original.stored_format(str(path))
         copy = _new_file_elsewhere(path, used_bytes(original))
         try:
             result = _change_a_copy(original, copy, work)
@@ -79,6 +79,7 @@ def _change_a_copy(original: Connection, copy: Path, work: Work[T]) -> T:
     with Connection(copy.as_uri()) as connection:
         connection.execute("PRAGMA journal_mode=OFF")  # If anything fails, the copy is thrown away.
         connection.execute("PRAGMA secure_delete=ON")
+        connection.bring_up_to_date(str(copy))
         result = connection.transact(work, write=True)
         connection.execute("PRAGMA journal_mode=WAL")
     _sync_path(copy)

@@ -10,8 +10,8 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from durable.errors import SessionError, StoreError
-from durable.stores.queries import Transaction
-from durable.stores.sql import Access
+from durable.stores.sql.rows import Transaction
+from durable.stores.sql.store import Access
 from durable.stores.sqlite import lifetime
 from durable.stores.sqlite.connection import Work, is_busy, is_damaged, is_full
 from durable.stores.sqlite.database import Database

@@ -16,7 +16,7 @@ if not all(find_spec(name) for name in ("httpx2", "pypdf", "trafilatura")):
     raise ImportError('fetching pages needs an extra: pip install "pigo-harness[fetch]"')
 
 from harness.tools.fetch.addresses import FetchError, is_public, parse_allowed, parse_url
-from harness.tools.fetch.cache import FolderCache, MemoryCache
+from harness.tools.fetch.cache import FolderCache, MemoryCache, Session
 from harness.tools.fetch.download import download
 from harness.tools.fetch.page import Page, read_page
 
@@ -112,4 +112,4 @@ def pages_read(log: Log) -> list[Page]:
 def _session_of(run: RunContext) -> Hashable:
     """An id alone is not enough: another store may have the same one, and so may a session that was deleted."""
     created = run.log[1].at
-    return (id(run.agent.store), run.session_id, created)
+    return Session(id(run.agent.store), run.root.session_id, run.session_id, created)

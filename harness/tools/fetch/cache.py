@@ -6,11 +6,12 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from durable import get_logger, in_thread
+from durable import Store, get_logger, in_thread, on_delete
 from harness.tools.fetch.page import Page
 
 logger = get_logger(__name__)
@@ -20,6 +21,23 @@ MAX_CHARS_IN_MEMORY = 30_000_000
 # By key and session, oldest first. It is the process's, so that the host finds what a tool has read.
 _in_memory: dict[tuple[str, Hashable], Page] = {}
 _lock = threading.Lock()
+
+
+class Session(NamedTuple):
+    """Whose pages they are. `root` is the id of the session that a person started."""
+
+    store: int
+    root: str
+    id: str
+    created: float
+
+
+@on_delete
+def _forget(store: Store, roots: Collection[str]) -> None:
+    with _lock:
+        for key, session in list(_in_memory):
+            if isinstance(session, Session) and session.store == id(store) and session.root in roots:
+                del _in_memory[key, session]
 
 
 class MemoryCache:

@@ -104,7 +104,7 @@ async def test_a_file_that_an_editor_saved_again_restores_the_same(source, resav
         (lambda data: data.replace(b"As recorded", b"As reworded"), ":2: damaged.*checksum"),
         (lambda data: data.replace(b'"status":"completed"', b'"status":"odd"'), ":3: damaged"),
         (lambda data: b"\n".join(data.split(b"\n")[:2] + data.split(b"\n")[3:]), ":6: damaged.*5 records"),
-        (lambda data: data.replace(b'"version":1', b'"version":2'), ":1: .*upgrade"),
+        (lambda data: data.replace(b'"version":2', b'"version":3'), ":1: .*upgrade"),
         (lambda data: data.decode().encode("utf-16"), ":1: damaged.*utf-8"),
         (lambda data: b"[1]\n", ":1: damaged, or no export"),
     ],

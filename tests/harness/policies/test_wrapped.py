@@ -103,7 +103,7 @@ async def test_steering_refills_no_budget(steered):
 
 
 async def test_timeouts_and_repeats_hold(steered):
-    agent = steered([call("hang")] * 3 + ["Stuck."], Timeouts(tools={"hang": 0.01}), StopRepeats(2))
+    agent = steered([call("hang")] * 3 + ["Stuck."], Timeouts(tools={"hang": 0.5}), StopRepeats(2))
     assert (await agent.run("Go.")).reason == "the same hang call gave the same result 3 times"
 
 

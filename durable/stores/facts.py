@@ -1,0 +1,61 @@
+"""What a commit repeats from its entries, so that sessions can be listed, billed and woken without reading them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from durable.entries import (
+    Branched,
+    Decision,
+    Entry,
+    Forked,
+    Reply,
+    RunEnded,
+    RunResumed,
+    RunStarted,
+    Setup,
+    ToolResult,
+)
+from durable.log.fold import Log
+from durable.log.totals import is_own_spending
+from durable.log.tree import Tree
+from durable.models import prices
+from durable.stores.base import Charge, Commit
+
+_SECONDS_FOR_THE_DECIDER = 1.0  # Whoever made the last decision usually resumes the run, and should not find it busy.
+_ROUNDING_OF_TIMES = 0.001
+
+
+def with_facts(commit: Commit, log: Log) -> Commit:
+    """The commit that ends this log, with its further fields filled in."""
+    entries = list(log.after(commit.head))
+    meta = origin = pending = wake = None
+    for entry in entries:
+        if isinstance(entry, Setup):
+            meta = entry.meta
+        elif isinstance(entry, Forked):
+            origin = entry.origin
+    if any(isinstance(entry, RunStarted | RunResumed | RunEnded | Decision | Branched) for entry in entries):
+        is_paused = log.ended is not None and log.ended.status == "paused"
+        pending = log.pending if is_paused else ()
+        if is_paused and not pending:
+            wake = _SECONDS_FOR_THE_DECIDER
+    progress = any(isinstance(entry, Reply | ToolResult | RunEnded) for entry in entries)
+    created = commit.times[0] if commit.times else 0.0
+    charges = charges_in(entries, created)
+    return replace(commit, meta=meta, origin=origin, charges=charges, pending=pending, wake=wake, progress=progress)
+
+
+def charges_in(entries: Sequence[Entry], created: float) -> list[Charge]:
+    """What a session has spent itself. A fork's copies are ahead of `Forked`, or in format 1, older than it."""
+    own = []
+    for entry in reversed(entries):
+        if isinstance(entry, Forked):
+            break
+        if is_own_spending(entry) and entry.usage.total_tokens and entry.at >= created - _ROUNDING_OF_TIMES:
+            own.append(Charge(entry.id, entry.at, entry.usage, prices.cost(entry.model, entry.usage)))
+    return own[::-1]
+
+
+def snapshots_in(log: Tree) -> tuple[str, ...]:
+    """Every snapshot that the session has recorded, on any branch."""
+    return tuple(sorted({setup.snapshot for setup in log.everywhere(Setup) if setup.snapshot}))

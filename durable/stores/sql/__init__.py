@@ -1,0 +1,1 @@
+"""What SQLite and PostgreSQL share: the tables, and the SQL that both run."""

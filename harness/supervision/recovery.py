@@ -1,0 +1,76 @@
+"""How an unfinished run is carried on when nobody is waiting for it."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from durable import (
+    Handle,
+    HarnessError,
+    KeyConflict,
+    ModelUnavailable,
+    Result,
+    Run,
+    RunEnded,
+    SessionError,
+    SessionInfo,
+    Spending,
+    Store,
+    StoreError,
+    WrongOwner,
+)
+
+if TYPE_CHECKING:
+    from harness import Harness
+
+MOST_DEATHS = 5
+
+
+async def carry_on(h: "Harness", session_id: str) -> Result[None]:
+    """Resume the session as it was built, on its recorded snapshot. One that keeps killing its process is failed."""
+    await _fail_if_it_keeps_dying(await h.session(session_id))
+    agent = await h.open(session_id, recorded=True)
+    return await run_or_set_aside(agent.resume())
+
+
+async def run_or_set_aside(run: Run[None]) -> Result[None]:
+    """If this is cancelled, the run is set aside for another process. Merely awaiting it would cut its tools short."""
+    running = asyncio.create_task(run)
+    try:
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        await run.suspend()
+        running.cancel()  # Otherwise asyncio logs its `Suspended` as an error that nobody saw.
+        raise
+
+
+def may_pass(error: Exception) -> bool:
+    """Whether time, or another process, may cure it. After any other error, a run that has failed stays so."""
+    if isinstance(error, KeyConflict | WrongOwner):
+        return False
+    return isinstance(error, StoreError | SessionError | ModelUnavailable)
+
+
+async def _fail_if_it_keeps_dying(session: Handle) -> None:
+    info = await session.info()
+    if not await _keeps_dying(session.store, info):
+        return
+    async with session.edit() as held:
+        log = held.log
+        if log.head != info.head:  # Someone else has carried it on meanwhile.
+            return
+        running = [call.name for call in log.open_calls.values() if log.is_running(call.call_id)]
+        where = f" in a call of {', '.join(running)}" if running else ""
+        reason = f"its process died {info.deaths} times{where} with no progress: mend the cause, then resume it"
+        spent = Spending(log.current_run())
+        held.add(RunEnded("failed", usage=spent.usage, reason=reason, cost=spent.cost))
+    raise HarnessError(f"session {info.id!r} is no longer retried, because {reason}")
+
+
+async def _keeps_dying(store: Store, info: SessionInfo) -> bool:
+    """A sub-agent's progress is its caller's too."""
+    if info.status != "interrupted" or info.deaths < MOST_DEATHS:
+        return False
+    for child in await store.sessions(parent=info.id, status="interrupted"):
+        if child.updated >= info.updated and not await _keeps_dying(store, child):
+            return False
+    return True

@@ -1,0 +1,134 @@
+"""Watching a store for sessions that can go on."""
+
+import asyncio
+import random
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+from durable import SessionBusy, SessionInfo, SessionNotFound, StoreError, UsageError, get_logger, verb
+from durable.stores import directory_of
+from harness.supervision.recovery import carry_on, may_pass
+
+if TYPE_CHECKING:
+    from harness import Harness
+
+logger = get_logger(__name__)
+_POLL_SECONDS = 0.5
+_LONGEST_WAIT = 60
+_SECONDS_TO_REMEMBER = 600
+_DEATHS_OF_A_SUSPECT = 3
+
+
+@dataclass
+class _Setback:
+    """How long a session was last made to wait, and when it may be tried again."""
+
+    seconds: float
+    until: float
+
+
+class Supervisor:
+    """What `h.supervise()` gives. Any number may watch one store, since a session has only one writer."""
+
+    def __init__(self, h: "Harness", max_runs: int) -> None:
+        if not isinstance(max_runs, int) or max_runs < 1:
+            raise UsageError(f"max_runs must be 1 or more, not {max_runs!r}")
+        self._h = h
+        self._directory = directory_of(h.store)
+        self._max_runs = max_runs
+        self._watching: asyncio.Task[None] | None = None
+        self._running: dict[str, asyncio.Task[None]] = {}
+        self._setbacks: dict[str, _Setback] = {}
+        self._suspect: str | None = None
+
+    async def __aenter__(self) -> Self:
+        await self._start()
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self._stop()
+
+    def __enter__(self) -> Self:
+        self._start().wait()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._stop().wait()
+
+    @verb
+    async def _start(self) -> None:
+        if self._watching:
+            raise UsageError("this supervisor is at work already: call h.supervise() for another")
+        self._watching = asyncio.create_task(self._watch(), name="harness-supervisor")
+
+    @verb
+    async def _stop(self) -> None:
+        """Runs in progress are set aside, for the next supervisor to find."""
+        tasks = [task for task in (self._watching, *self._running.values()) if task]
+        self._watching = None
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _watch(self) -> None:
+        wait = _POLL_SECONDS
+        while True:
+            try:
+                await self._work_through(await self._directory.due())
+                wait = _POLL_SECONDS
+            except StoreError as error:
+                wait = min(wait * 2, _LONGEST_WAIT / 4)
+                logger.warning("the supervisor will try the store again in %g s: %s", wait, error)
+            await asyncio.sleep(wait)
+
+    async def _work_through(self, due: list[SessionInfo]) -> None:
+        now = time.monotonic()
+        self._setbacks = {id: item for id, item in self._setbacks.items() if now < item.until + _SECONDS_TO_REMEMBER}
+        for info in due:
+            setback = self._setbacks.get(info.id)
+            if info.id in self._running or (setback and now < setback.until):
+                continue
+            while len(self._running) >= self._max_runs:
+                await asyncio.wait(self._running.values(), return_when=asyncio.FIRST_COMPLETED)
+            if info.deaths >= _DEATHS_OF_A_SUSPECT:
+                if await self._has_a_suspect_at_work():
+                    continue
+                self._suspect = info.id
+            self._running[info.id] = asyncio.create_task(self._attend_to(info))
+
+    async def _has_a_suspect_at_work(self) -> bool:
+        """Suspects go one at a time until each makes progress, so that the one that kills us gets no other given up."""
+        if self._suspect is None or self._suspect not in self._running:
+            return False
+        stored = await self._h.store.read(self._suspect, None)
+        return stored is not None and stored.info.deaths > 0
+
+    async def _attend_to(self, listed: SessionInfo) -> None:
+        try:
+            session = await self._h.session(listed.id)
+            if (await session.info()).head == listed.head:  # Otherwise someone else has been at it since.
+                await carry_on(self._h, listed.id)
+                self._setbacks.pop(listed.id, None)
+        except (SessionBusy, SessionNotFound):
+            pass
+        except Exception as error:
+            await self._set_back(listed.id, error)
+        finally:
+            del self._running[listed.id]
+
+    async def _set_back(self, session_id: str, error: Exception) -> None:
+        """A session that is still due waits here. One whose run has failed is made due again, if that may help."""
+        earlier = self._setbacks.get(session_id)
+        seconds = min(earlier.seconds * 2, _LONGEST_WAIT) if earlier else 1
+        wait = seconds * random.uniform(0.75, 1)
+        self._setbacks[session_id] = _Setback(seconds, time.monotonic() + wait)
+        if not may_pass(error):
+            logger.error("session %r could not be carried on", session_id, exc_info=error)
+            return
+        logger.warning("session %r will be tried again in %.0f s: %s", session_id, wait, error)
+        with suppress(StoreError, SessionNotFound):
+            info = await (await self._h.session(session_id)).info()
+            if info.status == "failed":
+                await self._directory.postpone(session_id, info.head, wait)
