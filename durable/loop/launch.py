@@ -15,6 +15,7 @@ from durable.loop.drive import Loop
 from durable.middleware.hooks import Middleware
 from durable.result import Result
 from durable.session import endings
+from durable.session.importing import awaits_first_answer
 from durable.session.writer import CANCEL, Writer
 from durable.stores import SessionInfo
 
@@ -40,6 +41,8 @@ class Launch:
 
     async def resume(self, allow_changes: bool) -> Result[None]:
         latest = self.writer.log.started
+        if awaits_first_answer(self.writer.log):
+            return await self._start(RunStarted(), ())
         if latest is None:
             raise SessionNotFound(f"session {self.agent.session_id!r} has no run to resume", remedy=Remedy.START_RUN)
         return await self._carry_on(latest, allow_changes)

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
-from durable.entries import Branched, RunEnded, RunStarted, Status, ToolResult, Turn
+from durable.entries import Branched, Compacted, RunEnded, RunStarted, Status, ToolResult, Turn, Withheld
 from durable.log.fold import Log
 from durable.log.outcomes import OUTCOME_UNKNOWN, refusal
 from durable.log.totals import Spending, last_words
 from durable.session.family import spent_by_open_subagents
+from durable.session.importing import end_of_import
 from durable.session.writer import Writer
 
 
@@ -56,8 +57,19 @@ def _sound_leaf(log: Log, entry_id: int) -> int:
     if entry_id and isinstance(log[entry_id], RunStarted):
         entry_id = log[entry_id].parent
     if not any(isinstance(entry, RunStarted) for entry in log.backwards(entry_id)):
-        return 0
+        return _before_the_seed(log, entry_id)
     return entry_id
+
+
+def _before_the_seed(log: Log, entry_id: int) -> int:
+    """Of a path that has no run, only an imported history stays, with what was done to hide or shorten it."""
+    end = end_of_import(log)
+    if not end:
+        return 0
+    for entry in log.backwards(entry_id):
+        if entry.id <= end or isinstance(entry, Compacted | Withheld):
+            return entry.id
+    return 0
 
 
 def _was_accepted(log: Log, entry_id: int) -> bool:

@@ -4,13 +4,14 @@ import asyncio
 import copy
 import secrets
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Self
 
 from durable.calling.op import verb
 from durable.calling.run import live_runs
+from durable.content.foreign import as_turns
 from durable.content.input import Input, as_messages, digest_of
 from durable.content.meta import as_meta, as_stored, settled
 from durable.content.secrets import get_logger
@@ -26,6 +27,7 @@ from durable.session import endings
 from durable.session.deciding import Answer
 from durable.session.family import subagent_id
 from durable.session.forgetting import announce_deleted
+from durable.session.importing import add_history
 from durable.session.replica import Replica
 from durable.session.writer import CANCEL, Editor, Listener, Writer, steering_in, steering_keys
 from durable.stores import Directory, SessionInfo, Store, directory_of
@@ -287,6 +289,17 @@ class Handle:
     def edit(self) -> AbstractAsyncContextManager[Editor]:
         """Hold the session, to add entries outside a run. They are committed together when the block ends."""
         return self._edit()
+
+    @verb
+    async def import_history(self, messages: Iterable[object]) -> list[str]:
+        """Start a session that has had no run from OpenAI's or Anthropic's messages, as dicts or SDK objects.
+
+        Returns a note on each thing that could not be kept as it was.
+        """
+        turns, notes = as_turns(messages)
+        async with self._edit() as writer:
+            add_history(writer, turns, notes)
+        return notes
 
     @verb
     async def branch(self, entry_id: int) -> None:

@@ -15,7 +15,8 @@ class Preloading(Middleware):
 
     async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
         preloaded: list[Message] = []
-        if self._library.given and not run.resumed:
+        is_first_run = run.log.started is None  # One that answers an imported question has no input of its own.
+        if self._library.given and (is_first_run or not run.resumed):
             for message in await in_thread(self._library.preloaded):
                 # One that had to make room would only crowd the window again. The model knows how to get it back.
                 if message.pin and loading.set_aside_text(run.log, message.pin) != message.text:
