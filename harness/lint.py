@@ -139,6 +139,8 @@ def _broken_references(item: Skill | Instructions, body: str) -> Iterator[Diagno
         return
     for line, path in _missing_files(item, body):
         fix = f"{path} does not exist: add the file, or correct the path"
+        if isinstance(item, Skill) and item.source == "code":
+            fix = f"skill {item.key!r}: {fix}"
         yield Diagnostic("broken-reference", item.source, line, fix)
 
 
@@ -146,8 +148,8 @@ def _missing_files(item: Skill | Instructions, body: str) -> list[tuple[int, str
     if text := _local_text(item.source):
         folder = os.path.dirname(item.source)
         return _missing(item, text, lambda path: os.path.exists(os.path.join(folder, path)))
-    if isinstance(item, Skill) and item.dir:
-        # Of a remote skill, only the body and the bundle are known: not its lines, nor what is beside its folder.
+    if isinstance(item, Skill) and (item.dir or item.files or "://" not in item.source):
+        # Of any other skill, only the body and the bundle are known: not its lines, nor what is beside its folder.
         files = {*bundle.files(item), "SKILL.md"}
         missing = _missing(item, body, lambda path: path.startswith("../") or path.removeprefix("./") in files)
         return [(1, path) for _, path in missing]

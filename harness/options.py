@@ -10,7 +10,7 @@ from typing import Annotated, Any, Self, TypeAlias, TypedDict, get_args, get_ori
 from durable import AnyTool, Json, Middleware, Model, Store, Tuning, UsageError, as_tool, toolbox
 from durable.models import resolve
 from prompt import Builder, Seeder, default_builder, default_seed
-from resolvers import AgentDef, Instructions, Resolver, Skill
+from resolvers import AgentDef, AsyncResolver, Instructions, Resolver, Skill
 
 Folder: TypeAlias = str | os.PathLike[str] | None
 RESERVED_TOOLS = ("skill", "skill_search", "skill_call", "agent", "read_result")
@@ -22,9 +22,9 @@ class Overlay(TypedDict, total=False):
     """What a type checker accepts for each option as a keyword. `Options` has the defaults and the rules."""
 
     model: str | Model | None
-    skills: Iterable[Resolver[Skill]]
-    agents: Iterable[Resolver[AgentDef]]
-    instructions: Iterable[Resolver[Instructions]]
+    skills: Iterable[Resolver[Skill] | AsyncResolver[Skill]]
+    agents: Iterable[Resolver[AgentDef] | AsyncResolver[AgentDef]]
+    instructions: Iterable[Resolver[Instructions] | AsyncResolver[Instructions]]
     tools: Iterable[Callable[..., Any]]
     allow_tools: Iterable[str] | None
     middleware: Iterable[Middleware]

@@ -4,7 +4,8 @@ from resolvers import bundle, code, fs
 from resolvers.artifacts import WRITING_TOOLS, AgentDef, Instructions, Skill
 from resolvers.diagnostics import Diagnostic, SourceError, UnknownName
 from resolvers.formats.markdown import Mention, mentions, prose
-from resolvers.layering import Catalog, LocalResolver, Resolver, gather, layer
+from resolvers.layering import AsyncResolver, Catalog, LocalResolver, Resolver, gather, is_async, layer
+from resolvers.parsing import parse_agent, parse_skill
 from resolvers.secrets import holds_secrets
 from resolvers.sources.below import open_below
 from resolvers.sources.listing import Listing
@@ -14,6 +15,7 @@ from resolvers.sources.screening import screening
 __all__ = [
     "WRITING_TOOLS",
     "AgentDef",
+    "AsyncResolver",
     "Catalog",
     "Diagnostic",
     "Instructions",
@@ -29,9 +31,12 @@ __all__ = [
     "fs",
     "gather",
     "holds_secrets",
+    "is_async",
     "layer",
     "mentions",
     "open_below",
+    "parse_agent",
+    "parse_skill",
     "prose",
     "repository",
     "screening",

@@ -2,12 +2,13 @@
 
 import hashlib
 import posixpath
+from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from resolvers.secrets import without_credentials
@@ -53,6 +54,8 @@ class Lines:
 
     def __init__(self, by_key: Mapping[str, int] | None = None) -> None:
         self._by_key = by_key or {}
+        self.are_known = bool(by_key)
+        """Whether the artifact was parsed from a file's text."""
 
     def of(self, key: str) -> int:
         """The line of a field, by any spelling of its key. It is 1 if that is not known."""
@@ -113,7 +116,10 @@ class Named(Artifact):
 
 
 class Skill(Named):
-    """Know-how that a model loads by name. `dir` is its folder, `code` the text of a trusted `impl.py`."""
+    """Know-how that a model loads by name. `dir` is its folder, `code` the text of a trusted `impl.py`.
+
+    One that has no folder may carry its `files`, by relative path.
+    """
 
     body: str
     applies_to: tuple[str, ...] = ()
@@ -123,17 +129,53 @@ class Skill(Named):
     metadata: dict[str, Any] = Field(default_factory=dict)
     dir: str | None = None
     code: str | None = None
+    files: dict[str, str | bytes] = Field(default_factory=dict, exclude_if=lambda files: not files, repr=False)
     functions: tuple[Any, ...] = Field(default=(), exclude=True)
     access: SkipJsonSchema[Access] = Field(default=Access(), exclude=True, repr=False)
 
+    @field_serializer("files", when_used="json")
+    def _store_files(self, files: dict[str, str | bytes]) -> dict[str, str | dict[str, str]]:
+        """Sorted, so that the digest does not depend on the order of a database's rows."""
+        return {name: _stored(files[name]) for name in sorted(files)}
+
+    @field_validator("files", mode="before")
+    @classmethod
+    def _restore_files(cls, files: object) -> object:
+        if not isinstance(files, Mapping):
+            return files
+        return {name: _restored(content) for name, content in files.items()}
+
     def model_post_init(self, context: object) -> None:
         """A URL that the host gives as `dir` may hold credentials, which must not be stored with the skill."""
+        if self.files and self.dir is not None:
+            raise ValueError("a skill's files are either in its dir= or in files=: give one of the two")
         if self.source != "code" or self.dir is None or "://" not in self.dir:
             return
         shown = without_credentials(self.dir)
         if shown != self.dir:
             lend(self, Access(self.dir))
             object.__setattr__(self, "dir", shown)
+
+
+def _stored(content: str | bytes) -> str | dict[str, str]:
+    """Bytes that are text stay readable, so that an API key in them is redacted like any other."""
+    if isinstance(content, str):
+        return content
+    try:
+        return {"utf8": content.decode()}
+    except UnicodeDecodeError:
+        return {"base64": b64encode(content).decode()}
+
+
+def _restored(content: object) -> object:
+    match content:
+        case {"utf8": str(text)}:
+            return text.encode()
+        case {"base64": str(text)}:
+            return b64decode(text)
+        case bytearray() | memoryview():  # As database drivers give a blob.
+            return bytes(content)
+    return content
 
 
 def lend(skill: Skill, access: Access) -> None:

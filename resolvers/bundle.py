@@ -10,6 +10,7 @@ from resolvers.artifacts import Skill, lend
 from resolvers.code import CodeResolver
 from resolvers.diagnostics import BadFile, SourceError
 from resolvers.fs import FileResolver
+from resolvers.sources.carried import ROOT, CarriedTree
 from resolvers.sources.guard import Guard
 from resolvers.sources.local import LocalTree
 from resolvers.sources.places import Opened, Place
@@ -21,7 +22,7 @@ MAX_BYTES = 32_000_000
 
 def files(skill: Skill) -> list[str]:
     """The sorted paths of a skill's files, relative to its folder, without its SKILL.md."""
-    if skill.dir is None:
+    if skill.dir is None and not skill.files:
         return []
     return sorted(name for name, _ in _walk(skill, _open(skill)) if name.lower() != "skill.md")
 
@@ -32,7 +33,8 @@ def read(skill: Skill, path: str, *, read_local: Callable[[str], bytes] | None =
     If the file is on the local disk, `read_local` is given its absolute path, and reads it instead.
     """
     opened = _open(skill)
-    name = posixpath.normpath(path.replace("\\", "/").removeprefix(f"{skill.dir}/"))
+    folder = "" if skill.dir is None else f"{skill.dir}/"
+    name = posixpath.normpath(path.replace("\\", "/").removeprefix(folder))
     if name == ".." or name.startswith(("/", "../")):
         raise _outside(skill, path)
     try:
@@ -57,7 +59,7 @@ def cache_dir() -> Path:
 
 
 def local_dir(skill: Skill) -> Path:
-    """A real folder to run the skill's scripts from: its own, or a private copy of a remote one."""
+    """A real folder to run the skill's scripts from: its own, or a private copy of its remote or carried files."""
     import tempfile
 
     opened = _open(skill)
@@ -111,6 +113,8 @@ def _reconnect_to_originals(skills: list[Skill], originals: Iterable[Skill]) -> 
 
 def _open(skill: Skill) -> Opened:
     """The skill's folder, as a source of its own."""
+    if skill.files:
+        return Opened(CarriedTree(skill.files), ROOT, Guard())
     if skill.dir is None:
         raise FileNotFoundError(f"skill {skill.key!r} has no folder, so no bundled files")
     if "://" not in skill.dir:

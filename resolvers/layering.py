@@ -1,13 +1,15 @@
 """How sources combine: a later one replaces a name, and all instructions apply."""
 
+import inspect
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import AsyncIterable, Awaitable, Coroutine, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
+from typing import Any, Generic, Protocol, TypeGuard, TypeVar, runtime_checkable
 
 from resolvers.artifacts import AgentDef, Artifact, Instructions, Named, Skill
+from resolvers.checks import check
 from resolvers.diagnostics import Diagnostic, UnknownName
 
 T = TypeVar("T", bound=Named)
@@ -24,6 +26,19 @@ class Resolver(Protocol[A_co]):
 
     def resolve(self, workdir: Path) -> Iterable[A_co | Diagnostic]:
         """The artifacts as they are now, and a diagnostic for each bad file. Raises `SourceError` if unreachable."""
+
+
+class AsyncResolver(Protocol[A_co]):
+    """A source whose `resolve` is an `async def`. A harness awaits it in `open`; `layer` and `gather` cannot."""
+
+    def resolve(self, workdir: Path) -> Awaitable[Iterable[A_co | Diagnostic]] | AsyncIterable[A_co | Diagnostic]:
+        """As `Resolver.resolve`. It returns the items, or yields them."""
+
+
+def is_async(resolver: object) -> TypeGuard[AsyncResolver[Any]]:
+    """Whether the resolver's `resolve` is an `async def`."""
+    resolve = getattr(resolver, "resolve", None)
+    return inspect.iscoroutinefunction(resolve) or inspect.isasyncgenfunction(resolve)
 
 
 @runtime_checkable
@@ -114,6 +129,10 @@ def layer(resolvers: Iterable[Resolver[T]], workdir: Path, kind: type[T] | None 
     for resolver in _checked(resolvers):
         firsts: dict[str, T] = {}
         for item in reading.artifacts_of(resolver):
+            is_usable, diagnostics = check(item)
+            reading.diagnostics += diagnostics
+            if not is_usable:
+                continue
             first = firsts.setdefault(item.key, item)
             if first is not item:
                 fix = f"rename or remove it: {first.source} already defines {item.key!r}, and stays"
@@ -144,7 +163,7 @@ class _Reading:
     def artifacts_of(self, resolver: Resolver[A]) -> Iterator[A]:
         if isinstance(resolver, OneKindResolver):
             self._check_kind(resolver, resolver.kind)
-        for item in resolver.resolve(self._workdir):
+        for item in _not_to_be_awaited(resolver, resolver.resolve(self._workdir)):
             if isinstance(item, Diagnostic):
                 self.diagnostics.append(item)
             else:
@@ -159,6 +178,17 @@ class _Reading:
             raise TypeError(f"{resolver!r} gives {given.__name__}, not {wanted}: move it to the list for its kind")
         if self._kind is Named:
             self._kind = Skill if issubclass(given, Skill) else AgentDef
+
+
+def _not_to_be_awaited(resolver: Resolver[A], items: Iterable[A | Diagnostic]) -> Iterable[A | Diagnostic]:
+    if isinstance(items, Iterable) or not isinstance(items, Awaitable | AsyncIterable):
+        return items
+    if isinstance(items, Coroutine):
+        items.close()
+    raise TypeError(
+        f"what {type(resolver).__name__}.resolve returns has to be awaited: "
+        "declare it with `async def`, and build with `await harness.open(...)`"
+    )
 
 
 def _checked(resolvers: Iterable[Resolver[A]]) -> list[Resolver[A]]:

@@ -24,6 +24,7 @@ from resolvers import (
     UnknownName,
     bundle,
     gather,
+    is_async,
     layer,
     screening,
 )
@@ -31,12 +32,18 @@ from resolvers import (
 logger = get_logger(__name__)
 
 
-class _Unreachable(SourceError, HarnessError):
+class Unreachable(SourceError, HarnessError):
     """`resolvers` cannot import the root of the error tree, so its error joins the tree here."""
 
 
 def read_sources(options: Options, workdir: Path) -> Artifacts:
     """The sources as they are now, less the files that the host's rules keep from being read."""
+    sources = (*options.skills, *options.agents, *options.instructions)
+    if unfetched := [source for source in sources if is_async(source)]:
+        raise UsageError(
+            f"{type(unfetched[0]).__name__}.resolve is async, and this call cannot await it: "
+            "use `await h.open(session_id, create=True)`, or `(await h.fetched()).snapshot()`"
+        )
     screen = SourceScreen(workdir, policies_among(options.middleware))
     try:
         with screening(screen.by_rules) if screen.has_rules else nullcontext():
@@ -45,8 +52,7 @@ def read_sources(options: Options, workdir: Path) -> Artifacts:
         with screening(screen.by_rules_and_hard_links):
             instructions, problems = gather(options.instructions, workdir)
     except SourceError as error:
-        raise _Unreachable(*error.args) from None
-    sources = (*options.skills, *options.agents, *options.instructions)
+        raise Unreachable(*error.args) from None
     roots = [source.local_root(workdir) for source in sources if isinstance(source, LocalResolver)]
     diagnostics = (*skills.diagnostics, *agents.diagnostics, *problems)
     return Artifacts(skills, agents, instructions, diagnostics, tuple(root for root in roots if root))

@@ -31,7 +31,8 @@ def stored_session(flags: Flags, session_id: str) -> Handle:
 
 def for_project(flags: Flags) -> Harness:
     """A harness that compiles what a run with these flags would."""
-    return _closing(_load(flags).overlaid(**_build_options(flags)))
+    h = _closing(_load(flags).overlaid(**_build_options(flags)))
+    return h.fetched(flags.workdir).wait()
 
 
 def for_service(flags: Flags) -> Harness:

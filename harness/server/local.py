@@ -13,6 +13,7 @@ from durable import UsageError
 from harness import Folder, Harness
 from harness.server.access import ALL_SESSIONS, Access
 from harness.server.app import create_app
+from resolvers import is_async
 
 
 def _announce(url: str) -> None:
@@ -36,7 +37,9 @@ def serve(
         token = secrets.token_urlsafe(32)
     if not token or not token.isascii() or not token.isprintable() or token != token.strip():
         raise UsageError("a token is printable ASCII, with no space at its ends: leave it out to have one generated")
-    h.snapshot(workdir)  # A wrong workdir or source stops the command, not each request.
+    # An async source is left to the first request, since its connections may be bound to the loop that first uses them.
+    if not any(map(is_async, (*h.options.skills, *h.options.agents, *h.options.instructions))):
+        h.snapshot(workdir)  # A wrong workdir or source stops the command, not each request.
 
     async def auth(request: Request) -> Access | None:
         # A header and no cookie: a browser adds cookies to the requests of other pages, on any port of this host.

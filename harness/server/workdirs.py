@@ -67,7 +67,7 @@ class _Anchor:
     own: Path
 
     def layers(
-        self, base: Sequence[Resolver[Any]], added: Iterable[Resolver[Any]], source_at: Callable[[Path], Resolver[Any]]
+        self, base: Sequence[Resolver[Any]], added: Iterable[Any], source_at: Callable[[Path], Resolver[Any]]
     ) -> list[Resolver[Any]]:
         # A later source wins a name, so all that follow the first relative one are repeated after it.
         repeated = itertools.dropwhile(lambda source: self._shared_root(source) is None, base)
@@ -78,7 +78,7 @@ class _Anchor:
         return sources
 
     def instructions(
-        self, base: Sequence[Resolver[Instructions]], added: Iterable[Resolver[Instructions]]
+        self, base: Sequence[Resolver[Instructions]], added: Iterable[Any]
     ) -> list[Resolver[Instructions]]:
         sources: list[Resolver[Instructions]] = []
         for source in (*filter(self._shared_root, base), *added):

@@ -12,6 +12,11 @@ MAX_NAME = 256
 _CURLY_QUOTED = re.compile(r"\u201c.*\u201d|\u2018.*\u2019")
 
 
+def check_name(name: str, line: int = 1) -> None:
+    if not name or len(name) > MAX_NAME:
+        raise BadFile("bad-name", f"give it a name of 1 to {MAX_NAME} characters", line)
+
+
 class Document:
     """A parsed file. Its reader takes each known field out of `fields`, and the rest are the artifact's `extra`.
 
@@ -78,8 +83,7 @@ class Document:
         name = " ".join((self.take_text("name", "id") or default).split())
         if _CURLY_QUOTED.fullmatch(name):
             name = name[1:-1]
-        if not name or len(name) > MAX_NAME:
-            raise BadFile("bad-name", f"give it a name of 1 to {MAX_NAME} characters", self.lines.get("name", 1))
+        check_name(name, self.lines.get("name", 1))
         return name
 
     def take_description(self, kind: str) -> str:

@@ -1,6 +1,7 @@
 """What the fields of a skill file mean."""
 
 import re
+from collections.abc import Iterator, Mapping
 
 from resolvers.artifacts import Lines, Skill
 from resolvers.diagnostics import Diagnostic
@@ -18,9 +19,19 @@ _SPEC_MAX_COMPATIBILITY = 500
 
 
 def read_skill(
-    text: str, *, source: str, stem: str, scope: str, folder: str | None, code: str | None
+    text: str,
+    *,
+    source: str,
+    stem: str,
+    scope: str,
+    folder: str | None,
+    code: str | None,
+    files: Mapping[str, str | bytes] | None = None,
 ) -> tuple[Skill, list[Diagnostic]]:
-    """A skill and its warnings. `stem` is the name of its folder, or of its file if it has none."""
+    """A skill and its warnings. `stem` is the name of its folder, or of its file if it has none.
+
+    `files`, even if empty, stand for a folder.
+    """
     doc = Document(text, source)
     description = doc.take_description("skill")
     skill = Skill(
@@ -31,6 +42,7 @@ def read_skill(
         source=source,
         dir=folder,
         code=code,
+        files=dict(files or {}),
         disable_model_invocation=_take_hidden(doc),
         tools=_take_tools(doc),
         applies_to=doc.take_names("appliesto") or (),
@@ -40,7 +52,11 @@ def read_skill(
         extra=doc.extra(),
         lines=Lines(doc.lines),
     )
-    _check_against_specification(doc, skill, stem)
+    if "name" not in doc.lines:
+        doc.warn("missing-name", "name", f'add "name: {skill.name}"', spec=True)
+    has_folder = folder is not None or files is not None
+    for breach, key, fix in breaches_of_specification(skill, stem if has_folder else None):
+        doc.warn(breach, key, fix, spec=True)
     return skill, doc.warnings
 
 
@@ -69,19 +85,16 @@ def _take_tools(doc: Document) -> grants.Names | None:
     return grant.only
 
 
-def _check_against_specification(doc: Document, skill: Skill, stem: str) -> None:
+def breaches_of_specification(skill: Skill, folder_name: str | None) -> Iterator[tuple[str, str, str]]:
+    """The code, the field and the fix of each."""
     name = skill.name
-    if "name" not in doc.lines:
-        doc.warn("missing-name", "name", f'add "name: {name}"', spec=True)
     if len(name) > _SPEC_MAX_NAME or name != name.lower() or not _SPEC_NAME.fullmatch(name):
-        fix = f"use up to {_SPEC_MAX_NAME} lower-case letters, digits and single hyphens"
-        doc.warn("name-format", "name", fix, spec=True)
-    elif skill.dir and name != stem:
-        doc.warn("name-mismatch", "name", f"give the skill {name!r} and its folder {stem!r} one name", spec=True)
-    _check_length(doc, "description", skill.description, _SPEC_MAX_DESCRIPTION)
-    _check_length(doc, "compatibility", skill.compatibility or "", _SPEC_MAX_COMPATIBILITY)
-
-
-def _check_length(doc: Document, key: str, text: str, limit: int) -> None:
-    if len(text) > limit:
-        doc.warn(f"long-{key}", key, f"shorten it from {len(text):,} to {limit:,} characters", spec=True)
+        yield "name-format", "name", f"use up to {_SPEC_MAX_NAME} lower-case letters, digits and single hyphens"
+    elif folder_name and name != folder_name:
+        yield "name-mismatch", "name", f"give the skill {name!r} and its folder {folder_name!r} one name"
+    for key, text, limit in (
+        ("description", skill.description, _SPEC_MAX_DESCRIPTION),
+        ("compatibility", skill.compatibility or "", _SPEC_MAX_COMPATIBILITY),
+    ):
+        if len(text) > limit:
+            yield f"long-{key}", key, f"shorten it from {len(text):,} to {limit:,} characters"

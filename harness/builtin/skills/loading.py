@@ -80,8 +80,8 @@ def read(ctx: ToolContext, skill: Skill, path: str) -> str | File:
         with Places.of(ctx.run).open_bundled(ctx.call, file) as opened:
             return opened.read()
 
-    is_remote = "://" in (skill.dir or "")
-    if is_remote and holds_secrets(path.replace("\\", "/")):
+    is_off_the_disk = bool(skill.files) or "://" in (skill.dir or "")
+    if is_off_the_disk and holds_secrets(path.replace("\\", "/")):
         ctx.ask(f"{path!r} usually holds secrets")
     try:
         data = bundle.read(skill, path, read_local=through_the_gate)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def tools_for(library: "Library") -> list[AnyTool]:
     """Those that have something to offer. The list is the same whichever skills are loaded, so requests only grow."""
     tools = []
-    has_files = any(item.dir for item in library.usable.values())
+    has_files = any(item.dir or item.files for item in library.usable.values())
     if len(library.offered) > len(library.given) or has_files:
         tools.append(replace(_tool_of(skill, library), claim=partial(_claim_skill, library)))
     if library.unlisted:
