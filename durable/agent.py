@@ -92,7 +92,7 @@ class Agent(Handle):
         return []
 
     def _setup_before_any_run(self) -> Setup:
-        return Setup(self.setup.workdir, build=self.setup.build)
+        return Setup(self.setup.workdir, build=self.setup.build, meta=self.setup.meta)
 
     def _point_at(self, session_id: str, parent: str | None) -> None:
         super()._point_at(session_id, parent)

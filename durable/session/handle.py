@@ -151,12 +151,15 @@ class Handle:
         if log.setup and settled(self.session_id, log.meta, given) == log.meta:
             return
         async with self._edit() as writer:
-            recorded = writer.log.setup
-            meta = settled(self.session_id, writer.log.meta, given)
-            if recorded is None:
-                writer.add_setup(replace(self._setup_before_any_run(), meta=meta))
-            elif meta != recorded.meta:
-                writer.add(replace(recorded, meta=meta))
+            self._record_owner(writer, given)
+
+    def _record_owner(self, writer: Writer, given: dict[str, Json]) -> None:
+        recorded = writer.log.setup
+        meta = settled(self.session_id, writer.log.meta, given)
+        if recorded is None:
+            writer.add_setup(replace(self._setup_before_any_run(), meta=meta))
+        elif meta != recorded.meta:
+            writer.add(replace(recorded, meta=meta))
 
     def _setup_before_any_run(self) -> Setup:
         return Setup(workdir="")
@@ -298,6 +301,7 @@ class Handle:
         """
         turns, notes = as_turns(messages)
         async with self._edit() as writer:
+            self._record_owner(writer, self._setup_before_any_run().meta)
             add_history(writer, turns, notes)
         return notes
 

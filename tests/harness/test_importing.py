@@ -2,7 +2,18 @@ from base64 import b64encode
 
 import pytest
 
-from durable import File, Message, Reply, SessionExists, SessionNotFound, Setup, ToolResult, UsageError, text
+from durable import (
+    File,
+    Message,
+    Reply,
+    SessionExists,
+    SessionNotFound,
+    Setup,
+    ToolResult,
+    UsageError,
+    WrongOwner,
+    text,
+)
 from harness import AgentDef, Harness, Skill
 from harness.testing import ScriptedModel
 from resolvers import code
@@ -185,6 +196,18 @@ async def test_only_a_session_without_a_history_takes_one(tmp_path):
     for agent in (ran, set_up):
         with pytest.raises(SessionExists):
             await agent.import_history(TWO_TURNS)
+
+
+async def test_an_import_belongs_to_the_agents_owner_and_bills_nothing():
+    h = harness()
+    opened = await h.open("opened", create=True, meta={"user": "ann"})
+    with pytest.raises(WrongOwner):
+        await h.agent("opened", meta={"user": "bob"}).import_history(TWO_TURNS)
+    for agent in (opened, h.agent("made", meta={"user": "ann"})):
+        await agent.import_history(TWO_TURNS)
+        await agent.branch(0)
+    assert await h.usage() == {}
+    assert sorted(await h.erase(where={"user": "ann"})) == ["made", "opened"]
 
 
 async def test_the_seed_goes_in_once_and_every_branch_keeps_the_history_before_it():
