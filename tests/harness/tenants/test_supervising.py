@@ -1,0 +1,242 @@
+"""`h.supervise()` carries on whatever can go on, once, as its owner."""
+
+import asyncio
+import logging
+import os
+import signal
+import time
+
+import pytest
+
+from durable import ModelUnavailable, Refused, RunResumed, Tuning
+from durable.stores import owner
+from harness import AgentDef, Harness, ToolContext, tool
+from harness.testing import ScriptedModel, call
+from resolvers import code
+from tests.durable.kit import Desk, stored
+from tests.support.crash import forked
+
+pytestmark = pytest.mark.timeout(120)
+HELPER = code.agents(AgentDef(name="helper", description="Helps.", prompt="Help."))
+
+
+async def statuses(h):
+    return {info.id: info.status for info in await h.sessions()}
+
+
+async def until(h, expected):
+    while await statuses(h) != expected:
+        await asyncio.sleep(0.02)
+
+
+async def interrupt(agent):
+    """Leave the session with a run that has its input and no reply."""
+    asked = asyncio.Event()
+
+    async def never(request):
+        asked.set()
+        await asyncio.Event().wait()
+
+    agent.model = ScriptedModel(never)
+    running = asyncio.create_task(agent.run("Go."))
+    await asked.wait()
+    running.cancel()
+    await asyncio.gather(running, return_exceptions=True)
+
+
+def named_by_the_user(request):
+    """Calls the tools that the user's words name, one a step."""
+    words = next(turn.text for turn in request.messages if turn.role == "user" and not turn.injection).split()
+    done = sum(turn.role == "tool" for turn in request.messages)
+    if done == len(words):
+        return "Done."
+    if words[done].startswith("agent:"):
+        return call("agent", name="helper", task=words[done].removeprefix("agent:").replace(",", " "))
+    return call(words[done])
+
+
+async def test_only_sessions_that_can_go_on_are_carried_on(build, store_url):
+    desk = Desk()
+    h = build(lambda request: [call("pay"), call("pay")], tools=desk.tools, store=store_url)
+    for name, decided in [("undecided", 0), ("half", 1), ("decided", 2)]:
+        for pending in (await h.agent(name).run("Go.")).pending[:decided]:
+            await h.agent(name).approve(pending.call_id)
+    await interrupt(h.agent("interrupted"))
+    with pytest.raises(ModelUnavailable):
+        await build(lambda request: ModelUnavailable("down"), store=store_url).agent("failed").run("Go.")
+    await h.open("idle", create=True, meta={"tenant": "acme"})
+    left = {"undecided": "paused", "half": "paused", "failed": "failed", "idle": "idle"}
+
+    restarted = build(lambda request: "Done.", tools=desk.tools, store=store_url)
+    async with restarted.supervise():
+        await until(restarted, {**left, "decided": "completed", "interrupted": "completed"})
+    assert (len(desk.done), len(restarted.options.model.requests)) == (2, 2)
+    assert await restarted.store.due() == []
+
+
+async def test_several_supervisors_do_each_job_once_as_its_tenant_and_within_their_bounds(build, store_url):
+    done, at_once, most = [], [0] * 3, [0] * 3
+
+    def process(number):
+        async def work(ctx: ToolContext) -> str:
+            at_once[number] += 1
+            most[number] = max(most[number], at_once[number])
+            await asyncio.sleep(0.05)
+            at_once[number] -= 1
+            done.append((ctx.session_id, ctx.deps))
+            return "worked"
+
+        def script(request):
+            return "Done." if request.messages[-1].role == "tool" else call("work")
+
+        return build(script, tools=[work], store=store_url, configure=lambda session: {"deps": session.meta["tenant"]})
+
+    expected = sorted((f"s{number}", f"t{number % 3}") for number in range(12))
+    first = process(0)
+    for session_id, tenant in expected:
+        await interrupt(await first.open(session_id, create=True, meta={"tenant": tenant}))
+    async with first.supervise(max_runs=2), process(1).supervise(max_runs=2), process(2).supervise(max_runs=2):
+        await until(first, {session_id: "completed" for session_id, _ in expected})
+    assert (sorted(done), max(most) <= 2) == (expected, True)
+
+
+async def test_a_session_that_cannot_be_built_waits_and_goes_on_once_it_can(build, caplog):
+    asked = []
+
+    def configure(session):
+        asked.append(time.monotonic())
+        if len(asked) in (2, 3):
+            raise ConnectionError("the tenants' database is down")
+        return {}
+
+    h = build(["Done."], configure=configure)
+    await interrupt(await h.open("s", create=True, meta={"tenant": "acme"}))
+    async with h.supervise():
+        await until(h, {"s": "completed"})
+    assert (len(asked), asked[3] - asked[2] >= 1.5) == (4, True)
+    assert [record.levelno for record in caplog.records] == [logging.ERROR] * 2
+
+
+async def test_a_session_is_never_carried_on_without_its_own_code(build, caplog):
+    h = build(["Done."])
+    await interrupt(h.agent("s", deps="the tenant's"))
+    async with h.supervise():
+        while "was built with deps" not in caplog.text:
+            await asyncio.sleep(0.02)
+    assert (await statuses(h), h.options.model.requests) == ({"s": "interrupted"}, [])
+
+
+async def test_an_outage_is_waited_out_even_across_a_restart_and_a_refusal_is_not(build, store_url):
+    options = {"store": store_url, "tuning": Tuning(attempts=1)}
+    for name, error in [("refused", Refused("no")), ("outage", ModelUnavailable("down"))]:
+        h = build([error], **options)
+        await interrupt(h.agent(name))
+        async with h.supervise():
+            while (await statuses(h))[name] != "failed" or (name == "outage" and not await h.store.due()):
+                await asyncio.sleep(0.02)
+    h = build(["Done."], **options)
+    async with h.supervise():
+        await until(h, {"refused": "failed", "outage": "completed"})
+
+
+async def test_leaving_the_block_sets_a_run_aside_and_counts_as_no_death(build):
+    desk = Desk()
+    h = build([call("hang")], tools=desk.tools, tuning=Tuning(grace_seconds=0.05))
+    await interrupt(h.agent("s"))
+    async with h.supervise():
+        await desk.entered.wait()
+    [info] = await h.sessions()
+    assert (info.status, info.deaths) == ("interrupted", 0)
+
+
+def test_ordinary_code_can_supervise(build):
+    h = build(["Done."])
+    asyncio.run(interrupt(h.agent("s")))
+    with h.supervise():
+        asyncio.run(until(h, {"s": "completed"}))
+    assert h.agent("s").resume().wait().text == "Done."
+
+
+class Deadly:
+    """An app whose tool `die` kills its process each time, and whose `die_once` does so once for each call."""
+
+    def __init__(self, folder, **tuning):
+        self.folder, self.tuning = folder, Tuning(**tuning)
+
+    def harness(self):
+        @tool(idempotent=True)
+        async def die() -> str:
+            await asyncio.sleep(0.3)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+        @tool(idempotent=True)
+        async def slow() -> str:
+            await asyncio.sleep(1)
+            return "done"
+
+        def die_once() -> str:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+        return Harness.new(
+            model=ScriptedModel(named_by_the_user),
+            tools=[die, slow, die_once],
+            agents=[HELPER],
+            store=f"sqlite:///{self.folder}/sessions.db",
+            workdir=self.folder,
+            tuning=self.tuning,
+        )
+
+    def start(self, jobs):
+        async def main():
+            h = self.harness()
+            await asyncio.gather(*(h.agent(name).run(words) for name, words in jobs.items()))
+
+        assert self._exit_code(main) == -signal.SIGKILL
+
+    def deaths_until_settled(self):
+        async def main():
+            async with self.harness() as h, h.supervise():
+                while {"interrupted", "running"} & set((await statuses(h)).values()):
+                    await asyncio.sleep(0.02)
+
+        deaths = 0
+        while self._exit_code(main) == -signal.SIGKILL:
+            deaths += 1
+        return deaths
+
+    def _exit_code(self, main):
+        with forked(lambda: asyncio.run(main())) as child:
+            child.join(60)
+            return child.exitcode
+
+
+@pytest.mark.parametrize(("words", "tool_name"), [("die", "die"), ("agent:die", "agent")])
+def test_a_session_that_kills_its_process_five_times_is_given_up_and_costs_no_other(tmp_path, words, tool_name):
+    app = Deadly(tmp_path)
+    app.start({"poison": words, "bystander": "slow"})
+    assert app.deaths_until_settled() == 4
+    with app.harness() as h:
+        assert asyncio.run(statuses(h)) == {"poison": "failed", "bystander": "completed"}
+        assert h.agent("poison").state().wait().reason == (
+            f"its process died 5 times in a call of {tool_name} with no progress: mend the cause, then resume it"
+        )
+
+
+@pytest.mark.parametrize("words", [" ".join(["die_once"] * 7), "agent:" + ",".join(["die_once"] * 7)])
+def test_deaths_with_progress_between_them_are_not_held_against_a_session(tmp_path, words):
+    app = Deadly(tmp_path)
+    app.start({"s": words})
+    assert app.deaths_until_settled() == 6
+    with app.harness() as h:
+        assert asyncio.run(statuses(h)) == {"s": "completed"}
+
+
+async def test_a_session_whose_lease_runs_out_only_later_is_found_then(tmp_path, monkeypatch):
+    app = Deadly(tmp_path, lease_seconds=3)
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setattr(owner, "me", lambda: "unknown 1 0")  # As in a container that is gone.
+        app.start({"s": "die_once"})
+    async with app.harness() as h, h.supervise():
+        assert await statuses(h) == {"s": "running"}
+        await until(h, {"s": "completed"})
+        assert len(await stored(h.agent("s"), RunResumed)) == 1
