@@ -61,7 +61,7 @@ class Snapshot(Artifacts):
             artifacts = (*self.skills.values(), *self.agents.values(), *self.instructions)
             blobs = {artifact.digest: to_json(artifact) for artifact in artifacts}
             blobs[self.digest] = to_json(self.manifest)
-            await store.save_blobs({digest: redact(body.decode()).encode() for digest, body in blobs.items()})
+            await store.save_blobs({digest: redact(body) for digest, body in blobs.items()})
 
 
 @dataclass(frozen=True)

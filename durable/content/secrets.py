@@ -6,6 +6,8 @@ import re
 import traceback
 import weakref
 from collections.abc import Iterable
+from functools import lru_cache
+from typing import AnyStr
 
 REDACTED = "[API key]"
 """What stands in place of a secret."""
@@ -22,16 +24,27 @@ def guard(owner: object, *keys: str) -> None:
     _guarded[id(owner)] = _guarded.get(id(owner), frozenset()).union(filter(looks_like_a_key, keys))
 
 
-def redact(text: str, secrets: Iterable[str] = ()) -> str:
-    """The text without the providers' keys that this process knows, and without these further `secrets`."""
+def redact(text: AnyStr, secrets: Iterable[str] = ()) -> AnyStr:
+    """The text, or UTF-8, without the providers' keys that this process knows, and without these further `secrets`."""
     hidden = [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET]
-    hidden += filter(looks_like_a_key, (os.environ.get(name, "").strip() for name in _KEY_VARIABLES))
+    hidden += _keys_among(*map(os.environ.get, _KEY_VARIABLES))
     for keys in list(_guarded.values()):
         hidden += keys
-    present = [secret for secret in hidden if secret in text]
+    if isinstance(text, bytes):
+        return _replaced(text, [secret.encode(errors="replace") for secret in hidden], REDACTED.encode())
+    return _replaced(text, hidden, REDACTED)
+
+
+def _replaced(text: AnyStr, secrets: list[AnyStr], stand_in: AnyStr) -> AnyStr:
+    present = [secret for secret in secrets if secret in text]
     for secret in sorted(present, key=len, reverse=True):  # The longest goes first, as it may contain another.
-        text = text.replace(secret, REDACTED)
+        text = text.replace(secret, stand_in)
     return text
+
+
+@lru_cache(maxsize=1)
+def _keys_among(*values: str | None) -> tuple[str, ...]:
+    return tuple(value.strip() for value in values if value and looks_like_a_key(value.strip()))
 
 
 def get_logger(name: str) -> logging.Logger:

@@ -46,7 +46,7 @@ def decode(row: bytes) -> Entry:
 
 def for_storing(entry: E) -> tuple[bytes, E]:
     """The row to store, which holds no API key, and the entry as a later process will read it from that row."""
-    row = redact(encode(entry).decode()).encode()
+    row = redact(encode(entry))
     try:
         return row, cast(E, decode(row))
     except StoreError as error:  # With such a row in it, the session would never open again.
