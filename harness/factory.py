@@ -31,6 +31,7 @@ from durable.stores import Filter, directory_of
 from harness.agent import Agent
 from harness.build.fetching import fetch_sources
 from harness.build.plan import Plan
+from harness.builtin.skills import copies
 from harness.options import Configure, Folder, Options, Overlay
 from harness.snapshot import Snapshot
 
@@ -170,9 +171,8 @@ class Harness:
     ) -> list[Waiting]:
         """The calls that wait for a person, newest first. `limit` and `offset` count the sessions that they are in."""
         _check_page(limit, offset)
-        return await directory_of(self.store).pending(
-            Filter(prefix=prefix, where=_checked(where, "where")), limit, offset
-        )
+        chosen = Filter(prefix=prefix, where=_checked(where, "where"))
+        return await directory_of(self.store).pending(chosen, limit, offset)
 
     @verb
     async def usage(self, *, by: str | None = None, since: Time = None, before: Time = None) -> dict[Json, Bill]:
@@ -195,7 +195,8 @@ class Harness:
             raise UsageError("say what to erase, with where= or before=")
         if isinstance(keep, str):
             raise UsageError(f"keep= takes a list of keys, such as [{keep!r}]")
-        return await erase(self.store, chosen, keep)
+        async with copies.removed_with_their_skills(self.store):
+            return await erase(self.store, chosen, keep)
 
     def supervise(self, *, max_runs: int = 20) -> "Supervisor":
         """For `async with` or `with`: during the block, carry on every session that can go on, `max_runs` at a time."""

@@ -52,7 +52,7 @@ def read(skill: Skill, path: str, *, read_local: Callable[[str], bytes] | None =
 
 
 def cache_dir() -> Path:
-    """Where `local_dir` keeps its copies of remote skills."""
+    """Where `local_dir` keeps its copies, in a folder for each skill that is named by the skill's digest."""
     from platformdirs import user_cache_path
 
     return user_cache_path("pigo-harness") / "skills"
@@ -65,8 +65,9 @@ def local_dir(skill: Skill) -> Path:
     opened = _open(skill)
     if isinstance(opened.tree, LocalTree):
         return Path(opened.root)
-    cache = cache_dir()
-    cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+    cache_dir().mkdir(mode=0o700, parents=True, exist_ok=True)
+    cache = cache_dir() / skill.digest
+    cache.mkdir(mode=0o700, exist_ok=True)
     paths = dict(sorted(_walk(skill, opened)))
     with tempfile.TemporaryDirectory(dir=cache) as scratch:
         copy = Path(scratch, "copy")

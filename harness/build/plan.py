@@ -6,7 +6,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from durable import AnyTool, Handle, Json, Log, Middleware, RunContext, SessionNotFound, UsageError
+from durable import (
+    AnyTool,
+    BuildChanged,
+    Handle,
+    Json,
+    Log,
+    Middleware,
+    Remedy,
+    RunContext,
+    SessionNotFound,
+    Setup,
+    UsageError,
+)
 from harness.agent import Agent
 from harness.build import configuring, recipes
 from harness.build.compiler import compile_snapshot, read_sources, revive
@@ -41,6 +53,7 @@ class Plan:
     meta: Mapping[str, Json] = field(default_factory=dict)
     recorded: Artifacts | None = None
     recorded_prompt: str = ""
+    last_build: Setup | None = None
     caller: RunContext | None = None
 
     @classmethod
@@ -77,7 +90,7 @@ class Plan:
             await session.assign(meta)  # Another's session is refused before the hook hears of it.
         known = SessionRef(session.session_id, log.meta or meta, folder)
         configured = await configuring.awaited(base, known)
-        plan = cls._of(base, known, configured, recipes.read(log, configured, overlay))
+        plan = replace(cls._of(base, known, configured, recipes.read(log, configured, overlay)), last_build=log.setup)
         if not (recorded and log.setup and log.setup.snapshot):
             return plan
         manifest = await Manifest.load(session.store, log.setup.snapshot)
@@ -121,6 +134,16 @@ class Plan:
 
     def assemble(self, harness: "Harness", session: Handle, *, may_move: bool) -> Agent:
         """Compile, and make the agent. This reads sources, so it may block."""
+        try:
+            return self._agent(harness, session, may_move)
+        except UsageError as error:  # Such as a role whose source, or an allowed tool, was the session's own.
+            missing = self.recipe.lacks(self.last_build) if self.last_build else []
+            if not missing:
+                raise
+            problem = f"session {session.session_id!r} was built with {', '.join(missing)}, which this build lacks"
+            raise BuildChanged(f"{problem} ({error.problem})", remedy=Remedy.SUPPLY) from error
+
+    def _agent(self, harness: "Harness", session: Handle, may_move: bool) -> Agent:
         snapshot = self.compile()
         return Agent(
             session,

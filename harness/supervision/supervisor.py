@@ -78,7 +78,7 @@ class Supervisor:
             try:
                 await self._work_through(await self._directory.due())
                 wait = _POLL_SECONDS
-            except StoreError as error:
+            except Exception as error:
                 wait = min(wait * 2, _LONGEST_WAIT / 4)
                 logger.warning("the supervisor will try the store again in %g s: %s", wait, error)
             await asyncio.sleep(wait)

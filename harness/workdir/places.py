@@ -18,7 +18,7 @@ from harness.workdir.loading import SourceScreen, may_load
 from harness.workdir.screen import SECRETS, Judge, PathPolicy, Screen, Verdict, policies_among, specific
 from harness.workdir.search import Search
 from harness.workdir.tool import FileTool, Use
-from resolvers import Catalog
+from resolvers import Catalog, Skill, bundle
 
 NOT_READABLE = "the rules keep what it holds now from being shown"
 _AND = ", and "
@@ -68,6 +68,12 @@ class Places:
     def store(self) -> list[Path]:
         """The session store's files."""
         return store_files(self._disk, self._run.agent.store)
+
+    @cached_property
+    def copied_skills(self) -> list[Path]:
+        """Where this agent's other skills are copied to. The rest of that cache may be other tenants'."""
+        cache = bundle.cache_dir()
+        return [cache / skill.digest for skill in self._artifacts.skills.values() if skill.files or _is_remote(skill)]
 
     @cached_property
     def skills(self) -> set[Path]:
@@ -273,6 +279,10 @@ def _settles(decision: Decision, questions: Sequence[str]) -> bool:
     # Beside a question that says why, this one adds nothing.
     reasons = set(questions) - {f"{asked.name} needs approval"} or set(questions)
     return not decision.approved or all(f"{_AND}{reason}{_AND}" in f"{_AND}{asked.reason}{_AND}" for reason in reasons)
+
+
+def _is_remote(skill: Skill) -> bool:
+    return skill.dir is not None and not os.path.isabs(skill.dir)
 
 
 def _takes_a_path(call: Call) -> bool:

@@ -107,8 +107,20 @@ class Workflow(Gates):
             if result.status != "completed":
                 break
         # An ending has the usage of its whole run, with that of its earlier resumes and of its sub-agents.
-        usage = sum((attempt.ended.usage for attempt in self._attempts(log) if attempt.ended), Usage())
-        return WorkflowResult(result.status, result.text, usage, result.pending, result.reason, stage=stage.id)
+        endings = [attempt.ended for attempt in self._attempts(log) if attempt.ended]
+        usage = sum((ended.usage for ended in endings), Usage())
+        costs = [ended.cost for ended in endings if ended.cost is not None]
+        cost = sum(costs) if len(costs) == len(endings) else None
+        return WorkflowResult(
+            result.status,
+            result.text,
+            usage,
+            result.pending,
+            result.reason,
+            stage=stage.id,
+            unchecked=result.unchecked,
+            cost=cost,
+        )
 
     async def _run_stage(
         self, agent: Agent, log: Log, stage: Stage, task: str, settings: Mapping[str, Json]

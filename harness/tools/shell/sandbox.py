@@ -11,7 +11,7 @@ from durable import ToolError, UsageError
 from harness.tools.shell import git_index
 from harness.tools.shell.survey import Survey, outermost
 from harness.workdir import Places
-from resolvers import bundle, repository
+from resolvers import repository
 
 _ISOLATION = (
     *("--unshare-all", "--die-with-parent", "--cap-drop", "ALL"),
@@ -62,7 +62,8 @@ class Sandbox:
     def prefix(self, places: Places, survey: Survey, scratch: Path) -> list[str]:
         """What goes before a command, while the folder `scratch` lasts. A later mount covers an earlier one."""
         workdir = places.workdir
-        outside = [path for path in (*self._readable, *places.skills) if not path.is_relative_to(workdir)]
+        readable = (*self._readable, *places.skills, *places.copied_skills)
+        outside = [path for path in readable if not path.is_relative_to(workdir)]
         hidden = outermost(survey.hidden)
         argv = [
             *self._start,
@@ -88,7 +89,6 @@ class Sandbox:
 def _programs() -> Iterator[Path]:
     for place in (*_SYSTEM, *_TOOLCHAINS):
         yield Path(os.path.expanduser(place))
-    yield bundle.cache_dir()
     for entry in (*os.get_exec_path(), f"{sys.base_prefix}/bin"):
         folder = Path(entry)
         if not folder.is_absolute():

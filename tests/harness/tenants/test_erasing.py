@@ -1,14 +1,21 @@
 """Erasing a user through the harness. tests/durable/stores has the store's own side of it."""
 
 import asyncio
+import shutil
+import threading
 import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from durable import Reply, Usage, UsageError
 from harness import AgentDef, Instructions
+from harness.policies.permissions import Permissions, allow
 from harness.testing import call
-from resolvers import code
+from harness.tools import workspace
+from harness.tools.fetch import fetch, fetch_tool
+from resolvers import Skill, bundle, code
 from tests.durable.kit import Desk
 
 HUNDRED = Usage(100, 0)
@@ -83,3 +90,70 @@ async def test_an_erasure_that_does_not_say_what_it_means_erases_nothing(build, 
     with pytest.raises(UsageError):
         await h.erase(**keywords)
     assert len(await h.sessions()) == 1
+
+
+def own_skill(session):
+    user = session.meta["user"]
+    skill = Skill(name="own", description="One's own.", body="Run it.", files={"run.sh": f"echo script of {user}"})
+    return {"skills": [code.skills(skill)]}
+
+
+def copied_scripts():
+    return sorted(path.read_text() for path in bundle.cache_dir().rglob("run.sh"))
+
+
+async def test_the_copy_of_a_users_skill_goes_with_them(build):
+    h = build([call("skill", name="own"), "Done."] * 2, configure=own_skill)
+    for user in ("ann", "bob"):
+        await h.agent(user, meta={"user": user}).run("Go.")
+    assert copied_scripts() == ["echo script of ann", "echo script of bob"]
+    await h.erase(where={"user": "ann"})
+    assert copied_scripts() == ["echo script of bob"]
+
+
+@pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+async def test_a_sandbox_shows_the_copy_of_no_other_users_skill(build, tmp_path):
+    (tmp_path / "work").mkdir()
+    run_all = call("shell", command=f"find {bundle.cache_dir()} -name run.sh -exec sh {{}} ';'")
+    script = [call("skill", name="own"), run_all, lambda request: request.messages[-1].text]
+    options = {"tools": workspace(sandbox=True), "middleware": [Permissions(allow("shell"))]}
+    h = build(script * 2, configure=own_skill, workdir=tmp_path / "work", **options)
+    for user in ("ann", "bob"):
+        assert (await h.agent(user, meta={"user": user}).run("Go.")).text == f"script of {user}"
+
+
+async def test_the_pages_that_a_session_fetched_are_forgotten_with_it(build):
+    with serving_a_page() as (url, hits):
+        options = {"allow": [url.removeprefix("http://")]}
+        h = build(
+            [call("fetch", url=url), "Done."], tools=[fetch_tool(**options)], middleware=[Permissions(allow("fetch"))]
+        )
+        await h.agent("s", meta={"user": "ann"}).run("Go.")
+        await fetch(url, **options)
+        assert hits == ["/"]
+        await h.erase(where={"user": "ann"})
+        await fetch(url, **options)
+        assert hits == ["/", "/"]
+
+
+@contextmanager
+def serving_a_page():
+    hits = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            hits.append(self.path)
+            self.send_response(200)
+            self.send_header("content-type", "text/plain")
+            self.end_headers()
+            self.wfile.write(b"A page.")
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", hits
+        finally:
+            server.shutdown()

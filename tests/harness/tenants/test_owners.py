@@ -241,3 +241,10 @@ async def test_meta_that_is_not_plain_is_refused_wherever_it_is_given(build, met
     for attempt in (h.open("s", create=True, meta=meta), h.sessions(where=meta), h.erase(where=meta)):
         with pytest.raises(UsageError):
             await attempt
+
+
+async def test_a_session_that_cannot_even_be_built_without_its_own_code_says_what_it_lacks(build):
+    await build(["One."]).agent("s", agents=[HELPER], role="helper").run("Go.")
+    with pytest.raises(BuildChanged, match="was built with a source of agents"):
+        await build().open("s")
+    assert [turn.text for turn in await (await build().session("s")).transcript()] == ["Go.", "One."]
