@@ -8,5 +8,6 @@ if not all(map(find_spec, ("ag_ui", "starlette", "uvicorn"))):
 from harness.server.access import ALL_SESSIONS, Access, Auth
 from harness.server.app import create_app
 from harness.server.local import serve
+from harness.server.supervision import supervising
 
-__all__ = ["ALL_SESSIONS", "Access", "Auth", "create_app", "serve"]
+__all__ = ["ALL_SESSIONS", "Access", "Auth", "create_app", "serve", "supervising"]

@@ -1,5 +1,6 @@
 """A session's entries and events, as AG-UI's."""
 
+import re
 from collections.abc import Iterator, Sequence
 from uuid import uuid4
 
@@ -17,6 +18,7 @@ from durable import (
     Reply,
     Retrying,
     RunEnded,
+    RunResumed,
     SubagentEvent,
     TextDelta,
     ToolCall,
@@ -31,11 +33,24 @@ _LOGGED = "entry-"
 _RELAYED = "relayed-"
 OUR_IDS = (_LOGGED, _RELAYED)
 """How the ids start of the user's messages that the server sent, and that a client will send back as history."""
+_MESSAGE_ID = re.compile(rf"(?:{_LOGGED}|{_RELAYED})?([1-9][0-9]{{0,8}})")
 _ANSWER = {
     "type": "object",
-    "properties": {"approved": {"type": "boolean"}, "text": {"type": "string"}},
+    "properties": {"approved": {"type": "boolean"}, "text": {"type": "string"}, "arguments": {"type": "object"}},
     "required": ["approved"],
 }
+
+
+def message_id_of(entry_id: int) -> str:
+    return f"{_LOGGED}{entry_id}"
+
+
+def entry_id_of(message_id: object) -> int:
+    """The entry that a client names, by a message's id or by an event's."""
+    found = _MESSAGE_ID.fullmatch(str(message_id))
+    if found is None:
+        raise ValueError(f'name a message by the id that /session gives it, such as "{message_id_of(7)}"')
+    return int(found[1])
 
 
 class Translator:
@@ -57,7 +72,11 @@ class Translator:
         """Whether the client now shows text that will never be in the log."""
         if isinstance(event, Reply):
             return not event.text.startswith(self._text)
-        return isinstance(event, Retrying) and self.is_mid_reply
+        return isinstance(event, Retrying | RunEnded | RunResumed) and self.is_mid_reply
+
+    def catch_up(self, draft: Reply) -> Iterator[ag.BaseEvent]:
+        """Whatever of a reply's text, as far as it is written, has not been streamed."""
+        yield from self._write(draft.text.removeprefix(self._text))
 
     def translate(self, event: Event) -> Iterator[ag.BaseEvent]:
         match event:
@@ -92,7 +111,7 @@ class Translator:
         """Whatever of the reply has not been streamed."""
         if not self._has_reasoned:
             yield from self._think(reply.reasoning)
-        yield from self._write(reply.text.removeprefix(self._text))
+        yield from self.catch_up(reply)
         parent = self._message_id
         yield from self.close()
         for call in reply.calls:
@@ -128,7 +147,7 @@ def transcript(turns: Sequence[Turn], inspect: bool) -> list[ag.Message]:
     """A transcript as a chat shows it."""
     messages: list[ag.Message] = []
     for entry in turns:
-        name = f"{_LOGGED}{entry.id}"
+        name = message_id_of(entry.id)
         match entry:
             case Message():
                 messages.append(ag.UserMessage(id=name, content=_text(entry)))

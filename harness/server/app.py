@@ -24,6 +24,8 @@ from harness.viewer import render
 
 _Answer: TypeAlias = Callable[[Routes], Awaitable[Response]]
 _HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff", "referrer-policy": "no-referrer"}
+_POSTS = (Routes.run, Routes.steer, Routes.cancel, Routes.decide, Routes.rename, Routes.annotate, Routes.delete)
+_GETS = (Routes.events, Routes.sessions, Routes.pending, Routes.session, Routes.entries, Routes.file)
 
 
 def create_app(
@@ -72,8 +74,8 @@ def create_app(
 
     routes = [
         Route("/", _viewer, name="viewer"),
-        *(route("POST", answer) for answer in (Routes.run, Routes.steer, Routes.cancel, Routes.decide)),
-        *(route("GET", answer) for answer in (Routes.events, Routes.sessions, Routes.session, Routes.entries)),
+        *(route("POST", answer) for answer in _POSTS),
+        *(route("GET", answer) for answer in _GETS),
     ]
     return Starlette(routes=routes, lifespan=lifespan, max_body_size=max_body_bytes)
 

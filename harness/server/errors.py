@@ -32,6 +32,13 @@ class NotFound(Refusal):
     status = 404
 
 
+class NoSuchThread(NotFound):
+    """Another's thread is refused in the same words as one that does not exist."""
+
+    def __init__(self, thread: str) -> None:
+        super().__init__(f"there is no thread {thread!r}")
+
+
 class Conflict(Refusal):
     status = 409
 

@@ -2,16 +2,17 @@
 
 import base64
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Annotated, NamedTuple, TypeAlias, TypeVar
 
 from ag_ui import core as ag
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
 
 from durable import File, Json, Message, Part, SessionStatus, message
-from harness.server.agui import OUR_IDS
+from harness.server.agui import OUR_IDS, entry_id_of
 from harness.server.errors import BadRequest
 
 M = TypeVar("M", bound=BaseModel)
+MessageId: TypeAlias = Annotated[int, BeforeValidator(entry_id_of)]
 
 
 class Query(BaseModel):
@@ -22,8 +23,31 @@ class Query(BaseModel):
     after: int | None = Field(None, ge=0, lt=2**31)
     status: SessionStatus | None = None
     prefix: str = ""
-    limit: int = Field(100, ge=1, le=1000)
+    limit: int | None = Field(None, ge=1, le=1000)
     offset: int = Field(0, ge=0, lt=2**31)
+    before: MessageId | None = None
+    message: MessageId | None = None
+    index: int = Field(0, ge=0)
+
+
+class Title(BaseModel):
+    """The body of a request to rename a thread."""
+
+    title: str
+
+
+class Note(BaseModel):
+    """The body of a request to annotate a message. A `note` of None removes it."""
+
+    entry_id: MessageId = Field(alias="messageId")
+    note: Json
+
+
+class Revision(BaseModel):
+    """What is taken from a run's `forwardedProps`: the message to edit, or the one to regenerate."""
+
+    edit: MessageId | None = None
+    regenerate: MessageId | None = None
 
 
 class Steering(BaseModel):
@@ -41,6 +65,7 @@ class Verdict(BaseModel):
     question_id: str = Field(alias="callId")
     approved: StrictBool
     text: str = ""
+    arguments: dict[str, Json] | None = None
 
 
 class Sent(NamedTuple):
@@ -69,6 +94,18 @@ def verdict(answer: ag.ResumeEntry) -> Verdict:
     if not isinstance(answer.payload, dict):
         raise BadRequest('a resolved interrupt needs a payload such as {"approved": true}')
     return parse(Verdict, {**answer.payload, "callId": answer.interrupt_id})
+
+
+def revision(body: ag.RunAgentInput) -> Revision | None:
+    """None for a request that only adds to the conversation."""
+    if not isinstance(body.forwarded_props, dict):
+        return None
+    asked = parse(Revision, body.forwarded_props)
+    if asked.edit is None and asked.regenerate is None:
+        return None
+    if body.resume or (asked.edit and asked.regenerate):
+        raise BadRequest("send only one of `edit`, `regenerate` and `resume`")
+    return asked
 
 
 def trailing_messages(body: ag.RunAgentInput) -> list[Sent]:

@@ -2,17 +2,21 @@
 
 import secrets
 import socket
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, nullcontext, suppress
 from urllib.parse import quote
 
 import uvicorn
+from starlette.applications import Starlette
 from starlette.requests import Request
+from starlette.routing import Mount
 
 from durable import UsageError
+from durable.stores import Directory
 from harness import Folder, Harness
 from harness.server.access import ALL_SESSIONS, Access
 from harness.server.app import create_app
+from harness.server.supervision import supervising
 from resolvers import is_async
 
 
@@ -29,7 +33,7 @@ def serve(
     token: str | None = None,
     on_ready: Callable[[str], object] = _announce,
 ) -> None:
-    """Serve every session to whoever has the token, until Ctrl-C or SIGTERM. New sessions run in `workdir`.
+    """Serve every session to whoever has the token, and supervise, until Ctrl-C or SIGTERM. New ones run in `workdir`.
 
     `on_ready` gets the viewer's URL. The token is in its fragment, which a browser never sends. Port 0 is any free one.
     """
@@ -45,10 +49,19 @@ def serve(
         # A header and no cookie: a browser adds cookies to the requests of other pages, on any port of this host.
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and secrets.compare_digest(given.encode(), token.encode()):
-            return Access(ALL_SESSIONS, workdir=workdir, inspect=True, approve=True)
+            return Access(ALL_SESSIONS, workdir=workdir, inspect=True, approve=True, revise=True)
         return None
 
-    app = create_app(h, auth=auth, stopping=lambda: server.should_exit)
+    def stopping() -> bool:
+        return server.should_exit
+
+    @asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        can_supervise = isinstance(h.store, Directory)
+        async with h, supervising(h, stopping=stopping) if can_supervise else nullcontext():
+            yield
+
+    app = Starlette(routes=[Mount("", create_app(h, auth=auth, stopping=stopping))], lifespan=lifespan)
     patience = int(h.options.tuning.grace_seconds) + 5
     server: uvicorn.Server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=patience))
     with _listen(host, port) as listener, suppress(KeyboardInterrupt):

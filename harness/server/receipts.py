@@ -17,7 +17,8 @@ _STARTED = "harness.server:messages"
 def checksum(item: Verdict | Message) -> int:
     """It is stored, so it is kept too short to give away a text that middleware goes on to redact."""
     data = item.content if isinstance(item, Message) else item
-    return zlib.crc32(to_json(data, bytes_mode="base64"))
+    # Without the fields that are None, a verdict has the checksum that version 0.1 stored for it.
+    return zlib.crc32(to_json(data, bytes_mode="base64", exclude_none=True))
 
 
 def mark(sent: Sent) -> int:

@@ -8,16 +8,19 @@ from dataclasses import dataclass
 
 from starlette.responses import Response
 
-from durable import Decision, Entry, Log, Message, Pending, RunStarted, SessionBusy
+from durable import Decision, Entry, Log, Message, Pending, RunStarted, SessionBusy, WrongOwner
 from harness import Agent
 from harness.server import decisions, steering
-from harness.server.access import Access
-from harness.server.errors import BadRequest, Conflict
+from harness.server.caller import Caller
+from harness.server.errors import BadRequest, Conflict, NoSuchThread
 from harness.server.inputs import Sent, Verdict
 from harness.server.receipts import Receipt, mark, marks_of_input, waits_as_it_paused
+from harness.server.revisions import Rewinding
 from harness.server.streams import Feed
 
+NOTHING_TO_RUN = "there is nothing to run: end `messages` with a message from the user"
 _SECONDS_FOR_A_TWIN = 2
+_SECONDS_FOR_A_SUPERVISOR = 15
 _POLL_SECONDS = 0.05
 
 
@@ -26,21 +29,26 @@ class RunRequest:
     """`sent` are the user's messages at the end of the client's history, and `after` the last entry that it has."""
 
     agent: Agent
-    access: Access
+    caller: Caller
+    thread: str
     feed: Feed
     receipt: Receipt
     sent: Sequence[Sent]
     verdicts: Sequence[Verdict]
+    rewinding: Rewinding | None
     after: int | None
     max_steering_bytes: int
 
     async def answer(self) -> Response:
-        """Whoever holds the session may be a twin of this request, which shows only once its run is in the log."""
-        deadline = time.monotonic() + _SECONDS_FOR_A_TWIN
+        """The session may be held by a twin of this request or by a supervisor, whose run is followed once it shows."""
+        only_carries_on = bool(self.verdicts) or not (self.sent or self.rewinding)
+        deadline = time.monotonic() + (_SECONDS_FOR_A_SUPERVISOR if only_carries_on else _SECONDS_FOR_A_TWIN)
         was_running = False
         while True:
             try:
                 return await self._attempt()
+            except WrongOwner:  # Someone else created the thread at the same moment.
+                raise NoSuchThread(self.thread) from None
             except SessionBusy:
                 is_running = await self._is_running()
                 is_anothers_run = was_running and is_running
@@ -54,6 +62,10 @@ class RunRequest:
 
     async def _attempt(self) -> Response:
         log = await self.agent.log()
+        if log.head and not self.caller.access.reaches(log.meta):
+            raise NoSuchThread(self.thread)
+        if self.rewinding:
+            return await self._revise(log, self.rewinding)
         earlier_request = self.receipt.find(log)
         if earlier_request:
             return await self._carry_on(_run_around(log, earlier_request))
@@ -66,14 +78,26 @@ class RunRequest:
         if known:
             return await self._carry_on(known)
         if self.sent:
-            return await self._start(_new_messages(self.sent, log, log.head))
+            messages = _new_messages(self.sent, log, log.head)
+            return await self._start(messages, echoes=len(messages))
         if log.started:
             return await self._carry_on(log.started)
-        raise BadRequest("there is nothing to run: end `messages` with a message from the user")
+        raise BadRequest(NOTHING_TO_RUN)
 
-    async def _start(self, messages: list[Message]) -> Response:
-        run = self.agent.run(messages, key=self.receipt.run_id, settings=self.access.settings)
-        stream = await self.feed.start(run, echoes=len(messages))
+    async def _revise(self, log: Log, rewinding: Rewinding) -> Response:
+        known = log.find_run(self.receipt.run_id)
+        if known or self.receipt.find(log):
+            rewinding.check_repeat(log, self.sent)
+        if known:
+            return await self._carry_on(known)
+        messages = rewinding.input(log, self.sent)
+        if rewinding not in self.agent.middleware:  # A build can only add middleware inside the harness's.
+            self.agent.middleware = (rewinding, *self.agent.middleware)
+        return await self._start(messages, echoes=0)
+
+    async def _start(self, messages: list[Message], echoes: int) -> Response:
+        run = self.agent.run(messages, key=self.receipt.run_id, settings=self.caller.access.settings)
+        stream = await self.feed.start(run, echoes=echoes)
         if stream:
             return stream
         log = await self.agent.log()  # A twin of this request was quicker.
@@ -81,7 +105,7 @@ class RunRequest:
 
     async def _answer_interrupts(self, log: Log) -> Response:
         """Messages that come with the answers steer the run."""
-        questions = decisions.named(log, self.verdicts, self.access)
+        questions = decisions.named(log, self.verdicts, self.caller.access)
         started = _run_that_asked(log, questions[-1])
         said = _user_contents(_entries_of_run(log, started))
         messages = _without_repeats(self.sent, said, marks_of_input(log, started.id))
@@ -92,7 +116,9 @@ class RunRequest:
             if await self._is_running():  # Otherwise it goes on with this caller's middleware.
                 steering.check_middleware(self.agent, log)
 
-        await decisions.commit(self.agent, self.verdicts, questions)
+        has_edits = any(verdict.arguments for verdict in self.verdicts)
+        session = await self.caller.session_with_tools(self.thread) if has_edits else self.agent
+        await decisions.commit(session, self.verdicts, questions, self.caller.access.name)
         if messages:
             keyed = steering.keyed_by_text(messages, self.verdicts[-1].question_id)
             await steering.steer(self.agent, keyed, self.max_steering_bytes)

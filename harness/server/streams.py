@@ -25,7 +25,7 @@ from durable import (
     get_logger,
     in_thread,
 )
-from harness.server import agui
+from harness.server import agui, drafts
 from harness.server.caller import Caller
 from harness.server.delivery import POLL_SECONDS, Delivery
 from harness.server.outbox import Outbox
@@ -42,6 +42,7 @@ class Feed:
     def __init__(self, caller: Caller, thread: str, run_id: str | None, stopping: Callable[[], bool]) -> None:
         self._h = caller.h
         self._session_id = caller.access.prefix + thread
+        self._access = caller.access
         self._inspect = caller.access.inspect
         self._thread = thread
         self._run_id = run_id or ""
@@ -62,7 +63,8 @@ class Feed:
         if first is None:
             return None
         keeper = _in_background(self._keep(run))
-        self._write_with(self._relay(run, _events_of_run(first, events), echoes, since))
+        events = drafts.kept(self._h.store, self._session_id, _events_of_run(first, events))
+        self._write_with(self._relay(run, events, echoes, since))
         return self._response(keeper)
 
     async def _keep(self, run: Run[None]) -> None:
@@ -87,6 +89,8 @@ class Feed:
             if self._translator.is_contradicted_by(event):
                 await self._send_snapshot(await run.agent.log())
             await self._send_event(event)
+            if isinstance(event, Branched):
+                await self._send_snapshot(await run.agent.log())
         last = await self._ending_of_run(run)
         if self._translator.is_mid_reply:
             await self._send_snapshot(await run.agent.log())
@@ -134,20 +138,31 @@ class Feed:
         last = await self._catch_up(started, is_opening=True)
         session = await self._h.session(self._session_id, missing_ok=True)
         while last is None and not self._stopping() and not self._outbox.is_abandoned:
+            await self._send_draft()
             await asyncio.sleep(POLL_SECONDS)
             info = await session.info()
-            needs_the_log = info.status != "running"
+            needs_the_log = info.status != "running" or not self._access.reaches(info.meta)
             if not needs_the_log and info.head > self._seen:
                 needs_the_log = not await self._send_new_entries()
             if needs_the_log:
                 last = await self._catch_up(started)
         await self._send([last or agui.interruption()], self._seen)
 
+    async def _send_draft(self) -> None:
+        """Send what is written of the next reply, if the run is in this process."""
+        draft = drafts.find(self._h.store, self._session_id, self._seen)
+        if draft is None:
+            return
+        if self._translator.is_contradicted_by(draft):
+            async with turn_to_read(self._h, self._session_id) as session:
+                await self._send_snapshot(await session.log())
+        await self._send(self._translator.catch_up(draft))
+
     async def _send_new_entries(self) -> bool:
-        """Sends them without reading the whole log. False if they begin another run or branch, which needs the log."""
+        """Sends them without reading the whole log. False at one that needs the log, such as another run's start."""
         async with turn_to_read(self._h, self._session_id) as session:
             for entry in await session.entries(self._seen):
-                if isinstance(entry, RunStarted | Branched):
+                if isinstance(entry, RunStarted | Branched) or self._translator.is_contradicted_by(entry):
                     return False
                 await self._send_event(entry)
         return True
@@ -157,11 +172,15 @@ class Feed:
         async with turn_to_read(self._h, self._session_id) as session:
             log = await session.log()
             info = await session.info()
+            if not self._access.reaches(log.meta):
+                raise SessionNotFound(f"session {self._session_id!r} was deleted, and someone else has its id")
             if is_opening:
                 self._run_id = self._run_id or _name_of_latest_run(log)
                 await self._send([agui.beginning(self._thread, self._run_id)])
                 await self._send_snapshot(log)
             for entry in log.after(self._seen):
+                if self._translator.is_contradicted_by(entry):
+                    await self._send_snapshot(log)
                 await self._send_event(entry)
                 if isinstance(entry, Branched):
                     await self._send_snapshot(log)
@@ -173,6 +192,8 @@ class Feed:
             if log.started is None:
                 return self._ending(RunEnded("completed"))
             if log.ended is None:
+                if self._translator.is_mid_reply:
+                    await self._send_snapshot(log)
                 return agui.interruption()
             return self._ending(log.ended, agui.interrupts(log, log.pending))
 

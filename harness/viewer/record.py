@@ -7,6 +7,7 @@ from pydantic_core import to_json
 
 from durable import (
     CallStarted,
+    Decision,
     Entry,
     Handle,
     Json,
@@ -31,12 +32,13 @@ _PUBLIC = {
     "result": ("content", "call_id", "name", "is_error"),
     "call_started": ("call_id",),
     "call_paused": ("call_id",),
-    "decision": ("pending", "approved", "text"),
+    "decision": ("pending", "approved", "text", "arguments"),
     "run_started": (),
     "run_resumed": (),
     "run_ended": ("status",),
     "spent": ("usage",),
     "branched": (),
+    "forked": (),
     "compacted": (),
 }
 
@@ -65,6 +67,7 @@ class Record:
     children: dict[str, str]
     builds: dict[int, Build]
     pending: Sequence[Question] | None
+    title: str = ""
 
 
 async def read(session: Handle, after: int = 0, *, inspect: bool) -> Record:
@@ -86,7 +89,8 @@ async def read(session: Handle, after: int = 0, *, inspect: bool) -> Record:
     if inspect and any(isinstance(entry, Setup) for entry in new):
         builds = await builds_after(after, await session.log(), session.store)
 
-    return Record(info.status, info.head, info.created, inspect, entries, _children(session, new), builds, pending)
+    children = _children(session, new)
+    return Record(info.status, info.head, info.created, inspect, entries, children, builds, pending, info.title)
 
 
 def _waiting(log: Log) -> list[Question]:
@@ -113,6 +117,8 @@ def _shown(entry: Entry, inspect: bool) -> Json:
     if isinstance(entry, Reply):
         for call in data.get("calls", ()):
             call["arguments"] = _as_text(call["arguments"])
+    if isinstance(entry, Decision) and entry.arguments:
+        data["arguments"] = _as_text(entry.arguments)
     return data
 
 

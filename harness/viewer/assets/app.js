@@ -43,6 +43,7 @@ async function refresh() {
   const atEnd = box.scrollHeight - box.scrollTop - box.clientHeight < 80;
   const first = !shown?.entries.length;
   if (!(await shown?.refresh()) || shown !== current) return;
+  document.title = $("name").textContent = shown.title || thread;
   $("status").replaceChildren(badge(shown.status));
   $("switch").hidden = document.querySelector("[data-tab=snapshot]").hidden = !shown.inspect;
   drawPanels();
@@ -121,7 +122,7 @@ async function drawList() {
   if (prefix !== $("filter").value || drawn === listing.drawn) return;
   listing.drawn = drawn;
   const links = sessions.map((item) => {
-    const link = el("a", el("b", item.thread), el("span", badge(item.status), el("time", when(item.updated))));
+    const link = el("a", el("b", item.title || item.thread), el("span", badge(item.status), el("time", when(item.updated))));
     return Object.assign(link, { href: `#${new URLSearchParams({ thread: item.thread })}`, ariaCurrent: item.thread === thread });
   });
   const more = () => {

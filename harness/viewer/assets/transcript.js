@@ -21,7 +21,7 @@ class Transcript {
       this.clear(); // It was deleted and made anew.
       return this.refresh();
     }
-    const changed = record.entries.length > 0 || record.status !== this.status;
+    const changed = record.entries.length > 0 || record.status !== this.status || record.title !== this.title;
     for (const entry of record.entries) {
       entry.parent ??= 0;
       this.entries.push(entry);
@@ -29,8 +29,8 @@ class Transcript {
     }
     Object.assign(this.children, record.children);
     Object.assign(this.builds, record.builds);
-    const { status, created, inspect } = record;
-    Object.assign(this, { status, created, inspect, pending: record.pending ?? this.pending });
+    const { status, created, inspect, title } = record;
+    Object.assign(this, { status, created, inspect, title, pending: record.pending ?? this.pending });
     if (record.entries.some((entry) => entry.type === "branched")) this.redraw();
     else if (changed) this.draw();
     const watched = [...this.subagents].filter((call) => call.node.open && (changed || !call.result));
@@ -104,8 +104,13 @@ class Transcript {
         const took = call?.started && el("span.took", duration(entry.at - call.started.at));
         return call?.update({ result: entry }, entry.is_error ? badge("error") : took || "");
       }
-      case "decision":
-        return el("div.note", `${entry.approved ? "Approved" : "Denied"} ${entry.pending.name}`, entry.text && `: ${entry.text}`);
+      case "decision": {
+        const verdict = `${entry.approved ? "Approved" : "Denied"} ${entry.pending.name}`;
+        const edits = Object.entries(entry.arguments ?? {}).map(([name, value]) => `, with ${name} changed to ${value}`);
+        return el("div.note", verdict, entry.by && ` by ${entry.by}`, edits, entry.text && `: ${entry.text}`);
+      }
+      case "forked":
+        return el("div.note", `Forked from ${entry.origin ?? "another session"}`);
       case "run_ended":
         if (entry.status === "completed" || entry.status === "paused") return null;
         return el("div.note", badge(entry.status), entry.reason);

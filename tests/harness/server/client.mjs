@@ -24,6 +24,13 @@ const release = () => fetch(new URL("/release", url)).then(() => {});
 await agent.runAgent({ runId: "slow" }, { onRunStartedEvent: release });
 note("rejoined");
 
+const { messages } = await (await fetch(new URL("session?thread=t&limit=4", url), { headers: agent.headers })).json();
+await agent.runAgent({ forwardedProps: { regenerate: messages[3].id } });
+note("regenerated");
+say("Walk");
+await agent.runAgent({ forwardedProps: { edit: messages[0].id } });
+note("edited");
+
 say("Fail");
 await agent.runAgent({}, { onRunErrorEvent: ({ event }) => void (seen.error = event.code) });
 console.log(JSON.stringify(seen));

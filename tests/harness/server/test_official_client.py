@@ -26,7 +26,7 @@ def client(tmp_path_factory):
     return shutil.copy(Path(__file__).with_name("client.mjs"), folder)
 
 
-async def test_the_official_client_chats_approves_sees_a_retry_undone_and_rejoins(client, tmp_path):
+async def test_the_official_client_chats_approves_sees_a_retry_undone_rejoins_and_edits(client, tmp_path):
     released, deltas = asyncio.Event(), []
 
     class Model(ScriptedModel):
@@ -49,7 +49,7 @@ async def test_the_official_client_chats_approves_sees_a_retry_undone_and_rejoin
         return "refunded"
 
     script = [Reply(calls=(call("refund", cents=5),), reasoning="Hmm"), "Done.", stumble, "Steady.", dawdle]
-    model, tuning = Model([*script, ModelError("down")]), Tuning(backoff_seconds=0)
+    model, tuning = Model([*script, "Again.", "Walked.", ModelError("down")]), Tuning(backoff_seconds=0)
     h = Harness.new(model=model, tools=[refund], store="memory://", workdir=tmp_path, tuning=tuning)
     host = FastAPI()
 
@@ -58,9 +58,8 @@ async def test_the_official_client_chats_approves_sees_a_retry_undone_and_rejoin
         released.set()
 
     def auth(request):
-        return (
-            Access("acme", inspect=True, approve=True) if request.headers["authorization"] == "Bearer sesame" else None
-        )
+        is_known = request.headers["authorization"] == "Bearer sesame"
+        return Access("acme", inspect=True, approve=True, revise=True) if is_known else None
 
     host.mount("/agent", create_app(h, auth=auth))
     async with h, serving(host) as http:
@@ -74,4 +73,6 @@ async def test_the_official_client_chats_approves_sees_a_retry_undone_and_rejoin
     assert seen["approved"] == (chat := [*chat, ["assistant", "Done."]])
     assert seen["retried"] == (chat := [*chat, ["user", "Stumble"], ["assistant", "Steady."]])
     assert seen["rejoined"] == [*chat, ["user", "Take your time"], ["assistant", "At last."]]
-    assert seen["error"] == "failed" and len(model.requests) == 6
+    assert seen["regenerated"] == [*chat, ["user", "Take your time"], ["assistant", "Again."]]
+    assert seen["edited"] == [*chat[:-2], ["user", "Walk"], ["assistant", "Walked."]]
+    assert seen["error"] == "failed" and len(model.requests) == 8

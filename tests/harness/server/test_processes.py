@@ -1,5 +1,6 @@
 """`serve`, and a host that mounts the app and closes nothing, as processes that get real signals."""
 
+import asyncio
 import signal
 import socket
 import subprocess
@@ -61,6 +62,22 @@ async def test_a_shutdown_ends_open_streams_and_leaves_every_run_resumable(tmp_p
     assert [info.status for info in await h.sessions()] == ["interrupted"] * 2
     async with serving(create_app(h, auth=lambda request: Access(ALL_SESSIONS))) as http:
         assert [said(await run(http, body)) for body in bodies] == ["Back."] * 2
+    assert "Traceback" not in (tmp_path / "server.log").read_text()
+
+
+async def test_serve_carries_on_an_interrupted_session_and_sets_it_aside_again(tmp_path):
+    with started("serve", tmp_path) as (process, http, _), http.stream("POST", "/run", json=turn("Go")):
+        process.kill()
+    with started("serve", tmp_path) as (process, http, _):
+        while http.get("/entries?thread=t").json()["entries"][-1]["type"] != "run_resumed":
+            await asyncio.sleep(0.1)
+        with http.stream("GET", "/events?thread=t") as follower:
+            process.send_signal(signal.SIGTERM)
+            assert parse(follower.read().decode())[-1]["code"] == "interrupted"
+        process.wait(60)
+    session = await Harness.new(store=f"sqlite:///{tmp_path}/s.db").session("t")
+    assert (await session.info()).status == "interrupted"
+    assert [entry.type for entry in await session.entries()].count("run_resumed") == 1
     assert "Traceback" not in (tmp_path / "server.log").read_text()
 
 

@@ -141,6 +141,22 @@ async def test_a_served_page_lists_sessions_and_its_buttons_decide_and_resume(pa
         assert "sesame" not in page.url
 
 
+@pytest.mark.parametrize(
+    ("inspect", "by", "origin"), [(True, " by sam", "ticket-8472"), (False, "", "another session")]
+)
+async def test_a_page_shows_the_title_a_fork_and_an_edited_approval(page, show, tmp_path, inspect, by, origin):
+    h = await demo.build(tmp_path)
+    session = await h.session("ticket-8472")
+    (pending,) = (await session.state()).pending
+    await session.approve(pending.call_id, arguments={"cents": 2**63 + 1}, by="sam")
+    await session.rename("A double charge")
+    await session.fork("copy")
+    await show(await export(h, "copy", inspect=inspect))
+    await expect(page.locator("#name")).to_have_text("A double charge")
+    await expect(page.get_by_text(f"Approved refund{by}, with cents changed to {2**63 + 1}")).to_be_visible()
+    await expect(page.get_by_text(f"Forked from {origin}")).to_be_visible()
+
+
 async def test_a_served_page_follows_a_run_and_offers_a_reader_no_buttons(page, tmp_path):
     opened = asyncio.Event()
 
