@@ -188,7 +188,7 @@ class Harness:
     async def erase(self, *, where: Meta = None, before: Time = None, keep: Collection[str] = ("tenant",)) -> list[str]:
         """Erase the sessions that `sessions` would list, and all that names their owners. Returns their ids.
 
-        `usage` goes on knowing their values of the keys in `keep`, unless `where` has that key.
+        `usage` goes on knowing their values of the keys in `keep`, unless `where` picks sessions by those alone.
         """
         chosen = Filter(where=_checked(where, "where"), before=_seconds(before, "before"))
         if not chosen.where and chosen.before is None:

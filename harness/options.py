@@ -25,6 +25,7 @@ class Overlay(TypedDict, total=False):
     skills: Iterable[Resolver[Skill] | AsyncResolver[Skill]]
     agents: Iterable[Resolver[AgentDef] | AsyncResolver[AgentDef]]
     instructions: Iterable[Resolver[Instructions] | AsyncResolver[Instructions]]
+    sources_in: Folder
     tools: Iterable[Callable[..., Any]]
     allow_tools: Iterable[str] | None
     middleware: Iterable[Middleware]
@@ -95,6 +96,10 @@ def _sources(options: "Options", name: str, value: Any) -> tuple[Any, ...]:
     return sources
 
 
+def _folder(options: "Options", name: str, value: Any) -> Path | None:
+    return None if value is None else Path(os.path.abspath(os.path.expanduser(value)))
+
+
 def _tools(options: "Options", name: str, value: Any) -> tuple[AnyTool, ...]:
     return tuple(map(as_tool, _appends(options, name, value)))
 
@@ -123,6 +128,7 @@ class Options:
     skills: Annotated[tuple[Resolver[Skill], ...], _sources] = ()
     agents: Annotated[tuple[Resolver[AgentDef], ...], _sources] = ()
     instructions: Annotated[tuple[Resolver[Instructions], ...], _sources] = ()
+    sources_in: Annotated[Path | None, _folder] = None
     tools: Annotated[tuple[AnyTool, ...], _tools] = ()
     allow_tools: Annotated[frozenset[str] | None, _narrows] = None
     middleware: Annotated[tuple[Middleware, ...], _appends] = ()

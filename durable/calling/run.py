@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 from durable.calling.halt import Halt, Reason
 from durable.calling.op import CTRL_C, EXITING, Op, background_loop, blocked_loop, running_loop
 from durable.content.secrets import get_logger
+from durable.entries import Entry, Reply, RunEnded
 from durable.errors import Remedy, Suspended, UsageError
-from durable.events import Emit, Event
+from durable.events import Emit, Event, Retrying, TextDelta
 from durable.result import Result
 
 if TYPE_CHECKING:
@@ -48,6 +49,12 @@ class Run(Op[Result[T]]):
         self._joins: dict[object, Coroutine[Any, Any, Result[T]]] = {}
         self._readers: tuple[_Reader, ...] = ()
         self._lock = threading.Lock()
+        self._newest_entry = 0
+        self._draft: list[str] = []
+
+    def draft(self, after: int) -> str | None:
+        """What has been written of the next reply, or None unless `after` is the run's newest entry."""
+        return "".join(self._draft) if after == self._newest_entry else None
 
     def __repr__(self) -> str:
         if self._task is None:
@@ -171,6 +178,12 @@ class Run(Op[Result[T]]):
             self._readers = tuple(other for other in self._readers if other is not reader)
 
     def _emit(self, event: Event | None) -> None:
+        if isinstance(event, TextDelta):
+            self._draft.append(event.text)
+        elif isinstance(event, (Reply, Retrying, RunEnded)):
+            self._draft = []
+        if isinstance(event, Entry):
+            self._newest_entry = event.id
         for reader in self._readers:
             reader(event)
 

@@ -44,9 +44,11 @@ def context_window(model_name: str) -> int | None:
 
 @lru_cache(maxsize=256)
 def _find(model_name: str) -> "tuple[Provider, ModelInfo] | None":
+    api, _, id = model_name.partition("/")
+    if not id:  # Such as a scripted model, which is not worth loading the price list for.
+        return None
     from genai_prices.data_snapshot import get_snapshot
 
-    api, _, id = model_name.partition("/")
     if id.startswith("arn:"):  # The ARN of a model or of an inference profile ends in its id.
         id = id.rpartition("/")[2]
     for provider in _likely_providers(api, id):

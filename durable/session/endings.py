@@ -46,10 +46,21 @@ async def rewind(writer: Writer, entry_id: int) -> None:
     writer.add(Branched(parent=leaf))
     if setup and log.setup != setup:  # The workdir and the host's limits on tools do not go back in time.
         writer.add(replace(setup, middleware=(log.setup or setup).middleware))
+    _withhold_again(writer)
     close_calls(writer, "", may_have_run=True)
     ends_on_an_answer = log.unfinished and not log.awaits_model and not log.limit
     if ends_on_an_answer and _was_accepted(log, leaf):
         writer.add(_ending(log, "completed"))
+
+
+def _withhold_again(writer: Writer) -> None:
+    """What the model must not be shown stays hidden on a branch that leaves the mark behind."""
+    log = writer.log
+    in_view = {turn.id for turn in log.view}
+    latest = {mark.entry_id: mark for mark in log.everywhere(Withheld)}
+    for entry_id, mark in latest.items():
+        if entry_id in in_view and entry_id not in log.withheld:
+            writer.add(mark)
 
 
 def _sound_leaf(log: Log, entry_id: int) -> int:

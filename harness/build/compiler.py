@@ -45,15 +45,16 @@ def read_sources(options: Options, workdir: Path) -> Artifacts:
             "use `await h.open(session_id, create=True)`, or `(await h.fetched()).snapshot()`"
         )
     screen = SourceScreen(workdir, policies_among(options.middleware))
+    base = options.sources_in or workdir
     try:
         with screening(screen.by_rules) if screen.has_rules else nullcontext():
-            skills = layer(options.skills, workdir, Skill)
-            agents = layer(options.agents, workdir, AgentDef)
+            skills = layer(options.skills, base, Skill)
+            agents = layer(options.agents, base, AgentDef)
         with screening(screen.by_rules_and_hard_links):
-            instructions, problems = gather(options.instructions, workdir)
+            instructions, problems = gather(options.instructions, base)
     except SourceError as error:
         raise Unreachable(*error.args) from None
-    roots = [source.local_root(workdir) for source in sources if isinstance(source, LocalResolver)]
+    roots = [source.local_root(base) for source in sources if isinstance(source, LocalResolver)]
     diagnostics = (*skills.diagnostics, *agents.diagnostics, *problems)
     return Artifacts(skills, agents, instructions, diagnostics, tuple(root for root in roots if root))
 

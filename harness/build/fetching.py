@@ -39,7 +39,8 @@ async def fetch_sources(options: Options, workdir: Path) -> Options:
     if not listed:
         return options
     screen = await in_thread(SourceScreen, workdir, policies_among(options.middleware))
-    tasks = [asyncio.create_task(_fetch(source, name, workdir, screen)) for source, name in listed.values()]
+    base = options.sources_in or workdir
+    tasks = [asyncio.create_task(_fetch(source, name, base, screen)) for source, name in listed.values()]
     try:
         fetched = dict(zip(listed, await asyncio.gather(*tasks), strict=True))
     except BaseException:

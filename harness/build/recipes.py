@@ -73,6 +73,8 @@ def write(base: Options, own: Overlay, configured: Overlay) -> dict[str, Json]:
 def _plain_data(base: Options, options: Options, own: Overlay) -> dict[str, Json]:
     given: dict[str, Any] = dict(own)
     data = {name: given[name] for name in _PLAIN if name in given}
+    if own.get("sources_in"):
+        data["sources_in"] = str(options.sources_in)
     if "pin_skills" in data:
         data["pin_skills"] = list(data["pin_skills"])
     if isinstance(given.get("model"), str):
@@ -139,7 +141,8 @@ def joined(callers: Mapping[str, Json], own: Mapping[str, Json]) -> dict[str, Js
 def read(log: Log, configured: Overlay, given: Overlay) -> Overlay:
     """The session's recipe as keywords. Each one that is `given` takes its place, but `allow_tools` only narrows."""
     recipe = {**_from_command_line_settings(log), **(log.setup.build if log.setup else {})}
-    overlay = {name: recipe[name] for name in ("role", "allow_tools", "model", "models", *_PLAIN) if name in recipe}
+    as_they_are = ("role", "allow_tools", "model", "models", "sources_in", *_PLAIN)
+    overlay = {name: recipe[name] for name in as_they_are if name in recipe}
     if configured.get("model") is not None:  # A remembered name would run on the environment's key instead.
         overlay.pop("model", None)
     if "tuning" in recipe:

@@ -51,7 +51,7 @@ class Concealing(Middleware):
     required = False
 
     async def wrap_model(self, run: RunContext, request: Request, next: NextModel) -> Reply:
-        if not run.root.log.state(_HAS_END_USER) or not _has_failures(run):
+        if not _has_failures(run) or not _has_end_user(run.root):
             return await next(request)
 
         exposed = [result for result in _failures(run.log.view) if result.id not in run.log.withheld]
@@ -61,6 +61,13 @@ class Concealing(Middleware):
             raise CompactionFailed("the history to summarise quoted an exception, which is now withheld")
         notes = {result.id: result for result in _failures(run.log.view)}  # The request has the view as it was before.
         return await next(replace(request, messages=tuple(notes.get(turn.id, turn) for turn in request.messages)))
+
+
+def _has_end_user(root: RunContext) -> bool:
+    """The mark counts on any branch, since rewinding the conversation does not change who reads it."""
+    if _HAS_END_USER not in root.locals:
+        root.locals[_HAS_END_USER] = any(entry.kind == _HAS_END_USER for entry in root.log.everywhere(Custom))
+    return bool(root.locals[_HAS_END_USER])
 
 
 def _has_failures(run: RunContext) -> bool:

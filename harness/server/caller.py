@@ -111,8 +111,8 @@ class Caller:
             return access.workdir, options
         if not workdirs.was_left_to_default(self.h, recorded):
             return None, options
-        folder = workdirs.own_folder(self.h, access.tenant)
-        return folder, workdirs.with_shared_sources(self.h, options, folder)
+        options.setdefault("sources_in", self.h.options.sources_in or workdirs.shared_folder(self.h))
+        return workdirs.own_folder(self.h, access.tenant), options
 
     async def _info(self, session_id: str) -> SessionInfo | None:
         try:

@@ -15,6 +15,7 @@ from durable import (
     LeaseLost,
     Log,
     Message,
+    Reply,
     Result,
     Run,
     RunEnded,
@@ -24,8 +25,9 @@ from durable import (
     Suspended,
     get_logger,
     in_thread,
+    live_runs,
 )
-from harness.server import agui, drafts
+from harness.server import agui
 from harness.server.caller import Caller
 from harness.server.delivery import POLL_SECONDS, Delivery
 from harness.server.outbox import Outbox
@@ -63,7 +65,7 @@ class Feed:
         if first is None:
             return None
         keeper = _in_background(self._keep(run))
-        events = drafts.kept(self._h.store, self._session_id, _events_of_run(first, events))
+        events = _events_of_run(first, events)
         self._write_with(self._relay(run, events, echoes, since))
         return self._response(keeper)
 
@@ -148,9 +150,17 @@ class Feed:
                 last = await self._catch_up(started)
         await self._send([last or agui.interruption()], self._seen)
 
+    def _draft(self) -> Reply | None:
+        for run in live_runs():
+            if run.agent.store is self._h.store and run.agent.session_id == self._session_id:
+                text = run.draft(after=self._seen)
+                if text is not None:
+                    return Reply(text)
+        return None
+
     async def _send_draft(self) -> None:
         """Send what is written of the next reply, if the run is in this process."""
-        draft = drafts.find(self._h.store, self._session_id, self._seen)
+        draft = self._draft()
         if draft is None:
             return
         if self._translator.is_contradicted_by(draft):

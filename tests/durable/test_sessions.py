@@ -384,3 +384,14 @@ async def test_an_api_key_that_a_tool_comes_across_is_not_stored(build, monkeypa
 def test_every_error_descends_from_one_root():
     errors = [item for item in vars(durable).values() if isinstance(item, type) and issubclass(item, Exception)]
     assert len(errors) > 20 and all(issubclass(error, durable.HarnessError) for error in errors)
+
+
+async def test_what_was_withheld_stays_so_on_a_branch_from_before_the_mark(build):
+    agent = build(["Secret.", "Two.", "Three."]).agent("s")
+    await agent.run("One.")
+    await agent.run("Two.")
+    _, answer, question, _ = await agent.transcript()
+    await agent.withhold(answer.id)
+    await agent.branch(question.parent)
+    await agent.run("Edited.")
+    assert [turn.text for turn in agent.model.requests[-1].messages if "Secret" in turn.text] == []

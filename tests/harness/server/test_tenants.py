@@ -102,3 +102,18 @@ async def test_a_service_with_no_home_folder_still_serves_tenants(worker, tmp_pa
         folder.rmdir()
         folder.symlink_to(tmp_path)
         assert (await http.post("/run", json=turn("Again"))).status_code == 500
+
+
+async def test_a_tenants_own_skill_wins_over_a_shared_one_and_its_id_finds_both(worker, tmp_path):
+    write(tmp_path, {f"skills/{name}/SKILL.md": skill_file("Shared.") for name in ("tone", "hours")})
+    own = code.skills(Skill(name="tone", description="The tenant's.", body="Be warm."))
+    extra = code.skills(Skill(name="extra", description="In code.", body="More."))
+    h, app = worker(["One.", "Two."], skills=[fs.skills("skills"), extra], configure=lambda session: {"skills": [own]})
+    async with app as http:
+        await run(http, turn("Hi"))
+    agent = await h.open("acme/t")
+    assert (await agent.run("Again.")).text == "Two."
+    found = {name: skill.description for name, skill in agent.snapshot.skills.items()}
+    assert found == {"hours": "Shared.", "tone": "The tenant's.", "extra": "In code."}
+    first, second = h.options.model.requests
+    assert first.system == second.system
