@@ -50,7 +50,7 @@ async def listing(site):
         await store.sessions()
         sql(
             url,
-            f"""INSERT INTO pigo_sessions(id, parent, status, head, created, updated, token, owner, expires)
+            f"""INSERT INTO pigo_sessions(id, parent, status, head, created, updated, token, owner, lease_ends)
             SELECT 'user-' || n % 1000 || '/' || n, '', CASE WHEN n % 100 = 0 THEN 'paused' ELSE 'completed' END,
             1, n, n, '', '', 0 FROM generate_series(1, {count}) n; ANALYZE""",
         )

@@ -74,12 +74,16 @@ class Stored:
 
 @dataclass(frozen=True, slots=True)
 class Charge:
-    """What one entry spent. `cost` is the list price in US dollars, if that is known."""
+    """What one entry spent. `cost` is the list price in US dollars, if that is known.
+
+    A copied session can have charges from `before_meta`, which are nobody's although their commit has meta.
+    """
 
     entry_id: int
     at: float
     usage: Usage
     cost: float | None
+    before_meta: bool = False
 
 
 @dataclass(frozen=True, slots=True)

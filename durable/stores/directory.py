@@ -11,7 +11,10 @@ from durable.stores.base import SessionInfo, Store
 
 @dataclass(frozen=True, kw_only=True)
 class Filter:
-    """The sessions that have this parent and all of `where` in their meta, and were last updated `before` a time."""
+    """The sessions that have this parent and all of `where` in their meta, and were last updated `before` a time.
+
+    `where` is for top-level sessions, and matches none that has a parent.
+    """
 
     status: SessionStatus | None = None
     prefix: str = ""
@@ -58,6 +61,7 @@ class Directory(Protocol):
         """Erase some matching sessions that nobody holds, and give their ids. Repeat it until it gives none.
 
         Spending forgets each value of their meta that nobody else has had, except under the keys in `keep`.
+        A filter that has nothing but such keys forgets its own values too.
         """
 
     async def rename(self, session_id: str, title: str) -> None:

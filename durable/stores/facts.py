@@ -8,6 +8,7 @@ from durable.entries import (
     Decision,
     Entry,
     Forked,
+    Pending,
     Reply,
     RunEnded,
     RunResumed,
@@ -22,7 +23,7 @@ from durable.models import prices
 from durable.stores.base import Charge, Commit
 
 _SECONDS_FOR_THE_DECIDER = 1.0  # Whoever made the last decision usually resumes the run, and should not find it busy.
-_ROUNDING_OF_TIMES = 0.001
+_ROUNDING_OF_TIMES = 0.0005
 
 
 def with_facts(commit: Commit, log: Log) -> Commit:
@@ -35,14 +36,22 @@ def with_facts(commit: Commit, log: Log) -> Commit:
         elif isinstance(entry, Forked):
             origin = entry.origin
     if any(isinstance(entry, RunStarted | RunResumed | RunEnded | Decision | Branched) for entry in entries):
-        is_paused = log.ended is not None and log.ended.status == "paused"
-        pending = log.pending if is_paused else ()
-        if is_paused and not pending:
-            wake = _SECONDS_FOR_THE_DECIDER
+        pending, wake = waiting_in(log)
     progress = any(isinstance(entry, Reply | ToolResult | RunEnded) for entry in entries)
     created = commit.times[0] if commit.times else 0.0
     charges = charges_in(entries, created)
+    if meta and charges:
+        owned_from = min(setup.id for setup in log.everywhere(Setup) if setup.meta)
+        charges = [replace(item, before_meta=item.entry_id < owned_from) for item in charges]
     return replace(commit, meta=meta, origin=origin, charges=charges, pending=pending, wake=wake, progress=progress)
+
+
+def waiting_in(log: Log) -> tuple[tuple[Pending, ...], float | None]:
+    """What waits for a person. If the session is paused and nothing does, also the seconds until it can go on."""
+    if log.ended is None or log.ended.status != "paused":
+        return (), None
+    pending = log.pending
+    return pending, None if pending else _SECONDS_FOR_THE_DECIDER
 
 
 def charges_in(entries: Sequence[Entry], created: float) -> list[Charge]:

@@ -12,10 +12,11 @@ from typing import IO, TypeAlias
 
 from durable.calling.op import verb
 from durable.calling.threads import in_thread
+from durable.content.secrets import get_logger
 from durable.errors import Remedy, SessionExists, SessionNotFound, StoreError
 from durable.log.fold import Log
 from durable.log.tree import Tree
-from durable.stores import Commit, Directory, Lease, Store, Stored, archive, directory_of, owner
+from durable.stores import Commit, Directory, Lease, Store, Stored, archive, owner
 from durable.stores.archive import Blobs, Record, Session
 from durable.stores.base import digests_in
 from durable.stores.facts import snapshots_in, with_facts
@@ -23,6 +24,7 @@ from durable.stores.facts import snapshots_in, with_facts
 __all__ = ["copy", "export", "restore"]
 
 File: TypeAlias = str | os.PathLike[str] | IO[bytes]
+logger = get_logger(__name__)
 _LEASE_SECONDS = 60
 _CLASHES_NAMED = 10
 
@@ -192,11 +194,15 @@ async def _place(store: Store, session: Session, unsaved: dict[str, bytes]) -> b
 
 async def _add_missing_notes(store: Store, session: Session, title_there: str) -> None:
     info = session.info
+    if not info.title and not session.notes:
+        return
+    if not isinstance(store, Directory):
+        logger.warning("session %r was copied without its title and notes: the target is no Directory", info.id)
+        return
     if info.title and not title_there:
-        await directory_of(store).rename(info.id, info.title)
+        await store.rename(info.id, info.title)
     if session.notes:
-        directory = directory_of(store)
-        await directory.annotate(info.id, session.notes | await directory.notes(info.id))
+        await store.annotate(info.id, session.notes | await store.notes(info.id))
 
 
 # To and from a file

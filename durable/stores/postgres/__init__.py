@@ -13,6 +13,7 @@ try:
 except ImportError as error:
     raise ImportError('a postgresql:// store needs psycopg: pip install "pigo-harness[postgres]"') from error
 
+from durable.content.secrets import get_logger
 from durable.errors import StoreError, UsageError
 from durable.stores.postgres.connection import Connection, Silence
 from durable.stores.postgres.pool import Pool
@@ -22,10 +23,16 @@ from durable.stores.sql.rows import Transaction
 from durable.stores.sql.store import Access, SQLStore
 
 T = TypeVar("T")
+logger = get_logger(__name__)
 _LEAST_PATIENCE = 5
 _WORDS = schema.Words(serial="BIGSERIAL PRIMARY KEY", text='TEXT COLLATE "C"', bytes="BYTEA", keyed="")
 _CLASHES = (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected, psycopg.errors.SerializationFailure)
 _ALREADY_CREATED = (psycopg.errors.UniqueViolation, psycopg.errors.DuplicateTable, psycopg.errors.DuplicateObject)
+_FOR_A_MIGRATION = (
+    "SET LOCAL lock_timeout = '3s'",  # Autovacuum gives way only to someone who has waited for a second.
+    "SET LOCAL statement_timeout = 0",
+    "SET LOCAL idle_in_transaction_session_timeout = '5min'",  # Long sessions take a while to parse.
+)
 
 
 class _Passing(StoreError):
@@ -34,6 +41,10 @@ class _Passing(StoreError):
     def __init__(self, message: str, seconds: float) -> None:
         super().__init__(message)
         self.seconds = seconds
+
+
+class _BeingUpgraded(Exception):
+    """Another worker is creating or migrating the tables."""
 
 
 class _Outage(NamedTuple):
@@ -68,9 +79,13 @@ class PostgresStore(SQLStore):
     async def _transact(self, work: Callable[[Transaction], T], access: Access, session_id: str | None = None) -> T:
         first_fault = None
         delay = 0.02
+        began = time.monotonic()
         while True:
             try:
                 return await self._queue(work, access, session_id)
+            except _BeingUpgraded:
+                if time.monotonic() >= began + migration.PATIENCE:
+                    raise StoreError(f"{self._where} is still being upgraded by another process: try again") from None
             except _Passing as fault:
                 if first_fault is None:
                     first_fault = time.monotonic()
@@ -139,11 +154,32 @@ class PostgresStore(SQLStore):
 
     def _prepare(self, connection: Connection) -> None:
         try:
-            found = connection.transact(_bring_up_to_date, write=True)
-        except _ALREADY_CREATED:  # Another worker was first.
-            found = connection.transact(_bring_up_to_date, write=True)
+            found = connection.transact(lambda db: self._bring_up_to_date(db, connection), write=True)
+        except psycopg.errors.InsufficientPrivilege as error:
+            raise StoreError(
+                f"{self._where}: {_reason(error)}: to create or upgrade the tables, connect once as their owner, "
+                "and then grant this role the use of all of them"
+            ) from None
+        finally:
+            connection.patience = self._patience
         schema.check_format(found, self._where)
         self._prepared = True
+
+    def _bring_up_to_date(self, db: Transaction, connection: Connection) -> int:
+        """The stored format, after creating or migrating the tables if need be."""
+        found = _stored_format(db)
+        if found >= schema.FORMAT:
+            return found
+        _become_the_upgrader(db, found)
+        if found:
+            logger.info("%s is being upgraded to format %d", self._where, schema.FORMAT)
+            connection.patience = migration.PATIENCE
+            for setting in _FOR_A_MIGRATION:
+                db.execute(setting)
+        migration.bring_up_to_date(db, found, _WORDS)
+        if found:
+            db.execute("ANALYZE sessions, uses")  # The planner knows nothing yet of what is new.
+        return schema.FORMAT
 
 
 def _reason(error: psycopg.Error) -> str:
@@ -151,17 +187,23 @@ def _reason(error: psycopg.Error) -> str:
     return error.diag.message_primary or " ".join(str(error).split())
 
 
-def _bring_up_to_date(db: Transaction) -> int:
-    """The stored format, after creating or migrating the tables if need be. Of two that try, one waits and fails."""
+def _stored_format(db: Transaction) -> int:
+    """The format's version, or 0 if there are no tables."""
     [(exists,)] = db.query("SELECT to_regclass('pigo_format') IS NOT NULL")
     if not exists:
-        db.execute("CREATE TABLE pigo_format(version INTEGER PRIMARY KEY)")
+        return 0
     [(found,)] = db.query("SELECT coalesce(max(version), 0) FROM pigo_format")
-    if found >= schema.FORMAT:
-        return int(found)
-    db.execute("INSERT INTO pigo_format VALUES(?)", schema.FORMAT)
-    migration.bring_up_to_date(db, found, _WORDS)
-    return schema.FORMAT
+    return int(found)
+
+
+def _become_the_upgrader(db: Transaction, found: int) -> None:
+    """Of several workers that try this at once, all but one get `_BeingUpgraded`."""
+    try:
+        if not found:
+            db.execute("CREATE TABLE IF NOT EXISTS pigo_format(version INTEGER PRIMARY KEY)")
+        db.query("INSERT INTO pigo_format VALUES(?) RETURNING version", schema.FORMAT)
+    except (*_ALREADY_CREATED, psycopg.errors.LockNotAvailable):
+        raise _BeingUpgraded from None
 
 
 def _close_own(pools: dict[int, Pool]) -> None:

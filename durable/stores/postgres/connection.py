@@ -72,7 +72,7 @@ class Connection(psycopg.Connection[Any]):
 class _Script:
     """A transaction whose statements travel with the next one that has rows, so a commit takes two round trips."""
 
-    skip_locked = "FOR UPDATE SKIP LOCKED"
+    skip_locked = "FOR UPDATE OF sessions SKIP LOCKED"
 
     def __init__(self, connection: Connection, begin: Sequence[str]) -> None:
         self._cursor = psycopg.ClientCursor(connection)

@@ -26,18 +26,30 @@ def delete(db: Transaction, lease: Lease) -> None:
 
 
 def erase(db: Transaction, filter: Filter, keep: Collection[str]) -> list[str]:
-    kept = {as_text(name) for name in keep if name not in filter.where}
     roots = listing.to_erase(db, filter, _BATCH)
     if roots:
         _remove(db, _with_descendants(db, roots))
         kins = {root.kin: labels.of(json.loads(root.meta)) for root in roots if root.meta}
-        _forget_kins(db, kins, kept)
-    else:  # What remains is of sessions that went earlier, in this erasure or by a delete.
-        _forget_kins(db, _kins_with(db, labels.of(filter.where)), kept)
-        _forget_labels(db, labels.of(filter.where))
-        snapshots.hold_still(db)
-        snapshots.drop_all_unused(db)
+        _forget_kins(db, kins, _kept(filter, keep))
     return [unescape(root.id) for root in roots]
+
+
+def erase_traces(db: Transaction, filter: Filter, keep: Collection[str]) -> None:
+    """Erase what remains of sessions that went earlier, in this erasure or by a delete."""
+    kept = _kept(filter, keep)
+    wanted = labels.of(filter.where)
+    _forget_kins(db, _kins_with(db, wanted), kept)
+    _forget_labels(db, wanted, kept)
+    snapshots.hold_still(db)
+    snapshots.drop_all_unused(db)
+
+
+def _kept(filter: Filter, keep: Collection[str]) -> set[str]:
+    """A tenant leaves the bill when all of it is erased, but not with one of its users or with its old sessions."""
+    names = set(keep)
+    if filter.before is None and names.issuperset(filter.where):
+        names.difference_update(filter.where)
+    return set(map(as_text, names))
 
 
 def _with_descendants(db: Transaction, roots: Sequence[Session]) -> list[Session]:
@@ -75,12 +87,15 @@ def _kins_with(db: Transaction, wanted: Sequence[Label]) -> dict[str, list[Label
 
 def _forget_kins(db: Transaction, kins: dict[str, list[Label]], kept: Collection[str]) -> None:
     """Forget each of these kins that has no session left, and the labels that were its alone."""
-    sql = f"SELECT 1 FROM sessions WHERE kin = ? AND {labels.IS_ROOT_OF_KIN} LIMIT 1"
-    rows = [(*label, kin) for kin, its_labels in kins.items() if not db.query(sql, kin) for label in its_labels]
+    db.lock("labels")  # A session that is just joining a kin counts on the labels that it finds.
+    sql = f"SELECT DISTINCT kin FROM sessions WHERE kin IN ({{}}) AND {labels.HAS_KIN}"
+    living = {kin for (kin,) in query_among(db, sql, list(kins))}
+    rows = [(*label, kin) for kin, its_labels in kins.items() if kin not in living for label in its_labels]
     db.execute_many("DELETE FROM labels WHERE name = ? AND value = ? AND kin = ?", rows)
-    _forget_labels(db, {(name, value) for name, value, _ in rows if name not in kept})
+    _forget_labels(db, {(name, value) for name, value, _ in rows}, kept)
 
 
-def _forget_labels(db: Transaction, candidates: Collection[Label]) -> None:
+def _forget_labels(db: Transaction, candidates: Collection[Label], kept: Collection[str]) -> None:
     sql = "SELECT 1 FROM labels WHERE name = ? AND value = ? LIMIT 1"
-    ledger.forget(db, [label for label in sorted(candidates) if not db.query(sql, *label)])
+    unkept = [(name, value) for name, value in sorted(candidates) if name not in kept]
+    ledger.forget(db, [label for label in unkept if not db.query(sql, *label)])

@@ -1,5 +1,6 @@
 """Finding sessions by their meta. A label is one key with its value, and sessions with equal meta are of one kin.
 
+A sub-agent's session is of no kin: it is found through its parent.
 Labels outlive deleted sessions, so that a later erasure still knows which names in the ledger belong together.
 """
 
@@ -12,8 +13,11 @@ from durable.stores.sql.rows import Transaction, as_text
 
 Label: TypeAlias = tuple[str, str]
 HAS_LABEL = "EXISTS (SELECT 1 FROM labels WHERE name = ? AND value = ? AND labels.kin = sessions.kin)"
-IS_ROOT_OF_KIN = "sessions.kin <> '' AND parent = ''"
+HAS_KIN = "sessions.kin <> ''"
 """What a query must say for the index of kins to serve it."""
+# CROSS JOIN keeps SQLite from starting at the sessions.
+SESSIONS_WITH_LABEL = f"""labels CROSS JOIN sessions
+    WHERE name = ? AND value = ? AND sessions.kin = labels.kin AND {HAS_KIN}"""
 
 
 def of(meta: Mapping[str, Json]) -> list[Label]:
@@ -30,9 +34,7 @@ def add(db: Transaction, meta: Mapping[str, Json]) -> None:
     db.execute_many("INSERT INTO labels VALUES(?, ?, ?) ON CONFLICT DO NOTHING", rows)
 
 
-def sessions_with(db: Transaction, label: Label, most: int) -> list[int]:
-    """The numbers of at most so many top-level sessions that have this label."""
-    # CROSS JOIN keeps SQLite from starting at the sessions.
-    sql = f"""SELECT n FROM labels CROSS JOIN sessions
-        WHERE name = ? AND value = ? AND sessions.kin = labels.kin AND {IS_ROOT_OF_KIN} LIMIT ?"""
-    return [n for (n,) in db.query(sql, *label, most)]
+def count(db: Transaction, label: Label, most: int) -> int:
+    """How many sessions have this label, up to `most`."""
+    [(found,)] = db.query(f"SELECT count(*) FROM (SELECT 1 FROM {SESSIONS_WITH_LABEL} LIMIT ?) AS first", *label, most)
+    return int(found)

@@ -46,10 +46,12 @@ def charge(db: Transaction, n: int, meta: str, charges: Sequence[Charge]) -> Non
     """`n` and `meta` are from the session's row."""
     if not charges:
         return
-    accounts = [(_TOTAL, str(n % _TOTAL_ROWS)), *labels.of(json.loads(meta) if meta else {})]
+    total = (_TOTAL, str(n % _TOTAL_ROWS))
+    owners = labels.of(json.loads(meta)) if meta else []
     rows: dict[tuple[str, int, int, str], Amounts] = defaultdict(lambda: _NOTHING)
     for item in charges:
         amounts = _amounts_of(item)
+        accounts = [total] if item.before_meta else [total, *owners]
         for span in (_QUARTER, _DAY):
             for name, value in accounts:
                 key = (name, span, _floor(item.at, span), value)
@@ -67,7 +69,7 @@ def _amounts_of(charge: Charge) -> Amounts:
 
 def note_billed(db: Transaction, deleted: Sequence[Session]) -> None:
     """Remember how far these sessions were billed, in case a backup brings them back."""
-    rows = [(_mark(session.id, session.created), session.head) for session in deleted if session.workdir]
+    rows = [(_mark(session.id, session.created), session.head) for session in deleted if session.head]
     sql = """INSERT INTO billed VALUES(?, ?) ON CONFLICT(session)
         DO UPDATE SET head = excluded.head WHERE billed.head < excluded.head"""
     db.execute_many(sql, rows)
@@ -103,14 +105,15 @@ def usage(db: Transaction, by: str | None, since: float | None, before: float | 
     rest = _NOTHING
     for amounts in _sums(db, _TOTAL, periods).values():
         rest = tuple(map(add, rest, amounts))
-    bills = {}
+    sums: dict[Json, Amounts] = defaultdict(lambda: _NOTHING)
     named = {} if by is None else _sums(db, as_text(by), periods)
     for value, amounts in sorted(named.items()):
-        bills[json.loads(value)] = _bill(amounts)
+        key = json.loads(value)  # The labels 1, 1.0 and true are one key of a dict.
+        sums[key] = tuple(map(add, sums[key], amounts))
         rest = tuple(map(sub, rest, amounts))
     if rest != _NOTHING:
-        bills[None] = _bill(rest)
-    return bills
+        sums[None] = rest
+    return {key: _bill(amounts) for key, amounts in sums.items()}
 
 
 def _periods(since: float | None, before: float | None) -> Iterator[tuple[int, int, int]]:
@@ -142,4 +145,4 @@ def _bill(amounts: Amounts) -> Bill:
 
 
 def _floor(time: float, span: int) -> int:
-    return int(time // span) * span
+    return int(min(max(time, 0), _FOR_EVER) // span) * span

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from durable.entries import Pending
 from durable.stores.base import SessionInfo
@@ -13,8 +13,13 @@ from durable.stores.sql.rows import COLUMNS, SELECT_SESSIONS, Session, Transacti
 
 _NO_LIMIT = 2**62
 _AFTER_ALL_ESCAPED = "\x7f"
-_FEW = 3000  # So many sessions are quickly sorted. With more, it is quicker to go through all in order.
+_FEW = 2000  # So many sessions are quickly sorted. With more, it is quicker to go through all in order.
 _NEWEST_FIRST = "ORDER BY updated DESC, n DESC"
+
+
+class _Condition(NamedTuple):
+    sql: str
+    values: tuple[object, ...] = ()
 
 
 def find(db: Transaction, filter: Filter, limit: int | None, offset: int) -> list[SessionInfo]:
@@ -54,39 +59,53 @@ def to_erase(db: Transaction, filter: Filter, most: int) -> list[Session]:
 def _select(
     db: Transaction, columns: str, filter: Filter, limit: int | None, offset: int, also: str = "", locking: str = ""
 ) -> list[Any]:
-    conditions, values = _conditions(db, filter)
-    if also:
-        conditions.append(also)
-    sql = f"SELECT {columns} FROM sessions WHERE {' AND '.join(conditions)} {_NEWEST_FIRST} LIMIT ? OFFSET ? {locking}"
-    return db.query(sql, *values, _NO_LIMIT if limit is None else limit, offset)
+    """Sessions with a rare label are looked up by it. Those with common ones are first sought among the newest."""
+    wanted = [_Condition(labels.HAS_LABEL, label) for label in labels.of(filter.where)]
+    others = _conditions(filter, also)
+    in_order = [_Condition("head > 0 AND parent = ?", (escape(filter.parent or ""),)), *others]
+    page = (_NO_LIMIT if limit is None else limit, offset)
+
+    def walk(*conditions: _Condition) -> list[Any]:
+        where = _all_of(*in_order, *wanted, *conditions)
+        sql = f"SELECT {columns} FROM sessions WHERE {where.sql} {_NEWEST_FIRST} LIMIT ? OFFSET ? {locking}"
+        return db.query(sql, *where.values, *page)
+
+    if not wanted or filter.parent:
+        return walk()
+    count, rarest = min((labels.count(db, label, _FEW), label) for label in labels.of(filter.where))
+    if count == _FEW:
+        is_short_list = filter.status in ("paused", "running")
+        since = None if is_short_list else _start_of_the_newest(db, _all_of(*in_order))
+        if since is None:
+            return walk()
+        rows = walk(_Condition("updated >= ?", (since,)))
+        if len(rows) == limit:
+            return rows
+    rest = _all_of(*others, *(condition for condition in wanted if condition.values != rarest))
+    chosen = f"SELECT n FROM {labels.SESSIONS_WITH_LABEL} AND {rest.sql} {_NEWEST_FIRST} LIMIT ? OFFSET ? {locking}"
+    sql = f"SELECT {columns} FROM sessions WHERE n IN ({chosen}) {_NEWEST_FIRST}"
+    return db.query(sql, *rarest, *rest.values, *page)
 
 
-def _conditions(db: Transaction, filter: Filter) -> tuple[list[str], list[object]]:
-    wanted = labels.of(filter.where)
-    few = None if filter.parent else _few_that_may_match(db, wanted)
-    conditions = ["head > 0"]
-    values: list[object] = []
-    if few is None:
-        conditions.append("parent = ?")
-        values.append(escape(filter.parent or ""))
-    else:
-        conditions.append(f"n IN ({','.join(map(str, few)) or 'NULL'})")
-    for label in wanted:
-        conditions.append(labels.HAS_LABEL)
-        values += label
+def _start_of_the_newest(db: Transaction, where: _Condition) -> float | None:
+    """When the last of the newest few of these sessions was updated, or None if there are no more than a few."""
+    sql = f"SELECT updated FROM sessions WHERE {where.sql} ORDER BY updated DESC LIMIT 1 OFFSET ?"
+    rows = db.query(sql, *where.values, _FEW)
+    return rows[0][0] if rows else None
+
+
+def _conditions(filter: Filter, also: str) -> list[_Condition]:
+    conditions = [_Condition(also)] if also else []
     if filter.prefix:
-        conditions.append("id >= ? AND id < ?")
-        values += [escape(filter.prefix), escape(filter.prefix) + _AFTER_ALL_ESCAPED]
+        prefix = escape(filter.prefix)
+        conditions.append(_Condition("id >= ? AND id < ?", (prefix, prefix + _AFTER_ALL_ESCAPED)))
     if filter.status:
-        conditions.append("status = ?")
-        values.append(filter.status)
+        conditions.append(_Condition("status = ?", (filter.status,)))
     if filter.before is not None:
-        conditions.append("updated < ?")
-        values.append(filter.before)
-    return conditions, values
+        conditions.append(_Condition("updated < ?", (filter.before,)))
+    return conditions
 
 
-def _few_that_may_match(db: Transaction, wanted: Sequence[labels.Label]) -> list[int] | None:
-    """The top-level sessions with the rarest of these labels, unless each label is common."""
-    rarest = min((labels.sessions_with(db, label, _FEW) for label in wanted), key=len, default=None)
-    return rarest if rarest is not None and len(rarest) < _FEW else None
+def _all_of(*conditions: _Condition) -> _Condition:
+    sql = " AND ".join(condition.sql for condition in conditions) or "true"
+    return _Condition(sql, tuple(value for condition in conditions for value in condition.values))

@@ -1,18 +1,20 @@
 """Bringing a database up to the current format, in one transaction. No entry is changed."""
 
+from collections import defaultdict
 from contextlib import suppress
 
 from durable.entries import Entry, Reply, Setup, Spent
 from durable.errors import StoreError
 from durable.log import codec
 from durable.log.fold import Log
-from durable.stores.base import Commit
-from durable.stores.facts import charges_in, with_facts
+from durable.stores.facts import charges_in, waiting_in
 from durable.stores.sql import ledger, listing, schema, snapshots
 from durable.stores.sql.rows import Transaction, as_bytes
 
+PATIENCE = 3600
+"""The seconds that a process waits for another's migration, which takes longer than any other write."""
 _BATCH = 200
-_WORTH_PARSING = tuple(codec.row_start(kind) for kind in (Reply, Spent, Setup))
+_WORTH_PARSING = [codec.row_start(kind) for kind in (Reply, Spent, Setup)]  # These are of one length.
 
 
 def bring_up_to_date(db: Transaction, found: int, words: schema.Words) -> None:
@@ -23,31 +25,42 @@ def bring_up_to_date(db: Transaction, found: int, words: schema.Words) -> None:
     elif found == 1:
         for statement in schema.extending(words):
             db.execute(statement)
-        _fill_in_from_the_logs(db)
+        _fill_in_from_the_logs(db, words)
 
 
-def _fill_in_from_the_logs(db: Transaction) -> None:
+def _fill_in_from_the_logs(db: Transaction, words: schema.Words) -> None:
+    """A damaged session gives what it can, and keeps no other from opening."""
     sql = "SELECT n, status, created FROM sessions WHERE n > ? ORDER BY n LIMIT ?"
     last = -1
     while batch := db.query(sql, last, _BATCH):
+        first, last = batch[0][0], batch[-1][0]
+        entries = _entries_worth_parsing(db, first, last, words)
+        charges = []
         for n, status, created in batch:
-            found = db.query("SELECT body FROM entries WHERE session = ? ORDER BY seq", n)
-            _fill_in(db, n, status, created, [as_bytes(body) for (body,) in found])
-            last = n
+            used = {entry.snapshot for entry in entries[n] if isinstance(entry, Setup) and entry.snapshot}
+            snapshots.keep_for(db, n, sorted(used))
+            charges += charges_in(entries[n], created)
+            if status == "paused":
+                _note_what_waits(db, n)
+        ledger.charge(db, 0, "", charges)
 
 
-def _fill_in(db: Transaction, n: int, status: str, created: float, rows: list[bytes]) -> None:
-    """A damaged session gives what it can, and keeps no other from opening."""
-    entries: list[Entry] = []
-    for row in rows:
-        if row.startswith(_WORTH_PARSING):
-            with suppress(StoreError):
-                entries.append(codec.decode(row))
-    used = {entry.snapshot for entry in entries if isinstance(entry, Setup) and entry.snapshot}
-    snapshots.keep_for(db, n, sorted(used))
-    ledger.charge(db, n, "", charges_in(entries, created))
-    if status == "paused":
+def _entries_worth_parsing(db: Transaction, first: int, last: int, words: schema.Words) -> dict[int, list[Entry]]:
+    """By the number of their session."""
+    sql = f"""SELECT session, body FROM entries WHERE session BETWEEN ? AND ?
+        AND substr(CAST(body AS {words.bytes}), 1, ?) IN (?, ?, ?) ORDER BY session, seq"""
+    entries = defaultdict(list)
+    for n, body in db.query(sql, first, last, len(_WORTH_PARSING[0]), *_WORTH_PARSING):
         with suppress(StoreError):
-            facts = with_facts(Commit(0), Log(rows))
-            pending = listing.pending_as_text(facts.pending or ())
-            db.execute("UPDATE sessions SET pending = ?, wake = now() + ? WHERE n = ?", pending, facts.wake, n)
+            entries[n].append(codec.decode(as_bytes(body)))
+    return entries
+
+
+def _note_what_waits(db: Transaction, n: int) -> None:
+    rows = db.query("SELECT body FROM entries WHERE session = ? ORDER BY seq", n)
+    try:
+        pending, wake = waiting_in(Log(as_bytes(body) for (body,) in rows))
+    except StoreError:
+        return
+    sql = "UPDATE sessions SET pending = ?, wake = now() + ? WHERE n = ?"
+    db.execute(sql, listing.pending_as_text(pending), wake, n)

@@ -82,7 +82,7 @@ class Session(NamedTuple):
         )
 
 
-COLUMNS = """n, id, status, workdir, head, created, updated, parent, token, owner, expires > 0, expires - now(),
+COLUMNS = """n, id, status, workdir, head, created, updated, parent, token, owner, lease_ends > 0, lease_ends - now(),
     taken, posted, meta, kin, title, origin, deaths"""
 SELECT_SESSIONS = f"SELECT {COLUMNS} FROM sessions"
 

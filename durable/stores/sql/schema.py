@@ -16,9 +16,10 @@ class Words(NamedTuple):
     keyed: str
 
 
+# A kin is a hash of the meta, which all top-level sessions with that meta share.
 _COLUMNS_OF_2 = (
     "meta TEXT NOT NULL DEFAULT ''",
-    "kin {text} NOT NULL DEFAULT ''",  # A hash of the meta, which all sessions with that meta share.
+    "kin {text} NOT NULL DEFAULT ''",
     "title TEXT NOT NULL DEFAULT ''",
     "origin TEXT NOT NULL DEFAULT ''",
     "deaths BIGINT NOT NULL DEFAULT 0",
@@ -30,7 +31,7 @@ _TABLES_OF_1 = (
         n {{serial}}, id {{text}} NOT NULL UNIQUE, parent {{text}} NOT NULL, status TEXT NOT NULL DEFAULT 'idle',
         workdir TEXT NOT NULL DEFAULT '', head BIGINT NOT NULL DEFAULT 0,
         created DOUBLE PRECISION NOT NULL, updated DOUBLE PRECISION NOT NULL,
-        token TEXT NOT NULL, owner TEXT NOT NULL, expires DOUBLE PRECISION NOT NULL,
+        token TEXT NOT NULL, owner TEXT NOT NULL, lease_ends DOUBLE PRECISION NOT NULL,
         posted BIGINT NOT NULL DEFAULT 0, taken BIGINT NOT NULL DEFAULT 0, {", ".join(_COLUMNS_OF_2)})""",
     "CREATE INDEX sessions_recent ON sessions(parent, updated)",
     "CREATE INDEX sessions_status ON sessions(parent, status, updated)",
@@ -40,7 +41,7 @@ _TABLES_OF_1 = (
     "CREATE TABLE blobs(digest TEXT PRIMARY KEY, body {bytes} NOT NULL)",
 )
 _TABLES_OF_2 = (
-    "CREATE INDEX sessions_kin ON sessions(kin) WHERE kin <> '' AND parent = ''",
+    "CREATE INDEX sessions_kin ON sessions(kin, updated, n) WHERE kin <> ''",
     "CREATE INDEX sessions_wake ON sessions(wake) WHERE wake IS NOT NULL",
     "CREATE TABLE labels(name {text}, value {text}, kin {text}, PRIMARY KEY(name, value, kin)){keyed}",
     "CREATE TABLE notes(session BIGINT, entry BIGINT, body TEXT NOT NULL, PRIMARY KEY(session, entry)){keyed}",
@@ -60,8 +61,20 @@ def creating(words: Words) -> list[str]:
 
 def extending(words: Words) -> list[str]:
     """What gives a database of format 1 the tables and columns that it lacks."""
+    # A process of the older version that is still running then fails. It would run sessions unbilled and as nobody.
+    renamed = "ALTER TABLE sessions RENAME COLUMN expires TO lease_ends"
     added = [f"ALTER TABLE sessions ADD COLUMN {column}" for column in _COLUMNS_OF_2]
-    return [statement.format(**words._asdict()) for statement in (*added, *_TABLES_OF_2)]
+    return [statement.format(**words._asdict()) for statement in (renamed, *added, *_TABLES_OF_2)]
+
+
+def reverting() -> list[str]:
+    """What undoes `extending`."""
+    made = [statement.partition("(")[0].split()[1:3] for statement in reversed(_TABLES_OF_2)]
+    return [
+        *(f"DROP {kind} {name}" for kind, name in made),
+        *(f"ALTER TABLE sessions DROP COLUMN {column.split()[0]}" for column in _COLUMNS_OF_2),
+        "ALTER TABLE sessions RENAME COLUMN lease_ends TO expires",
+    ]
 
 
 def check_format(found: int, where: str) -> None:

@@ -10,7 +10,7 @@ from durable.stores.sql import labels, ledger, listing, snapshots
 from durable.stores.sql.rows import COLUMNS, Session, Transaction, as_bytes, as_text, escape, find, query_among
 
 _RENEW_BELOW = 0.8  # Of a lease's length. Most renewals therefore write nothing.
-_IS_A_DEATH = "sessions.status = 'running' AND sessions.expires > 0 AND sessions.token <> excluded.token"
+_IS_A_DEATH = "sessions.status = 'running' AND sessions.lease_ends > 0 AND sessions.token <> excluded.token"
 
 
 # Reading
@@ -62,11 +62,11 @@ def claim(db: Transaction, lease: Lease, parent: str | None) -> Session:
     replaceable = lease.token
     if before and owner.is_dead(before.owner, before.token):
         replaceable = before.token
-    sql = f"""INSERT INTO sessions(id, parent, created, updated, token, owner, expires)
+    sql = f"""INSERT INTO sessions(id, parent, created, updated, token, owner, lease_ends)
         VALUES(?, ?, now(), now(), ?, ?, now() + ?)
-        ON CONFLICT(id) DO UPDATE SET token = excluded.token, owner = excluded.owner, expires = excluded.expires,
+        ON CONFLICT(id) DO UPDATE SET token = excluded.token, owner = excluded.owner, lease_ends = excluded.lease_ends,
             deaths = sessions.deaths + CASE WHEN {_IS_A_DEATH} THEN 1 ELSE 0 END
-        WHERE sessions.expires <= now() OR sessions.token = ? RETURNING {COLUMNS}"""
+        WHERE sessions.lease_ends <= now() OR sessions.token = ? RETURNING {COLUMNS}"""
     claimed = db.query(
         sql, escape(lease.session_id), escape(parent or ""), lease.token, lease.owner, lease.seconds, replaceable
     )
@@ -93,7 +93,7 @@ def _clear_of_orphans(db: Transaction, new: Session) -> Session:
 
 
 def release(db: Transaction, lease: Lease) -> None:
-    sql = "UPDATE sessions SET expires = 0 WHERE id = ? AND token = ? RETURNING n, head, posted"
+    sql = "UPDATE sessions SET lease_ends = 0 WHERE id = ? AND token = ? RETURNING n, head, posted"
     for n, head, posted in db.query(sql, escape(lease.session_id), lease.token):
         if head == 0 and posted == 0:
             db.execute("DELETE FROM sessions WHERE n = ?", n)
@@ -103,7 +103,7 @@ def release(db: Transaction, lease: Lease) -> None:
 def renew(db: Transaction, leases: Sequence[Lease]) -> dict[str, list[Mail]]:
     seconds = {lease.token: lease.seconds for lease in leases}
     ids = [escape(lease.session_id) for lease in leases]
-    sql = "SELECT n, token, expires - now(), taken, posted FROM sessions WHERE expires > 0 AND id IN ({})"
+    sql = "SELECT n, token, lease_ends - now(), taken, posted FROM sessions WHERE lease_ends > 0 AND id IN ({})"
     mail = {}
     due = []
     for n, token, seconds_left, taken, posted in query_among(db, sql, ids):
@@ -113,8 +113,8 @@ def renew(db: Transaction, leases: Sequence[Lease]) -> dict[str, list[Mail]]:
         if seconds_left < seconds[token] * _RENEW_BELOW:
             due.append((seconds[token], n, token))
     # Waiting for one locked row would cost all the leases. If it is locked for a commit, that commit renews it.
-    sql = f"""UPDATE sessions SET expires = now() + ?
-        WHERE n = (SELECT n FROM sessions WHERE n = ? AND token = ? AND expires > 0 {db.skip_locked})"""
+    sql = f"""UPDATE sessions SET lease_ends = now() + ?
+        WHERE n = (SELECT n FROM sessions WHERE n = ? AND token = ? AND lease_ends > 0 {db.skip_locked})"""
     db.execute_many(sql, due)
     return mail
 
@@ -125,7 +125,7 @@ def renew(db: Transaction, leases: Sequence[Lease]) -> dict[str, list[Mail]]:
 def append(db: Transaction, lease: Lease, commit: Commit) -> list[Mail]:
     changes, values = _changes(lease, commit)
     sql = f"""UPDATE sessions SET {changes}
-        WHERE id = ? AND token = ? AND head = ? AND expires > 0 RETURNING n, taken, posted, meta"""
+        WHERE id = ? AND token = ? AND head = ? AND lease_ends > 0 RETURNING n, taken, posted, meta"""
     updated = db.query(sql, *values, escape(lease.session_id), lease.token, commit.head)
     if not updated:
         return _recognise_repeat(db, lease, commit)
@@ -148,9 +148,9 @@ def _changes(lease: Lease, commit: Commit) -> tuple[str, list[object]]:
     changes = ["head = ?"]
     values: list[object] = [commit.head + len(commit.rows)]
     if commit.release:
-        changes.append("expires = 0")
+        changes.append("lease_ends = 0")
     elif commit.rows:
-        changes.append("expires = now() + ?")
+        changes.append("lease_ends = now() + ?")
         values.append(lease.seconds)
     if commit.status:
         changes.append("status = ?")
@@ -164,7 +164,7 @@ def _changes(lease: Lease, commit: Commit) -> tuple[str, list[object]]:
         changes.append("workdir = ?")
         values.append(escape(commit.workdir))
     if commit.meta:
-        changes.append("meta = ?, kin = ?")
+        changes.append("meta = ?, kin = CASE WHEN parent = '' THEN ? ELSE '' END")
         values += [as_text(commit.meta), labels.kin_of(commit.meta)]
     if commit.origin is not None:
         changes.append("origin = ?")

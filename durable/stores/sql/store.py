@@ -23,6 +23,8 @@ class Access(Enum):
     LAST_WRITE = auto()
     """A write that ends a piece of work, so the process may exit straight after it."""
     ERASE = auto()
+    LAST_ERASE = auto()
+    """The end of an erasure, after which no scrap of any deleted row may remain in the database's files."""
 
 
 class SQLStore(ABC):
@@ -97,7 +99,10 @@ class SQLStore(ABC):
         return await self._transact(lambda db: ledger.usage(db, by, since, before), Access.READ)
 
     async def erase(self, filter: Filter, keep: Collection[str]) -> list[str]:
-        return await self._transact(lambda db: erasure.erase(db, filter, keep), Access.ERASE)
+        erased = await self._transact(lambda db: erasure.erase(db, filter, keep), Access.ERASE)
+        if not erased:
+            await self._transact(lambda db: erasure.erase_traces(db, filter, keep), Access.LAST_ERASE)
+        return erased
 
     async def rename(self, session_id: str, title: str) -> None:
         await self._transact(lambda db: notes.rename(db, session_id, title), Access.LAST_WRITE, session_id)

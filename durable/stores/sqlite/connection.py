@@ -76,6 +76,11 @@ class Connection:
 
         self.transact(change, write=True)
 
+    def revert_to_format_1(self) -> None:
+        """Undo a migration, in a database that has had nothing but deletions since."""
+        for statement in (*schema.reverting(), "PRAGMA user_version=1"):
+            self.execute(statement)
+
     def close(self) -> None:
         self._db.close()
 

@@ -23,8 +23,11 @@ class Database(ABC):
         """Run `work` atomically, connecting first if need be."""
 
     @abstractmethod
-    def erase(self, work: Work[T]) -> T:
-        """Run `work`, which deletes rows, and give up the room that they took."""
+    def erase(self, work: Work[T], *, thoroughly: bool) -> T:
+        """Run `work`, which deletes rows, and give up the room that they took.
+
+        SQLite blanks a row that it deletes, but not always a place that it moved the row from. `thoroughly` does.
+        """
 
     @abstractmethod
     def tidy(self) -> bool:
@@ -55,7 +58,7 @@ class MemoryDatabase(Database):
             self._connection.bring_up_to_date(self.name)
         return self._connection.transact(work, write=write)
 
-    def erase(self, work: Work[T]) -> T:
+    def erase(self, work: Work[T], *, thoroughly: bool) -> T:
         return self.transact(work, write=True)
 
     def tidy(self) -> bool:

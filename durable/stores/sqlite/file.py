@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from durable.content.secrets import get_logger
 from durable.errors import StoreError
-from durable.stores.sql import schema
+from durable.stores.sql import migration, schema
 from durable.stores.sqlite import readonly, rewrite
 from durable.stores.sqlite.connection import (
     BUSY_SECONDS,
@@ -35,6 +35,7 @@ _SETTINGS = (
     "PRAGMA wal_autocheckpoint=4000",
 )
 _QUICK_VACUUM_BYTES = 128 * 2**20
+_BEARABLE_VACUUM_BYTES = 2**30
 _SECONDS_FOR_OTHERS_TO_LEAVE = 10
 _SECONDS_FOR_ANOTHER_CHECKPOINT = 0.5
 # Closing any descriptor of a file drops all this process's locks on it, those of other connections too. So whoever
@@ -98,7 +99,7 @@ class FileDatabase(Database):
 
     # Deleting
 
-    def erase(self, work: Work[T]) -> T:
+    def erase(self, work: Work[T], *, thoroughly: bool) -> T:
         try:
             result = self.transact(work, write=True)
         except sqlite3.OperationalError as error:
@@ -106,9 +107,12 @@ class FileDatabase(Database):
                 raise
             return self._erase_on_a_full_disk(work)
         try:
-            self._shrink()
+            self._shrink(thoroughly)
         except (sqlite3.Error, OSError, StoreError) as error:
-            logger.warning("%s could not be made smaller, and will reuse its free room: %s", self.name, error)
+            if thoroughly:
+                logger.warning("%s may keep scraps of what was erased until you run VACUUM on it: %s", self.name, error)
+            else:
+                logger.warning("%s could not be made smaller, and will reuse its free room: %s", self.name, error)
         return result
 
     def _erase_on_a_full_disk(self, work: Work[T]) -> T:
@@ -122,12 +126,12 @@ class FileDatabase(Database):
                 "stop the other programs that have it open, or make some room"
             ) from error
 
-    def _shrink(self) -> None:
+    def _shrink(self, thoroughly: bool) -> None:
         try:
             is_being_read = not self._empty_wal()
-            if is_being_read or self._connected().pragma("auto_vacuum"):
+            if not thoroughly and (is_being_read or self._connected().pragma("auto_vacuum")):
                 return
-            has_room = self._vacuum()
+            has_room = self._vacuum(thoroughly)
         except sqlite3.OperationalError as error:
             if not is_full(error):
                 raise
@@ -135,13 +139,16 @@ class FileDatabase(Database):
         if not has_room:
             self._rewrite(lambda db: None)
 
-    def _vacuum(self) -> bool:
-        """Rebuild a file that does not shrink by itself, so that it does from now on. False if the disk is too full."""
+    def _vacuum(self, thoroughly: bool) -> bool:
+        """Rebuild the file from its rows. It shrinks by itself from now on. False if the disk is too full."""
         connection = self._connected()
         used = rewrite.used_bytes(connection)
-        if shutil.disk_usage(self._path).free < 3 * min(used, _QUICK_VACUUM_BYTES):
+        most = _BEARABLE_VACUUM_BYTES if thoroughly else _QUICK_VACUUM_BYTES  # Every writer waits for it.
+        if thoroughly and used > most:
+            raise StoreError("it is too large to rebuild while it is in use")
+        if shutil.disk_usage(self._path).free < 3 * min(used, most):
             return False
-        if used <= _QUICK_VACUUM_BYTES:  # Every writer waits for it.
+        if used <= most:
             connection.execute("PRAGMA auto_vacuum=FULL")
             connection.execute("VACUUM")
             self._empty_wal()
@@ -201,8 +208,11 @@ class FileDatabase(Database):
             if not found:
                 patiently(lambda: connection.execute("PRAGMA auto_vacuum=FULL"))
             patiently(lambda: connection.execute("PRAGMA journal_mode=WAL"))
-            if found < schema.FORMAT:
+            if not found:
                 connection.bring_up_to_date(self.name)
+            elif found < schema.FORMAT:
+                logger.info("%s is being upgraded to format %d", self.name, schema.FORMAT)
+                patiently(lambda: connection.bring_up_to_date(self.name), migration.PATIENCE)
         except BaseException:
             connection.close()
             raise

@@ -15,7 +15,8 @@ _ATTEMPTS = 20
 _AS_FORMAT_2 = (
     "PRAGMA temp_store=MEMORY",
     """CREATE TEMP VIEW sessions AS
-        SELECT *, '' AS meta, '' AS kin, '' AS title, '' AS origin, 0 AS deaths FROM main.sessions""",
+        SELECT *, expires AS lease_ends, '' AS meta, '' AS kin, '' AS title, '' AS origin, 0 AS deaths
+        FROM main.sessions""",
     "CREATE TEMP TABLE labels(name, value, kin)",
     "CREATE TEMP TABLE notes(session, entry, body)",
 )
@@ -52,9 +53,22 @@ def _read_once(path: Path, work: Work[T], options: str, *, private_index: bool =
         if private_index:
             connection.execute("PRAGMA locking_mode=EXCLUSIVE")
         if connection.stored_format(str(path)) == 1:
-            for statement in _AS_FORMAT_2:
-                connection.execute(statement)
+            return _read_format_1(connection, path, work)
         return connection.transact(work, write=False)
+
+
+def _read_format_1(connection: Connection, path: Path, work: Work[T]) -> T:
+    for statement in _AS_FORMAT_2:
+        connection.execute(statement)
+    try:
+        return connection.transact(work, write=False)
+    except sqlite3.OperationalError as error:
+        if not str(error).startswith("no such "):
+            raise
+        raise StoreError(
+            f"{path} has format 1, which keeps no inbox or bill, and is read-only or on a full disk: "
+            "open it, or a copy of it, where it can be upgraded"
+        ) from error
 
 
 def _version(path: Path) -> tuple[int, int]:

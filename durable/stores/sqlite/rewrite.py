@@ -31,7 +31,7 @@ def apply(path: Path, work: Work[T]) -> T:
         original.stored_format(str(path))
         copy = _new_file_elsewhere(path, used_bytes(original))
         try:
-            result = _change_a_copy(original, copy, work)
+            result = _change_a_copy(original, copy, work, _room_for(path))
             _check_that_it_fits(copy, path)
             file = closed_last.enter_context(open(path, "r+b"))  # Closing it drops the connection's lock.
             file.write(_Note(_digest(copy), copy).as_bytes())
@@ -72,24 +72,30 @@ def _new_file_elsewhere(path: Path, size: int) -> Path:
     )
 
 
-def _change_a_copy(original: Connection, copy: Path, work: Work[T]) -> T:
+def _change_a_copy(original: Connection, copy: Path, work: Work[T], room: int) -> T:
     if not original.pragma("auto_vacuum"):
         original.execute("PRAGMA auto_vacuum=FULL")  # This writes nothing. It takes effect in the copy.
     original.execute("VACUUM INTO ?", copy.as_uri())
     with Connection(copy.as_uri()) as connection:
         connection.execute("PRAGMA journal_mode=OFF")  # If anything fails, the copy is thrown away.
         connection.execute("PRAGMA secure_delete=ON")
+        found = connection.stored_format(str(copy))
         connection.bring_up_to_date(str(copy))
         result = connection.transact(work, write=True)
+        if found == 1 and used_bytes(connection) > room:  # The new tables may well take more than a delete frees.
+            connection.revert_to_format_1()
         connection.execute("PRAGMA journal_mode=WAL")
     _sync_path(copy)
     _sync_path(copy.parent)
     return result
 
 
+def _room_for(path: Path) -> int:
+    return path.stat().st_size + wal_size(path) + shutil.disk_usage(path).free
+
+
 def _check_that_it_fits(copy: Path, path: Path) -> None:
-    room = path.stat().st_size + wal_size(path) + shutil.disk_usage(path).free
-    if copy.stat().st_size > room:
+    if copy.stat().st_size > _room_for(path):
         raise StoreError(f"{path} is on a full disk, and this would not make it smaller: delete a larger session first")
 
 

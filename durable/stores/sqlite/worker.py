@@ -124,7 +124,7 @@ class Worker:
 
     def _do(self, jobs: list[_Job]) -> None:
         with self._database.lock:
-            for erases, neighbours in groupby(jobs, lambda job: job.access is Access.ERASE):
+            for erases, neighbours in groupby(jobs, lambda job: job.access in (Access.ERASE, Access.LAST_ERASE)):
                 if erases:
                     for job in neighbours:
                         self._erase(job)
@@ -138,7 +138,7 @@ class Worker:
 
     def _erase(self, job: _Job) -> None:
         try:
-            job.result = self._database.erase(job.work)
+            job.result = self._database.erase(job.work, thoroughly=job.access is Access.LAST_ERASE)
         except Exception as error:
             job.error = self._explain(error)
 
