@@ -13,12 +13,14 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 import durable
-from durable import Custom, Middleware, Reply, StoreError, UsageError, tool
+from durable import Custom, Decision, Middleware, Reply, StoreError, UsageError, tool
 from durable.log import codec
 from durable.loop import prefix
 from durable.models import history
+from durable.stores import Bill, transfer
 from harness.testing import ScriptedModel, call
 from tests.durable.kit import Desk, stored, texts
+from tests.durable.stores.kit import FIXTURES, TABLES, load, raw
 from tests.support import provider as wire
 
 KINDS = [kind for kind in vars(durable).values() if is_dataclass(kind) and hasattr(kind, "type")]
@@ -101,6 +103,29 @@ async def test_a_store_of_format_1_opens_and_resumes(build, provider, api, tmp_p
     assert (await agent.resume()).text == "Done." and desk.done == ["first", "second"]
     assert "Notes." in provider.requests[0].text and provider.requests[0].text.splitlines()[-1] == "Be quick."
     assert (await agent.run("x", key="first")).status == "limit" and (await texts(agent))[0] == "Look."
+
+
+async def test_a_store_and_an_export_of_format_2_open_and_resume(build, store_url, tmp_path):
+    load("format2.sql", store_url)
+    assert all(raw(store_url, f"SELECT * FROM {table}") for table in TABLES)
+    desk = Desk()
+    stored_here = build(["Done."], tools=desk.tools, store=store_url)
+    restored = build(["Done."], tools=desk.tools, store="memory://")
+    await transfer.restore(restored.store, FIXTURES / "format2.jsonl")
+    for h, ann in ((stored_here, Bill(3000, 30, 0, 0, 0.0, 3030)), (restored, Bill(1000, 10, 0, 0, 0.0, 1010))):
+        entries = [entry for info in await h.sessions() for entry in await (await h.session(info.id)).entries()]
+        assert {type(entry) for entry in entries} == set(KINDS)
+        assert (await h.usage(by="user"))["ann"] == ann
+        assert [item.session_id for item in await h.pending()] == ["ticket"]
+        assert [(info.id, info.title, info.origin) for info in await h.sessions(where={"user": "ann"})] == [
+            ("twin", "A payment", "owned"),
+            ("owned", "A payment", None),
+        ]
+        agent = h.agent("owned", tmp_path)
+        assert await agent.notes() == {1: {"thumb": "up"}}
+        assert [(item.by, item.arguments) for item in await stored(agent, Decision)] == [("sam", {"label": "edited"})]
+        assert (await agent.resume()).text == "Done."
+    assert desk.done == ["edited"] * 2
 
 
 async def test_a_damaged_entry_is_a_store_error_and_holds_no_lease(build, tmp_path):

@@ -11,6 +11,9 @@ def store_url(request, tmp_path):
     return local.get(request.param) or request.getfixturevalue(f"{request.param}_url")
 
 
+on_disk = pytest.mark.parametrize("store_url", ["sqlite", SERVED[0]], indirect=True)
+
+
 @pytest.fixture
 async def store(store_url):
     yield (store := open_store(store_url))

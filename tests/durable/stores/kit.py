@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import sqlite3
 import subprocess
 import time
@@ -13,7 +14,10 @@ import pytest
 from durable import Agent, Op
 from harness.testing import ScriptedModel
 from tests.support.crash import exit_code
+from tests.support.servers import sql
 
+FIXTURES = Path(__file__).with_name("fixtures")
+TABLES = ("sessions", "entries", "mail", "blobs", "labels", "notes", "uses", "spending", "billed")
 _NEW_USERS_AND_MOUNTS = 0x10000000 | 0x00020000
 _UNAVAILABLE = 77
 
@@ -37,6 +41,39 @@ def ids_in(store):
 def sqlite(path, script):
     with closing(sqlite3.connect(path, isolation_level=None)) as db:
         return [db.execute(statement).fetchall() for statement in script.split(";")][-1]
+
+
+def raw(url, statement):
+    """Run SQL past the store. Tables go by their names in SQLite."""
+    if url.startswith("sqlite"):
+        return sqlite(url.removeprefix("sqlite:///"), statement)
+    return sql(url, _prefixed(statement))
+
+
+def _prefixed(statement):
+    return re.sub(rf"\b({'|'.join(TABLES)})", r"pigo_\1", statement)
+
+
+def load(fixture, url):
+    """Fill an empty database from a dump of SQLite. On PostgreSQL it gets the types that its version gave there."""
+    dump = (FIXTURES / fixture).read_text()
+    if url.startswith("sqlite"):
+        with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as db:
+            db.executescript(f"PRAGMA page_size=2048; {dump} PRAGMA journal_mode=WAL")
+        return
+    import psycopg
+
+    with closing(sqlite3.connect(":memory:")) as source, psycopg.connect(url, prepare_threshold=None) as target:
+        source.executescript(dump)
+        for kind, name, create in source.execute("SELECT type, name, sql FROM sqlite_master WHERE sql NOT NULL"):
+            create = create.replace("INTEGER PRIMARY", "BIGSERIAL PRIMARY").replace("BLOB", "BYTEA")
+            create = re.sub(r"\b(id|parent|kin|name|value) TEXT", r'\g<0> COLLATE "C"', create)
+            target.execute(_prefixed(create.removesuffix("WITHOUT ROWID")))
+            for row in source.execute(f"SELECT * FROM {name}") if kind == "table" else ():
+                target.execute(f"INSERT INTO pigo_{name} VALUES({','.join(['%s'] * len(row))})", row)
+        target.execute("SELECT setval('pigo_sessions_n_seq', max(n)) FROM pigo_sessions")
+        target.execute("CREATE TABLE pigo_format(version INTEGER PRIMARY KEY)")
+        target.execute("INSERT INTO pigo_format VALUES(%s)", source.execute("PRAGMA user_version").fetchone())
 
 
 def as_released(path):
