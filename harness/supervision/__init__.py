@@ -2,5 +2,6 @@
 
 from harness.supervision.recovery import carry_on, may_pass, run_or_set_aside
 from harness.supervision.supervisor import Supervisor
+from harness.supervision.suspects import Suspects
 
-__all__ = ["Supervisor", "carry_on", "may_pass", "run_or_set_aside"]
+__all__ = ["Supervisor", "Suspects", "carry_on", "may_pass", "run_or_set_aside"]

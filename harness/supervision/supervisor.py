@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Self
 from durable import SessionBusy, SessionInfo, SessionNotFound, StoreError, UsageError, get_logger, verb
 from durable.stores import directory_of
 from harness.supervision.recovery import carry_on, may_pass
+from harness.supervision.suspects import Suspects
 
 if TYPE_CHECKING:
     from harness import Harness
@@ -18,7 +19,6 @@ logger = get_logger(__name__)
 _POLL_SECONDS = 0.5
 _LONGEST_WAIT = 60
 _SECONDS_TO_REMEMBER = 600
-_DEATHS_OF_A_SUSPECT = 3
 
 
 @dataclass
@@ -41,7 +41,7 @@ class Supervisor:
         self._watching: asyncio.Task[None] | None = None
         self._running: dict[str, asyncio.Task[None]] = {}
         self._setbacks: dict[str, _Setback] = {}
-        self._suspect: str | None = None
+        self._suspects = Suspects(h.store)
 
     async def __aenter__(self) -> Self:
         await self._start()
@@ -92,18 +92,8 @@ class Supervisor:
                 continue
             while len(self._running) >= self._max_runs:
                 await asyncio.wait(self._running.values(), return_when=asyncio.FIRST_COMPLETED)
-            if info.deaths >= _DEATHS_OF_A_SUSPECT:
-                if await self._has_a_suspect_at_work():
-                    continue
-                self._suspect = info.id
-            self._running[info.id] = asyncio.create_task(self._attend_to(info))
-
-    async def _has_a_suspect_at_work(self) -> bool:
-        """Suspects go one at a time until each makes progress, so that the one that kills us gets no other given up."""
-        if self._suspect is None or self._suspect not in self._running:
-            return False
-        stored = await self._h.store.read(self._suspect, None)
-        return stored is not None and stored.info.deaths > 0
+            if await self._suspects.admit(info):
+                self._running[info.id] = asyncio.create_task(self._attend_to(info))
 
     async def _attend_to(self, listed: SessionInfo) -> None:
         try:
@@ -116,6 +106,7 @@ class Supervisor:
         except Exception as error:
             await self._set_back(listed.id, error)
         finally:
+            self._suspects.dismiss(listed.id)
             del self._running[listed.id]
 
     async def _set_back(self, session_id: str, error: Exception) -> None:

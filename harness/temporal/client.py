@@ -62,10 +62,12 @@ class Client:
         key: str | None = None,
         workdir: Folder = None,
         settings: Mapping[str, Json] | None = None,
+        meta: Mapping[str, Json] | None = None,
     ) -> str:
         """Queue input behind the session's earlier input, and return its key.
 
-        A repeat with the same key runs once. A known key with other input raises `KeyConflict`.
+        A repeat with the same key runs once. A known key with other input raises `KeyConflict`. A session that has no
+        meta is stored with `meta` now, and one that has other meta raises `WrongOwner`.
         """
         session = await self._session(session_id)
         messages = as_messages(input)
@@ -79,6 +81,8 @@ class Client:
         )
         inbox = Inbox(self._h.store, session.session_id)
         await self._connect()  # First, so that nothing is stored for a fleet that cannot be reached.
+        if meta:  # Ahead of the letter, so that no worker builds the session without it.
+            await patiently(lambda: session.assign(meta))
         await patiently(lambda: inbox.put(letter, is_new_key=key is None))
         await self._wake(session_id, inbox.letter_id(letter.key), f"submit it again with key={letter.key!r}")
         return letter.key
@@ -117,20 +121,32 @@ class Client:
             await backoff.sleep()
 
     @verb
-    async def approve(self, session_id: str, call_id: str, answer: str = "", *, asked: str | None = None) -> None:
+    async def approve(
+        self,
+        session_id: str,
+        call_id: str,
+        answer: str = "",
+        *,
+        arguments: Mapping[str, Json] | None = None,
+        by: str = "",
+        asked: str | None = None,
+    ) -> None:
         """Allow a pending call, or answer its question, and have a worker carry on.
 
+        `arguments` replace those of the same names, and the rules then judge the call again. `by` is who decided.
         A call may ask again. Pass the `reason` that the person saw as `asked`, and a late repeat cannot answer that.
         """
         session = await self._session(session_id)
-        await patiently(lambda: session.approve(call_id, answer, asked=asked))
+        await patiently(lambda: session.approve(call_id, answer, arguments=arguments, by=by, asked=asked))
         await self.resume(session_id)
 
     @verb
-    async def deny(self, session_id: str, call_id: str, reason: str = "", *, asked: str | None = None) -> None:
-        """Refuse a pending call, and have a worker carry on. `asked` is as for `approve`."""
+    async def deny(
+        self, session_id: str, call_id: str, reason: str = "", *, by: str = "", asked: str | None = None
+    ) -> None:
+        """Refuse a pending call, and have a worker carry on. `by` and `asked` are as for `approve`."""
         session = await self._session(session_id)
-        await patiently(lambda: session.deny(call_id, reason, asked=asked))
+        await patiently(lambda: session.deny(call_id, reason, by=by, asked=asked))
         await self.resume(session_id)
 
     @verb

@@ -11,22 +11,32 @@ from durable import (
     RunContext,
     RunEnded,
     SessionBusy,
+    SessionError,
     SessionNotFound,
+    UsageError,
     get_logger,
 )
 from harness import Harness
-from harness.supervision import carry_on, may_pass, run_or_set_aside
+from harness.supervision import Suspects, carry_on, may_pass, run_or_set_aside
 from harness.temporal.inbox import Inbox, Letter
 
 logger = get_logger(__name__)
 _POLL_SECONDS = 0.25
 
 
+class NotStarted(SessionError):
+    """An error came before the run had its say, as when the database behind `configure` is down. Time may cure that."""
+
+    def __init__(self, error: Exception) -> None:
+        super().__init__(_described(error))
+
+
 class Turn:
     """Finishes the session's unfinished run, and then runs the letter, if one is named."""
 
-    def __init__(self, h: Harness, session_id: str, letter_id: str) -> None:
+    def __init__(self, h: Harness, session_id: str, letter_id: str, suspects: Suspects) -> None:
         self._h = h
+        self._suspects = suspects
         self._session_id = session_id
         self._letter_id = letter_id
         self._inbox = Inbox(h.store, session_id)
@@ -85,7 +95,7 @@ class Turn:
     async def _carry_on_earlier_run(self) -> bool:
         """Returns whether it has paused."""
         try:
-            result = await carry_on(self._h, self._session_id)
+            result = await self._carry_on()
         except Exception as error:
             if may_pass(error):
                 raise
@@ -98,21 +108,44 @@ class Turn:
         try:
             if begun_in:
                 begun_in.find_run(letter.key, letter.messages)  # Raises `KeyConflict` if that run is another's.
-                await carry_on(self._h, self._session_id)
+                await self._carry_on()
             else:
                 await self._deliver(letter)
         except Exception as error:
             if may_pass(error):
                 raise
             logger.exception("the run of session %r failed", self._session_id)
-            await self._inbox.end(self._letter_id, RunEnded("failed", reason=f"{type(error).__name__}: {error}"))
+            await self._inbox.end(self._letter_id, RunEnded("failed", reason=_described(error)))
             return
         if await self._inbox.waits(self._letter_id):  # One that was withdrawn meanwhile is kept.
             await self._inbox.erase(self._letter_id)
 
+    async def _carry_on(self) -> Result[None]:
+        """An error is final only if it has failed the run. Otherwise the run would be left with nobody to finish it."""
+        session = await self._h.session(self._session_id)
+        before = await session.info()
+        if not await self._suspects.admit(before):
+            raise SessionBusy("another session that has often died is at work here")
+        try:
+            return await carry_on(self._h, self._session_id)
+        except Exception as error:
+            if may_pass(error):
+                raise
+            after = await session.info()
+            if after.status == "failed" and after.head != before.head:
+                raise
+            raise NotStarted(error) from error
+        finally:
+            self._suspects.dismiss(self._session_id)
+
     async def _deliver(self, letter: Letter) -> Result[None]:
         guard = _StillWanted(self._inbox, self._letter_id)
-        agent = await self._h.open(self._session_id, workdir=letter.workdir, create=True, middleware=[guard])
+        try:
+            agent = await self._h.open(self._session_id, workdir=letter.workdir, create=True, middleware=[guard])
+        except UsageError:  # What was asked for is wrong, such as the workdir, and no wait will mend it.
+            raise
+        except Exception as error:
+            raise NotStarted(error) from error
         return await run_or_set_aside(agent.run(letter.messages, key=letter.key, settings=letter.settings))
 
 
@@ -121,6 +154,10 @@ def awaits_person(log: Log) -> bool:
     if log.ended is None or log.ended.status != "paused":
         return False
     return not any(isinstance(entry, Decision) for entry in log.after(log.ended.id))
+
+
+def _described(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"
 
 
 class _StillWanted(Middleware):

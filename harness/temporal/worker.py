@@ -11,6 +11,7 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from durable import Store, StoreError, UsageError, get_logger, verb
 from harness import Harness
+from harness.supervision import Suspects
 from harness.temporal.connection import ADDRESS, TASK_QUEUE, connect
 from harness.temporal.heartbeat import with_heartbeat
 from harness.temporal.turn import Turn
@@ -31,11 +32,12 @@ async def serve(
     """Run submitted sessions, `max_runs` at a time, until cancelled. Runs in progress then pass to other workers."""
     if max_runs < 1:
         raise UsageError(f"max_runs must be 1 or more, not {max_runs}")
+    suspects = Suspects(h.store)
 
     @activity.defn(name=ADVANCE)
     async def advance(session_id: str, letter_id: str) -> bool:
         try:
-            return await with_heartbeat(Turn(h, session_id, letter_id).take())
+            return await with_heartbeat(Turn(h, session_id, letter_id, suspects).take())
         except Exception as error:
             logger.warning("session %r will be tried again: %s", session_id, error)
             kind = type(error).__name__

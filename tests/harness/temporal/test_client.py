@@ -1,9 +1,8 @@
 import asyncio
-import secrets
 import subprocess
 import sys
 import time
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 
 import pytest
 import temporalio.client
@@ -12,7 +11,6 @@ from durable import (
     DecisionConflict,
     File,
     KeyConflict,
-    Message,
     Middleware,
     ModelUnavailable,
     Refused,
@@ -20,87 +18,19 @@ from durable import (
     RunStarted,
     SessionNotFound,
     ToolContext,
-    ToolResult,
-    Tuning,
     UsageError,
     text,
 )
-from harness import AgentDef, Harness, Instructions, tool
+from harness import AgentDef, Harness, Instructions
 from harness.temporal import Client, RunFailed, TemporalUnavailable, serve
 from harness.temporal.workflow import workflow_id
-from harness.testing import ScriptedModel, call
+from harness.testing import call
 from resolvers import code
 from tests.harness.temporal.fleet import until
+from tests.harness.temporal.site import Site
 from tests.support.servers import free_port
 
 pytestmark = pytest.mark.timeout(90)
-
-
-class Site:
-    """One store and task queue. A message that names a tool makes the model call it; any other is echoed."""
-
-    def __init__(self, address, folder):
-        self.where = {"address": address, "task_queue": secrets.token_hex(6)}
-        self.folder, self.effects, self.next_answers, self.gate = folder, [], [], asyncio.Event()
-        self.model = ScriptedModel(self.answer)
-        self.h = self.harness()
-        self.client = Client(self.h, **self.where)
-
-    def harness(self, tools=(), **options):
-        @tool(approval=True)
-        def refund() -> str:
-            """Pay money back."""
-            self.effects.append("refund")
-            return "refunded"
-
-        @tool(idempotent=True)
-        async def slow() -> str:
-            """Take a while."""
-            self.effects.append("slow")
-            await self.gate.wait()
-            return "at last"
-
-        tuning = Tuning(lease_seconds=5, grace_seconds=0.1, attempts=1)
-        store = f"sqlite:///{self.folder}/sessions.db"
-        return Harness.new(
-            model=self.model, store=store, workdir=self.folder, tools=[refund, slow, *tools], tuning=tuning, **options
-        )
-
-    def answer(self, request):
-        if self.next_answers:
-            return self.next_answers.pop()
-        last = request.messages[-1]
-        if isinstance(last, ToolResult):
-            return last.text
-        return [call(name) for name in last.text.split()] if last.text.startswith(("refund", "slow")) else last.text
-
-    @asynccontextmanager
-    async def worker(self, **options):
-        async with self.harness(**options) as h:
-            serving = asyncio.create_task(serve(h, **self.where))
-            try:
-                yield
-            finally:
-                serving.cancel()
-                with suppress(asyncio.CancelledError):
-                    await serving
-
-    async def said(self, session_id="s"):
-        return [turn.text for turn in await self.h.agent(session_id).transcript() if isinstance(turn, Message)]
-
-    async def histories(self):
-        temporal = await temporalio.client.Client.connect(self.where["address"])
-        name, histories, run_id = workflow_id(self.where["task_queue"], "s"), [], None
-        while not histories or run_id:
-            histories.append(events := (await temporal.get_workflow_handle(name, run_id=run_id).fetch_history()).events)
-            run_id = events[0].workflow_execution_started_event_attributes.continued_execution_run_id
-        return histories
-
-
-@pytest.fixture
-async def site(temporal_address, tmp_path):
-    async with (site := Site(temporal_address, tmp_path)).h:
-        yield site
 
 
 async def test_messages_run_in_order_and_histories_stay_short(site):
