@@ -27,6 +27,7 @@ class Flags:
     yes: bool = False
     unattended: bool = False
     sandbox: bool = False
+    allow_changes: bool = False
 
 
 _FLAG_NAMES = {field.name for field in fields(Flags)}
@@ -72,7 +73,11 @@ BUILDING = [
     *SOURCES,
     *STORE,
 ]
-RUNNING = [click.option("--yes", "-y", is_flag=True, help="Approve every call that asks for approval."), *BUILDING]
+RUNNING = [
+    click.option("--yes", "-y", is_flag=True, help="Approve every call that asks for approval."),
+    click.option("--allow-changes", is_flag=True, help="Go on without a tool, policy or key that the session had."),
+    *BUILDING,
+]
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 session_id = click.argument("session_id", metavar="ID")
 

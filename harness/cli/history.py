@@ -2,34 +2,63 @@
 
 from pathlib import Path
 
-from durable import Log, Message, Reply, State, ToolResult
+from durable import Decision, Forked, Log, Message, Reply, SessionInfo, State, ToolResult
 from harness import Options
-from harness.cli import calls
+from harness.cli import calls, values
 from harness.cli.output import line, say
 
 
-def show(log: Log, state: State, options: Options, *, full: bool) -> None:
+def show(info: SessionInfo, log: Log, state: State, options: Options, *, full: bool) -> None:
     """Print the transcript, and then where the session stands. `full` adds entry ids, and cuts nothing."""
-    for turn in log.transcript():
-        if full:
-            say(f"[{turn.id}]")
-        match turn:
-            case Message():
-                say("\n› " + turn.text.replace("\n", "\n› ") + "\n")
+    if info.title:
+        say(line(info.title))
+    if info.meta:
+        say(line(values.shown(info.meta)))
+    turns = {turn.id for turn in log.transcript()}
+    for entry in reversed(list(log.backwards())):
+        if full and entry.id in turns:
+            say(f"[{entry.id}]")
+        match entry:
+            case Message() if entry.id in turns:
+                say("\n› " + entry.text.replace("\n", "\n› ") + "\n")
             case Reply():
-                _show_reply(turn, full)
+                _show_reply(entry, full)
             case ToolResult():
-                _show_result(turn, full)
+                _show_result(entry, full)
+            case Decision():
+                _show_decision(entry)
+            case Forked():
+                say(f"\nforked here from {line(entry.origin)}")
     for call in log.open_calls.values():
         if log.may_have_acted(call.call_id):
             say(f"  … {calls.title(call.name, call.arguments)} has started, and has no result yet")
 
-    standing = f"{state.status} in {line(state.workdir)}"
+    standing: str = state.status
+    if state.workdir:
+        standing += f" in {line(state.workdir)}"
     if state.reason:
         standing += f": {line(state.reason)}"
     say(f"\n{standing}")
     for pending in state.pending:
         say(f"\ncall {pending.call_id}\n{calls.request(pending, Path(state.workdir), options)}")
+
+
+def decisions(log: Log) -> list[Decision]:
+    """Those of the active conversation, oldest first."""
+    return [entry for entry in log.backwards() if isinstance(entry, Decision)][::-1]
+
+
+def _show_decision(decision: Decision) -> None:
+    verdict = "denied"
+    if decision.approved:
+        verdict = "answered" if decision.pending.kind == "question" else "approved"
+    text = f"{decision.pending.name} {verdict}"
+    if decision.by:
+        text += f" by {decision.by}"
+    text += f" at {values.moment(decision.at)}"
+    if decision.arguments:
+        text += f", with {values.shown(decision.arguments)}"
+    say(f"  · {line(text)}")
 
 
 def _show_reply(reply: Reply, full: bool) -> None:

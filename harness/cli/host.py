@@ -1,14 +1,16 @@
 """From flags to a harness and its agents. The command is a host like any other."""
 
+import getpass
 import os
 import pkgutil
 import secrets
 import sys
+from collections.abc import Mapping
 from importlib.util import find_spec
 
 import click
 
-from durable import Handle, Remedy, UsageError
+from durable import Handle, Json, Log, Remedy, UsageError
 from durable.models import from_env, resolve
 from harness import Agent, Harness, Overlay
 from harness.cli import standard
@@ -40,13 +42,13 @@ def for_service(flags: Flags) -> Harness:
     h = _load(flags).overlaid(**_build_options(flags))
     if h.options.model is None:
         model = _model_from_environment()
-        if model is None:  # A service should stop at once, and not fail each of its runs.
+        if model is None and h.options.configure is None:  # A service should stop at once, and not fail each run.
             raise UsageError("no model is configured", remedy=Remedy.CHOOSE_MODEL)
         h = h.overlaid(model=model)
     return _closing(h)
 
 
-def open_agent(flags: Flags, session_id: str | None, *, create: bool) -> Agent:
+def open_agent(flags: Flags, session_id: str | None, *, create: bool, meta: Mapping[str, Json] | None = None) -> Agent:
     """With `create`, a session starts or continues in the current folder. Without, it is found wherever it ran."""
     h = _load(flags)
     options = _build_options(flags)
@@ -58,16 +60,25 @@ def open_agent(flags: Flags, session_id: str | None, *, create: bool) -> Agent:
     if session_id is None:
         session_id = new_id()
     log = h.session(session_id, missing_ok=create).wait().log().wait()
-    # A model among the build's own options replaces the one that the session remembers, and is remembered in turn.
-    if default_model and (_named_model() or log.setup is None):
+    if default_model and _becomes_the_sessions_model(h, log):
         options["model"] = default_model
     if not flags.app and standard.is_sandboxed(log):  # So that the model reads the same description of the shell.
-        options["tools"] = workspace(sandbox=True)
+        h = h.overlaid(tools=workspace(sandbox=True))  # As the build's own, every later build would need them too.
     workdir = flags.workdir
     if create and not workdir:
         workdir = os.fspath(h.options.workdir or ".")
 
-    agent = h.open(session_id, workdir=workdir, create=create, move=bool(flags.workdir), **options).wait()
+    agent = h.open(
+        session_id,
+        workdir=workdir,
+        create=create,
+        meta=meta,
+        allow_changes=flags.allow_changes,
+        move=bool(flags.workdir),
+        **options,
+    ).wait()
+    if flags.max_steps:  # The app's hook, or what the session remembers, may have replaced the harness's.
+        agent.max_steps = min(agent.max_steps, flags.max_steps)
     agent.check().wait()
     _tell_of_sources(agent)
     return agent
@@ -75,6 +86,14 @@ def open_agent(flags: Flags, session_id: str | None, *, create: bool) -> Agent:
 
 def new_id() -> str:
     return secrets.token_hex(5)
+
+
+def user() -> str:
+    """Who decides, as the operating system knows them."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return f"uid {os.getuid()}"
 
 
 def _load(flags: Flags, *, tools: bool = True) -> Harness:
@@ -114,8 +133,17 @@ def _build_options(flags: Flags) -> Overlay:
     return options
 
 
-def _named_model() -> str:
-    return os.environ.get("HARNESS_MODEL", "").strip()
+def _becomes_the_sessions_model(h: Harness, log: Log) -> bool:
+    """Whether the environment's model is among the build's own options, which win and are remembered.
+
+    It never takes the place of a hook's model or of a model object, since either may hold a tenant's key.
+    """
+    if h.options.configure:
+        return False
+    if log.setup is None:
+        return True
+    had_a_model_object = "model" in log.setup.build.get("needs", {})
+    return bool(os.environ.get("HARNESS_MODEL", "").strip()) and not had_a_model_object
 
 
 def _model_from_environment() -> str | None:

@@ -3,7 +3,7 @@
 import sys
 
 from durable import Handle, Pending
-from harness.cli import stdin
+from harness.cli import host, stdin
 from harness.cli.flags import Flags
 from harness.cli.screen import Screen
 
@@ -11,7 +11,7 @@ from harness.cli.screen import Screen
 def decide(session: Handle, pending: Pending, screen: Screen, flags: Flags) -> bool:
     """Commit a decision on the call. False if nobody is there to make one."""
     if flags.yes and pending.kind == "approval":
-        session.approve(pending.call_id).wait()
+        session.approve(pending.call_id, by=host.user()).wait()
         return True
     if not stdin.interactive():
         return False
@@ -21,9 +21,9 @@ def decide(session: Handle, pending: Pending, screen: Screen, flags: Flags) -> b
     except EOFError:  # Ctrl-D, or a terminal that has closed. Neither is an answer.
         return False
     if approved:
-        session.approve(pending.call_id, text).wait()
+        session.approve(pending.call_id, text, by=host.user()).wait()
     else:
-        session.deny(pending.call_id, text).wait()
+        session.deny(pending.call_id, text, by=host.user()).wait()
     return True
 
 

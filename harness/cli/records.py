@@ -1,42 +1,18 @@
-"""The commands about stored sessions. None needs a model or a key, nor the session's workdir."""
+"""The commands about a stored session. None needs a model or a key, nor the session's workdir."""
 
 import os
-import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
-from harness.cli import stdin
+from harness.cli import stdin, values
 from harness.cli.flags import STORE, Flags, as_json, session_id, with_flags
-from harness.cli.output import line, note, say, say_json, table
+from harness.cli.output import line, note, say, say_json
 
 _calls = click.argument("call_ids", metavar="[CALL_ID]...", nargs=-1)
 _every = click.option("--all", "every", is_flag=True, help="Every call that is waiting.")
-
-
-@click.command()
-@click.option("--status", help="Only those that are paused, interrupted, failed, running, completed, ...")
-@click.option("--prefix", default="", help="Only those whose id starts with this.")
-@click.option("--limit", type=click.IntRange(0), metavar="N", help="At most N.")
-@as_json
-@with_flags(*STORE)
-def sessions(flags: Flags, status: Any, prefix: str, limit: int | None, as_json: bool) -> None:
-    """List sessions, the most recent first."""
-    from harness.cli import host
-
-    found = host.for_records(flags).sessions(status=status, prefix=prefix, limit=limit).wait()
-    if as_json:
-        say_json(found)
-    elif found:
-        rows = [("ID", "STATUS", "UPDATED", "WORKDIR")]
-        for info in found:
-            updated = time.strftime("%F %R", time.localtime(info.updated))
-            rows.append((info.id, info.status, updated, info.workdir))
-        table(rows)
-    else:
-        note("no sessions")
 
 
 @click.command()
@@ -54,18 +30,23 @@ def show(flags: Flags, session_id: str, html: Path | None, full: bool, as_json: 
         return
     h = host.for_records(flags)
     session = h.session(session_id).wait()
+    info = session.info().wait()
     state = session.state().wait()
     log = session.log().wait()
     if not as_json:
-        history.show(log, state, h.options, full=full)
+        history.show(info, log, state, h.options, full=full)
         return
     say_json(
         {
             "session_id": session_id,
+            "title": info.title,
+            "meta": info.meta,
+            "origin": info.origin,
             "status": state.status,
             "reason": state.reason,
             "workdir": state.workdir,
             "pending": state.pending,
+            "decisions": history.decisions(log),
             "transcript": log.transcript(),
         }
     )
@@ -90,10 +71,13 @@ def _open_privately(path: str, mode: int) -> int:
 @_calls
 @_every
 @click.option("--answer", default="", help="Your answer, if the call is a question.")
+@values.pairs_option("--set", "edits", metavar="NAME=VALUE", help="Change this argument of the call.")
 @with_flags(*STORE)
-def approve(flags: Flags, session_id: str, call_ids: tuple[str, ...], every: bool, answer: str) -> None:
+def approve(
+    flags: Flags, session_id: str, call_ids: tuple[str, ...], every: bool, answer: str, edits: dict[str, str]
+) -> None:
     """Allow a waiting call. `harness resume` then acts on it."""
-    _decide(flags, session_id, call_ids, every=every, approved=True, text=answer)
+    _decide(flags, session_id, call_ids, every=every, approved=True, text=answer, edits=edits)
 
 
 @click.command()
@@ -104,10 +88,19 @@ def approve(flags: Flags, session_id: str, call_ids: tuple[str, ...], every: boo
 @with_flags(*STORE)
 def deny(flags: Flags, session_id: str, call_ids: tuple[str, ...], every: bool, reason: str) -> None:
     """Refuse a waiting call. `harness resume` then tells the model."""
-    _decide(flags, session_id, call_ids, every=every, approved=False, text=reason)
+    _decide(flags, session_id, call_ids, every=every, approved=False, text=reason, edits={})
 
 
-def _decide(flags: Flags, session_id: str, call_ids: Sequence[str], *, every: bool, approved: bool, text: str) -> None:
+def _decide(
+    flags: Flags,
+    session_id: str,
+    call_ids: Sequence[str],
+    *,
+    every: bool,
+    approved: bool,
+    text: str,
+    edits: Mapping[str, str],
+) -> None:
     from harness.cli import calls, host
 
     session = host.stored_session(flags, session_id)
@@ -118,20 +111,29 @@ def _decide(flags: Flags, session_id: str, call_ids: Sequence[str], *, every: bo
         if len(waiting) > 1 and not every:
             raise click.UsageError(f"{len(waiting)} calls are waiting: pass --all, or some of {' '.join(waiting)}")
         call_ids = list(waiting)
+    if edits and len(call_ids) > 1:
+        raise click.UsageError(f"--set changes one call: name one of {' '.join(call_ids)}")
     for call_id, pending in waiting.items():
         if call_id in call_ids and pending.kind == "question" and approved and not text:
             raise click.UsageError(f"call {call_id} is a question, so pass --answer: {pending.reason}")
 
     for call_id in call_ids:
-        what = call_id
-        if call_id in waiting:
-            what = calls.title(waiting[call_id].name, waiting[call_id].arguments)
+        asked = waiting.get(call_id)
+        changed = _changed_arguments(edits, asked.arguments if asked else {})
+        what = calls.title(asked.name, asked.arguments | changed) if asked else call_id
         if approved:
-            session.approve(call_id, text).wait()
+            session.approve(call_id, text, arguments=changed, by=host.user()).wait()
             note(f"approved {what}")
         else:
-            session.deny(call_id, text).wait()
+            session.deny(call_id, text, by=host.user()).wait()
             note(f"denied {what}")
+
+
+def _changed_arguments(edits: Mapping[str, str], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """An argument that is text stays text, even if what was typed looks like JSON."""
+    return {
+        name: text if isinstance(arguments.get(name), str) else values.value_of(text) for name, text in edits.items()
+    }
 
 
 @click.command()
@@ -178,4 +180,4 @@ def delete(flags: Flags, session_ids: tuple[str, ...], force: bool) -> None:
         note(f"deleted {line(session.session_id)}")
 
 
-COMMANDS = [sessions, show, approve, deny, fork, withhold, delete]
+COMMANDS = [show, approve, deny, fork, withhold, delete]

@@ -76,7 +76,7 @@ def _turn(agent: Agent, text: str, flags: Flags) -> None:
             screen.show(agent.compact(focus).wait())
         return
     if text == "/resume":
-        run = agent.resume()
+        run = agent.resume(allow_changes=flags.allow_changes)
     elif first_word in _COMMANDS:
         raise UsageError(f"{first_word} takes no arguments")
     else:

@@ -4,21 +4,25 @@ import sys
 
 import click
 
-from harness.cli import stdin
+from harness.cli import stdin, values
 from harness.cli.flags import RUNNING, Flags, as_json, session_id, with_flags
 from harness.cli.output import note
 
 _session = click.option("--session", "-s", metavar="ID", help="Start or continue this session. Default: a new one.")
+_meta = values.pairs_option("--meta", help="Say whose session this is.")
 _stream = click.option("--stream", is_flag=True, help="Write all the model's text to a pipe too, as it arrives.")
 
 
 @click.command()
 @click.argument("words", metavar="[PROMPT]...", nargs=-1)
 @_session
+@_meta
 @_stream
 @as_json
 @with_flags(*RUNNING)
-def run(flags: Flags, words: tuple[str, ...], session: str | None, stream: bool, as_json: bool) -> None:
+def run(
+    flags: Flags, words: tuple[str, ...], session: str | None, meta: dict[str, str], stream: bool, as_json: bool
+) -> None:
     """Do one task: the answer goes to stdout, and the rest to stderr.
 
     Piped input follows the prompt. Start the prompt with /NAME to load that skill.
@@ -33,7 +37,7 @@ def run(flags: Flags, words: tuple[str, ...], session: str | None, stream: bool,
     from durable import Message
     from harness.cli import host, turns
 
-    agent = host.open_agent(flags, session, create=True)
+    agent = host.open_agent(flags, session, create=True, meta=values.parsed(meta))
     input: list[str | Message] = [prompt]
     skill = turns.skill(agent, typed)  # Only typed words can name a skill: piped text is data.
     if skill:
@@ -48,28 +52,28 @@ def run(flags: Flags, words: tuple[str, ...], session: str | None, stream: bool,
 
 @click.command()
 @_session
+@_meta
 @with_flags(*RUNNING)
-def chat(flags: Flags, session: str | None) -> None:
+def chat(flags: Flags, session: str | None, meta: dict[str, str]) -> None:
     """Talk with an agent in the terminal."""
     if not (stdin.interactive() and sys.stdout.isatty()):
         raise click.UsageError("chat needs a terminal: in a script or a pipe, use `harness run`")
     from harness.cli import host, repl
 
-    repl.converse(host.open_agent(flags, session, create=True), flags)
+    repl.converse(host.open_agent(flags, session, create=True, meta=values.parsed(meta)), flags)
 
 
 @click.command()
 @session_id
-@click.option("--allow-changes", is_flag=True, help="Go on even if a tool or policy that the run had is gone.")
 @_stream
 @as_json
 @with_flags(*RUNNING)
-def resume(flags: Flags, session_id: str, allow_changes: bool, stream: bool, as_json: bool) -> None:
+def resume(flags: Flags, session_id: str, stream: bool, as_json: bool) -> None:
     """Carry on a paused, failed or interrupted run."""
     from harness.cli import host, turns
 
     agent = host.open_agent(flags, session_id, create=False)
-    sys.exit(turns.once(agent, lambda: agent.resume(allow_changes=allow_changes), flags, stream, as_json))
+    sys.exit(turns.once(agent, lambda: agent.resume(allow_changes=flags.allow_changes), flags, stream, as_json))
 
 
 COMMANDS = [chat, run, resume]

@@ -135,3 +135,12 @@ def test_ctrl_c_at_a_question_of_run_says_that_the_call_still_waits(cli, termina
     terminal.type("C-c", at=r"Allow\?.*:$")
     terminal.see("paused: decide with `harness approve s1`(.|\n)*exit 130")
     assert status(cli) == "paused"
+
+
+def test_erase_asks_first(cli, terminal):
+    cli.script("Hello.")
+    cli("run", "-s", "s1", "--meta", "user=ann", "Hi.")
+    terminal.start("erase", "--where", "user=ann")
+    terminal.type("Enter", at=re.escape('Erase all sessions with {"user": "ann"} (1 now) for good?'))
+    terminal.see("exit 130")
+    assert "s1" in cli("sessions").stdout

@@ -252,8 +252,9 @@ def test_a_resumed_session_stays_in_its_sandbox(cli, tmp_path):
 
 @pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
 def test_a_session_stays_in_its_sandbox_when_it_is_approved_through_serve(cli, repo, tmp_path):
-    cli.script(call("shell", command=f"touch inside {tmp_path}/outside"), "Done.")
-    (pending,) = json.loads(cli("run", "-s", "s1", "--sandbox", "--json", "Go.", code=3).stdout)["pending"]
+    cli.script("Ready.", call("shell", command=f"touch inside {tmp_path}/outside"), "Done.")
+    cli("run", "-s", "s1", "--sandbox", "First.")
+    (pending,) = json.loads(cli("run", "-s", "s1", "--json", "Go.", code=3).stdout)["pending"]
     with cli.start("serve", "--port", 0, "--token", "t") as server:
         try:
             url = server.stdout.readline().decode().partition("/#")[0]
