@@ -2,49 +2,52 @@ import os
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
-from tests.support.provider import Provider, call
+from tests.support.provider import Provider, call, say
 
 SCRIPT = Path(__file__).parents[2] / "examples/support/main.py"
 
 
 def support(**env):
-    return subprocess.run([sys.executable, SCRIPT], env=os.environ | env, capture_output=True, text=True, timeout=120)
-
-
-def assert_one_refund_across_a_kill(done, cents):
+    done = subprocess.run([sys.executable, SCRIPT], env=os.environ | env, capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stderr) == (0, "")
-    before, after = done.stdout.split("is killed with SIGKILL.", 1)
-    assert len(set(re.findall(r"Server (\d+) starts", done.stdout))) == 2
-    assert "mossgrove lists its tickets: []" in before
-    assert "mossgrove tries to read that one: 404; to approve it: 404" in before
-    assert "Refunds in the ledger: 0" in before
-    assert "ticket-1 waits for approval: refund" in after
-    assert "kettlewick approves: completed" in after
-    assert "kettlewick approves again: completed" in after
-    assert after.endswith(f'Refunds in the ledger: 1\n{{"tenant": "kettlewick", "order": "A1", "cents": {cents}}}\n')
+    return done.stdout
 
 
-def test_tenants_layer_their_skills_and_a_refund_approved_twice_after_a_kill_happens_once():
-    done = support()
-    assert_one_refund_across_a_kill(done, 4800)
-    assert "The model is scripted" in done.stdout
-    assert re.findall(r"^  (\S+) \((default|its own)\)", done.stdout, re.MULTILINE) == [
-        *[("refunds", "its own"), ("tone", "default")],
-        *[("refunds", "default"), ("tone", "default"), ("plant-care", "its own")],
+def test_a_refund_that_is_lowered_and_approved_twice_after_a_kill_is_paid_once_by_its_own_shop():
+    story = support()
+    assert len(set(re.findall(r"Server (\d+) starts", story))) == 2
+    assert [line.strip() for line in story.splitlines() if line.startswith(" ")] == [
+        "ann, of kettlewick: paused.",
+        "bob, of mossgrove: completed. Sorry, I cannot refund that much.",
+        "kim's inbox, at mossgrove: []",
+        "sam's inbox, at kettlewick: [{'order': 'A1', 'cents': 4800}]",
+        "ann approves 4000 cents: 403",
+        "sam approves 4000 cents: 200",
+        "sam approves 4000 cents: 200",
+        "ann's ticket: completed. Sorry about that. Your refund is on its way.",
     ]
+    assert "Erased, as ann asked: ['kettlewick/ticket-1']" in story
+    assert story.endswith('Payments: {"shop": "Kettlewick", "order": "A1", "cents": 4000}\n')
 
 
-def test_a_configured_model_sees_only_its_tenants_files_and_no_step_is_asked_twice():
-    with Provider([call("skill", name="refunds"), call("refund", order="A1", cents=4700), "It is paid."]) as provider:
-        done = support(**provider.env)
-    assert_one_refund_across_a_kill(done, 4700)
-    assert "scripted" not in done.stdout
-    assert done.stdout.count("completed. It is paid.") == 2
+def test_a_configured_model_sees_only_its_tenants_files_and_each_step_is_billed_once():
+    def script(seen):
+        turns = [call("skill", name="refunds"), call("refund", order="A1", cents=4700), say("That is all.")]
+        return replace(turns[sum(item.role == "assistant" for item in seen.messages)], usage=(100, 10))
+
+    with Provider(script) as provider:
+        story = support(**provider.env)
+    assert "scripted" not in story
     assert not provider.rejections
-    first, second, _ = provider.requests
-    assert "Kettlewick" in first.system
-    assert "Mossgrove" not in first.system
-    assert "plant-care" not in first.system
+    assert re.findall(r"The bill of (\w+): (\d+) tokens", story) == [("kettlewick", "330"), ("mossgrove", "330")]
+    first, second, bobs_first, bobs_second, bobs_last, last = provider.requests
+    assert ("Kettlewick" in first.system, "Mossgrove" in first.system) == (True, False)
+    assert ("plant-care" in first.system, "plant-care" in bobs_first.system) == (False, True)
     assert "full price" in second.last.text
+    assert "half the price" in bobs_second.last.text
+    assert "over the shop's limit" in bobs_last.last.text
+    assert "Refunded 4000 cents" in last.last.text
+    assert last.system == first.system
