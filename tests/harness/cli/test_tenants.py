@@ -1,6 +1,7 @@
 import json
 import re
 
+import httpx2
 import pytest
 
 from harness import Harness
@@ -59,6 +60,8 @@ def test_a_tenants_session_is_started_edited_and_resumed_on_its_own_key(cli, ten
     assert shown.startswith("A refund\ntenant=acme user=42\n")
     assert re.search(r'\n  · refund approved by sam at [-\d :]+, with cents=500 order="17"\n', shown)
     assert "Done.\n\nforked here from s1\n" in shown
+    cli("show", "s2", "--html", "s2.html")
+    assert cli("sessions").stdout.splitlines()[1].endswith("tenant=acme user=42  A refund")
     data = json.loads(cli("show", "s2", "--json").stdout)
     assert (data["title"], data["origin"], [item["by"] for item in data["decisions"]]) == ("A refund", "s1", ["sam"])
 
@@ -68,6 +71,21 @@ def test_max_steps_holds_against_a_hook_and_yes_is_recorded_as_its_user(cli, ten
     cli("run", "-s", "s1", "--meta", "tenant=acme", "--max-steps", 2, "--yes", "Go.", code=4)
     assert len(tenant.requests) == 2
     assert "refund approved by sam" in cli("show", "s1").stdout
+
+
+def test_serve_needs_no_model_of_its_own_when_the_hook_gives_one(cli, tenant):
+    tenant.script += [call("refund", order="A1", cents=900), "Done."]
+    cli.forget_model()
+    cli("run", "--app", "app:h", "-s", "s1", "--meta", "tenant=acme", "Go.", code=3)
+    cli("approve", "s1")
+    with cli.start("serve", "--app", "app:h", "--port", 0, "--token", "t") as server:
+        try:
+            url = server.stdout.readline().decode().partition("/#")[0]
+            with httpx2.Client(base_url=url, headers={"authorization": "Bearer t"}, timeout=60, trust_env=False) as web:
+                assert "Done." in web.post("/run", json={"threadId": "s1", "runId": "r", "messages": []}).text
+        finally:
+            server.terminate()
+    assert tenant.requests[-1].results == ["acme paid 900 for 'A1'"]
 
 
 def test_the_environments_model_stands_in_for_no_model_object_unless_changes_are_allowed(cli, repo):
