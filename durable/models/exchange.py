@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
 from typing import Any
 from urllib.parse import urlsplit
@@ -57,6 +57,7 @@ class Exchange:
         options = {"max_retries": 0, "timeout": timeout, "headers": self._endpoint.headers(self._client)}
         if type(self._client) is self._sdk.client_class:
             payload = {"content": body}
+            path = _whole_url(self._client.base_url, path)
         else:  # The clients for cloud platforms rewrite the body, so they need it parsed.
             payload = {"body": load(body)}
         try:
@@ -104,7 +105,7 @@ class Exchange:
 
     async def _read_events(self, response: Any, deadline: asyncio.Timeout) -> None:
         splitter = EventSplitter()
-        async with aclosing(response.aiter_bytes()) as chunks:
+        async with aclosing(_chunks_of(response)) as chunks:
             async for chunk in chunks:
                 if self._decode(splitter.feed(chunk)):
                     self._put_off(deadline)
@@ -143,6 +144,21 @@ class Exchange:
         if isinstance(error, TimeoutError | httpx2.ReadTimeout) or isinstance(cause, httpx2.ReadTimeout):
             return ModelUnavailable(f"{host} sent nothing of its reply for {self._idle_timeout:g} s (idle_timeout)")
         return ModelUnavailable(f"the connection to {host} failed: {str(cause) or type(cause).__name__}")
+
+
+def _whole_url(base: Any, path: str) -> str:
+    """Given only the path, an SDK parses the URL three times over for each request."""
+    if base.query:
+        return path
+    return f"{str(base).rstrip('/')}{path}"
+
+
+def _chunks_of(response: Any) -> Any:
+    """A stream has a chunk for each token. Unless it is compressed or was read by a hook, they need no decoding."""
+    if response.is_stream_consumed or "content-encoding" in response.headers:
+        return response.aiter_bytes()
+    chunks = aiter(response.stream)
+    return chunks if isinstance(chunks, AsyncGenerator) else response.aiter_bytes()
 
 
 @contextmanager

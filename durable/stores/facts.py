@@ -24,20 +24,23 @@ from durable.stores.base import Charge, Commit
 
 _SECONDS_FOR_THE_DECIDER = 1.0  # Whoever made the last decision usually resumes the run, and should not find it busy.
 _ROUNDING_OF_TIMES = 0.0005
+_CHANGE_WHAT_WAITS = (RunStarted, RunResumed, RunEnded, Decision, Branched)
+_ARE_PROGRESS = (Reply, ToolResult, RunEnded)
 
 
 def with_facts(commit: Commit, log: Log) -> Commit:
     """The commit that ends this log, with its further fields filled in."""
     entries = list(log.after(commit.head))
+    kinds = set(map(type, entries))
     meta = origin = pending = wake = None
     for entry in entries:
         if isinstance(entry, Setup):
             meta = entry.meta
         elif isinstance(entry, Forked):
             origin = entry.origin
-    if any(isinstance(entry, RunStarted | RunResumed | RunEnded | Decision | Branched) for entry in entries):
+    if not kinds.isdisjoint(_CHANGE_WHAT_WAITS):
         pending, wake = waiting_in(log)
-    progress = any(isinstance(entry, Reply | ToolResult | RunEnded) for entry in entries)
+    progress = not kinds.isdisjoint(_ARE_PROGRESS)
     created = commit.times[0] if commit.times else 0.0
     charges = charges_in(entries, created)
     if meta and charges:
