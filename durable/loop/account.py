@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from durable.budget import Budget
 from durable.entries import Entry, Reply, Usage
 from durable.errors import UsageError
-from durable.log.totals import Spending, is_own_spending, seconds_at_work
+from durable.log.totals import Spending, charge_of, is_own_spending, seconds_at_work
 from durable.models import prices
 
 _COUNTED = ("steps", "tool_calls")
@@ -56,9 +56,10 @@ class Account:
     def charge(self, entry: Entry) -> None:
         """Count an entry that joins this run's log. A copy from a sub-agent was counted when that agent added it."""
         if is_own_spending(entry):
-            self.own.add(entry)
+            charge = charge_of(entry)
+            self.own.add(charge)
             for account in self._upwards():
-                account.total.add(entry)
+                account.total.add(charge)
 
     # Admitting
 
