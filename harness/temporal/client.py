@@ -22,6 +22,7 @@ from durable import (
     SessionNotFound,
     UsageError,
     as_messages,
+    as_meta,
     clean,
     verb,
 )
@@ -78,11 +79,13 @@ class Client:
             messages=messages,
             workdir=os.fspath(workdir) if workdir else None,
             settings=dict(settings or {}),
+            meta=as_meta(meta or {}),
         )
         inbox = Inbox(self._h.store, session.session_id)
         await self._connect()  # First, so that nothing is stored for a fleet that cannot be reached.
         if meta:  # Ahead of the letter, so that no worker builds the session without it.
             await patiently(lambda: session.assign(meta))
+        letter = await inbox.addressed(letter)
         await patiently(lambda: inbox.put(letter, is_new_key=key is None))
         await self._wake(session_id, inbox.letter_id(letter.key), f"submit it again with key={letter.key!r}")
         return letter.key

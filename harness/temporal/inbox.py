@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from durable import (
@@ -12,6 +12,7 @@ from durable import (
     Handle,
     Json,
     KeyConflict,
+    LeaseLost,
     Log,
     Message,
     Part,
@@ -22,6 +23,7 @@ from durable import (
     clean,
     redact,
 )
+from durable.stores import Directory
 
 _PREFIX = "input-"
 _TUNING = Tuning(lease_seconds=10)
@@ -29,12 +31,16 @@ _TUNING = Tuning(lease_seconds=10)
 
 @dataclass(frozen=True)
 class Letter:
-    """One call of `submit`. It is erased when its run stops, and kept, with `ended`, if it failed or was withdrawn."""
+    """One call of `submit`. It is erased when its run stops, and kept, with `ended`, if it failed or was withdrawn.
+
+    `meta` is what its session had by then, so that it never runs in a later session with the same id.
+    """
 
     key: str
     messages: Sequence[Message]
     workdir: str | None
     settings: dict[str, Json]
+    meta: dict[str, Json] = field(default_factory=dict)
     ended: RunEnded | None = None
 
     @classmethod
@@ -53,19 +59,33 @@ class Inbox:
     def letter_id(self, key: str) -> str:
         return _PREFIX + hashlib.sha256(json.dumps([self.session_id, key]).encode()).hexdigest()[:32]
 
+    async def addressed(self, letter: Letter) -> Letter:
+        """The letter with all of the session's meta, of which a caller may name a part or nothing."""
+        return replace(letter, meta={**await self._meta(), **letter.meta})
+
     async def put(self, letter: Letter, *, is_new_key: bool) -> None:
         """Keep a letter, unless its key is here already. One that failed is replaced, to be tried again.
 
-        Raises `KeyConflict` if the key came with other input before, whether that still waits or has run.
+        Raises `KeyConflict` if the key came with other input before, whether that still waits or has run, and
+        `SessionNotFound` if the session that the letter is for has been erased meanwhile.
         """
+        try:
+            await self._put(letter, is_new_key)
+        except LeaseLost:
+            await self._check_session(letter)
+            raise
+
+    async def _put(self, letter: Letter, is_new_key: bool) -> None:
         async with self._letter(self.letter_id(letter.key)).edit() as stored:
+            await self._check_session(letter)  # An erasure after this takes the held letter too, so the commit fails.
             # A letter is erased only once its run is in the log. While it is held, no input can slip between the two.
             if not is_new_key:
                 await self._check_key(letter, stored.log)
             if stored.log.head and stored.info.status != "failed":
                 return
             stored.add(Branched(parent=0))
-            stored.add(Custom("letter", {"key": letter.key, "workdir": letter.workdir, "settings": letter.settings}))
+            envelope = {"key": letter.key, "workdir": letter.workdir, "settings": letter.settings, "meta": letter.meta}
+            stored.add(Custom("letter", envelope))
             for message in letter.messages:
                 stored.add(message)
 
@@ -90,6 +110,23 @@ class Inbox:
 
     async def erase(self, letter_id: str) -> None:
         await self._letter(letter_id).delete()
+
+    async def has_outlived_its_session(self, letter: Letter) -> bool:
+        return bool(letter.meta) and letter.meta != await self._meta()
+
+    async def _meta(self) -> dict[str, Json]:
+        """The session's meta, which is empty if there is no such session."""
+        session = Handle(self.session_id, self.store)
+        if not isinstance(self.store, Directory):  # Any other store has it only in the log.
+            return (await session.log()).meta
+        try:
+            return dict((await session.info()).meta)
+        except SessionNotFound:
+            return {}
+
+    async def _check_session(self, letter: Letter) -> None:
+        if await self.has_outlived_its_session(letter):
+            raise SessionNotFound(f"session {self.session_id!r} was deleted while this input was being submitted")
 
     async def _check_key(self, letter: Letter, earlier_letter: Log) -> None:
         messages = [_as_stored(message) for message in letter.messages]  # That is how a worker gives them to a run.

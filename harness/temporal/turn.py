@@ -72,6 +72,9 @@ class Turn:
         letter = await self._inbox.get(self._letter_id)
         if letter is None or letter.ended:
             return None
+        if await self._inbox.has_outlived_its_session(letter):  # It was committed during the erasure's transaction.
+            await self._inbox.erase(self._letter_id)
+            return None
         return letter
 
     async def _log_of_unfinished_run(self) -> Log | None:
@@ -141,7 +144,8 @@ class Turn:
     async def _deliver(self, letter: Letter) -> Result[None]:
         guard = _StillWanted(self._inbox, self._letter_id)
         try:
-            agent = await self._h.open(self._session_id, workdir=letter.workdir, create=True, middleware=[guard])
+            may_be_new = not letter.meta  # Otherwise it was stored, and must not come back if it is erased now.
+            agent = await self._h.open(self._session_id, workdir=letter.workdir, create=may_be_new, middleware=[guard])
         except UsageError:  # What was asked for is wrong, such as the workdir, and no wait will mend it.
             raise
         except Exception as error:

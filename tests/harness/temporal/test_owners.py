@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from durable import Decision, ModelUnavailable, RunEnded, SessionNotFound, UsageError, WrongOwner
+from durable import Decision, Handle, ModelUnavailable, RunEnded, SessionNotFound, UsageError, WrongOwner
 from harness import testing, tool
 from harness.temporal import Client, RunFailed
 from tests.harness.temporal import desk
@@ -174,3 +174,46 @@ async def test_erasing_a_user_takes_the_run_in_progress_and_the_input_that_waits
     assert await site.said() == ["anew"]
     assert [info.id for info in await site.h.sessions()] == ["s"]
     assert not is_on_disk()
+
+
+def before_the_first(step, store, monkeypatch, interfere):
+    """Await `interfere` just ahead of the store's first such step for submitted input."""
+    original = getattr(store, step)
+
+    async def wrapper(lease, *rest):
+        if lease.session_id.startswith("input-"):
+            monkeypatch.setattr(store, step, original)
+            await interfere()
+        return await original(lease, *rest)
+
+    monkeypatch.setattr(store, step, wrapper)
+
+
+@pytest.mark.parametrize("step", ["acquire", "append"])
+@pytest.mark.parametrize("meta", [ANN, {"tenant": "acme"}, None])
+async def test_an_erasure_in_the_middle_of_a_submit_leaves_no_input_behind(site, monkeypatch, step, meta):
+    await site.h.open("s", create=True, meta=ANN)
+
+    async def erase_and_give_the_id_to_bob():
+        assert await site.h.erase(where=ANN) == ["s"]
+        await site.h.open("s", create=True, meta={"tenant": "acme", "user": "bob"})
+
+    before_the_first(step, site.h.store, monkeypatch, erase_and_give_the_id_to_bob)
+    with pytest.raises(SessionNotFound, match="was deleted while this input was being submitted"):
+        await site.client.submit("s", "PRIVATE", meta=meta)
+    assert await site.h.store.sessions(parent="s") == []
+    assert not any(b"PRIVATE" in path.read_bytes() for path in site.folder.glob("sessions.db*"))
+
+
+async def test_input_that_outlives_its_session_is_erased_and_not_run(site):
+    await site.client.submit("s", "Ann's", meta=ANN)
+    (letter,) = await site.h.store.sessions(parent="s")
+    entries = await (await site.h.session(letter.id)).entries()
+    await site.h.erase(where=ANN)
+    async with Handle(letter.id, site.h.store, parent="s").edit() as missed:  # As if the erasure had not seen it.
+        for entry in entries[1:]:
+            missed.add(entry)
+
+    async with site.worker():
+        await site.client.result("s", await site.client.submit("s", "Bob's", meta={"user": "bob"}))
+    assert (await site.said(), await site.h.store.sessions(parent="s")) == (["Bob's"], [])
