@@ -1,9 +1,20 @@
 """The sessions that one caller may reach."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from durable import Handle, Json, Middleware, SessionInfo, SessionNotFound, UsageError, WrongOwner, in_thread
+from durable import (
+    Handle,
+    Json,
+    Middleware,
+    SessionBusy,
+    SessionInfo,
+    SessionNotFound,
+    UsageError,
+    WrongOwner,
+    in_thread,
+)
 from durable.stores import Directory
 from harness import Agent, Folder, Harness, Overlay
 from harness.policies.concealing import ForEndUser
@@ -59,6 +70,14 @@ class Caller:
         """The session, to decide on, label or cancel. The caller's own middleware observes that."""
         info = await self.find_own(thread)
         return await self.h.overlaid(**self.access.options).session(info.id, missing_ok=True)
+
+    async def claim(self, thread: str) -> None:
+        """Make the thread fit for a supervisor to run, as `agent` does for this caller's own runs."""
+        info = await self.find_own(thread)
+        meta = self._meta_to_run_with(info)
+        if meta != info.meta:
+            with suppress(SessionBusy):  # Whoever runs it now has built it.
+                await (await self.session(thread)).assign(meta)
 
     async def session_with_tools(self, thread: str) -> Handle:
         """The session, able to check an edited call. That takes a build, since `configure` may give the tool."""

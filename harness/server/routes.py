@@ -94,6 +94,7 @@ class Routes:
         verdict = inputs.parse(inputs.Verdict, self.body)
         session = await self.caller.session(self.query.thread)
         questions = decisions.named(await session.log(), [verdict], self.caller.access)
+        await self.caller.claim(self.query.thread)
         if verdict.arguments:
             session = await self.caller.session_with_tools(self.query.thread)
         await decisions.commit(session, [verdict], questions, self.caller.access.name)

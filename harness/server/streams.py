@@ -52,6 +52,7 @@ class Feed:
         self._outbox = Outbox()
         self._translator = agui.Translator(self._inspect)
         self._seen = 0  # The id of the newest entry that the client has.
+        self._created = 0.0  # Tells the session that is followed from a later one with the same id.
 
     # A run in this process
 
@@ -143,7 +144,7 @@ class Feed:
             await self._send_draft()
             await asyncio.sleep(POLL_SECONDS)
             info = await session.info()
-            needs_the_log = info.status != "running" or not self._access.reaches(info.meta)
+            needs_the_log = info.status != "running" or info.created != self._created
             if not needs_the_log and info.head > self._seen:
                 needs_the_log = not await self._send_new_entries()
             if needs_the_log:
@@ -180,6 +181,7 @@ class Feed:
     async def _catch_up(self, started: RunStarted | None, *, is_opening: bool = False) -> ag.BaseEvent | None:
         """Send all that is committed, and return the stream's last event if there is nothing more to wait for."""
         async with turn_to_read(self._h, self._session_id) as session:
+            self._created = (await session.info()).created  # First, so that it is never newer than the log.
             log = await session.log()
             info = await session.info()
             if not self._access.reaches(log.meta):

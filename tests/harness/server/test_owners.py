@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
-from durable import Decision, MemoryStore, Middleware, Store
+from durable import Decision, MemoryStore, Message, Middleware, RunStarted, Setup, Store
 from harness import Harness, ToolContext, tool
 from harness.server import ALL_SESSIONS, Access, create_app, supervising
 from harness.testing import ScriptedModel, call
-from tests.harness.server.web import run, said, serving, turn, yes
+from tests.harness.server.web import run, said, serving, turn, until, yes
 
 CALLERS = {
     "ann": Access("acme", meta={"user": "ann"}, name="ann", revise=True),
@@ -113,6 +113,9 @@ class Released:
 
     def __init__(self):
         self._inner = MemoryStore()
+        for name in vars(Store):  # `isinstance` does not ask `__getattr__` on every version of Python.
+            if not name.startswith("_"):
+                setattr(self, name, getattr(self, name))
 
     def __getattr__(self, name):
         if name not in vars(Store):
@@ -125,12 +128,8 @@ class Released:
 
 
 async def test_a_store_with_only_the_released_protocol_serves_and_keeps_users_apart(refund, tmp_path):
-    store = Released()
-    for name in vars(Store):  # `isinstance` does not ask `__getattr__` on every version of Python.
-        if not name.startswith("_"):
-            setattr(store, name, getattr(store, name))
     model = ScriptedModel([call("refund", cents=1), "Done."])
-    h = Harness.new(model=model, tools=[refund[0]], store=store, workdir=tmp_path)
+    h = Harness.new(model=model, tools=[refund[0]], store=Released(), workdir=tmp_path)
     async with serving(create_app(h, auth=by_header)) as http:
         asked = interrupt_of(await run(http, turn("Refund"), headers=ANN))
         assert said(await run(http, turn(resume=[yes(asked)]), headers=SAM)) == "Done."
@@ -182,3 +181,72 @@ async def test_a_request_follows_the_run_that_a_supervisor_has_just_taken(worker
         streams = await asyncio.gather(run(http, turn()), run(http, turn(resume=[yes(asked)])))
     assert [events[-1]["result"]["text"] for events in streams] == ["Done."] * 2
     assert refund[1] == [1]
+
+
+async def wait_until(condition):
+    async with asyncio.timeout(30):
+        while not await condition():
+            await asyncio.sleep(0.02)
+
+
+async def has_completed(h, session_id):
+    return (await (await h.session(session_id)).info()).status == "completed"
+
+
+async def test_a_decision_gives_a_thread_its_tenants_meta_so_that_it_goes_on_as_that_tenant(worker):
+    paid = []
+
+    @tool(approval=True)
+    def refund(ctx: ToolContext, cents: int) -> str:
+        """Refund."""
+        paid.append((ctx.deps, cents))
+        return "refunded"
+
+    earlier, _ = worker([call("refund", cents=900)], tools=[refund])
+    (asked,) = (await earlier.agent("acme/t").run("Refund")).pending
+    h, server = worker(["Done."], tools=[refund], auth=by_header, configure=lambda it: {"deps": it.meta["tenant"]})
+    async with server as http, supervising(h):
+        body = {"callId": asked.call_id, "approved": True, "arguments": {"cents": 5}}
+        assert (await http.post("/decide?thread=t", json=body, headers=SAM)).status_code == 200
+        await wait_until(lambda: has_completed(h, "acme/t"))
+    assert paid == [("acme", 5)]
+
+
+async def test_a_decision_does_not_set_off_a_run_with_another_tenants_options(worker, refund):
+    h, server = worker([call("refund", cents=1)], tools=[refund[0]], auth=by_header, configure=lambda _: {})
+    (asked,) = (await h.agent("acme/t", meta={"tenant": "other"}).run("Refund")).pending
+    async with server as http:
+        refused = await http.post("/decide?thread=t", json={"callId": asked.call_id, "approved": True}, headers=SAM)
+    assert (refused.status_code, len(await h.pending())) == (409, 1)
+
+
+async def test_a_tenants_run_from_version_0_1_waits_for_a_caller_who_has_its_options(worker, tmp_path, caplog):
+    options = {"model": ScriptedModel(["On acme's key."])}
+    h, server = worker(["On the company's key."], auth=lambda _: Access("acme", workdir=tmp_path, options=options))
+    snapshot = h.snapshot()
+    await snapshot.save(h.store)
+    for session_id in ("acme/t", "nobodys"):
+        async with (await h.session(session_id, missing_ok=True)).edit() as session:
+            for entry in (Setup(str(tmp_path), snapshot.digest), RunStarted("r1"), Message(("Hi",))):
+                session.add(entry)
+
+    async def has_tried_both():
+        return await has_completed(h, "nobodys") and "did not record its tenant's options" in caplog.text
+
+    async with server as http, supervising(h):
+        await wait_until(has_tried_both)
+        assert (await (await h.session("acme/t")).info()).head == 3
+        assert said(await run(http, turn())) == "On acme's key."
+
+
+async def test_a_follower_on_a_store_with_only_the_released_protocol_gets_its_own_thread_to_the_end(gate, tmp_path):
+    opened, slow, calls = gate
+    h = Harness.new(model=ScriptedModel([call("slow"), "Done."]), tools=[slow], store=Released(), workdir=tmp_path)
+    async with serving(create_app(h, auth=by_header)) as http:
+        async with http.stream("POST", "/run", json=turn("Hi"), headers=ANN) as response:
+            await until(response, "TOOL_CALL_END")
+        assert (await http.get("/events?thread=t", headers=BOB)).status_code == 404
+        async with http.stream("GET", "/events?thread=t", headers=ANN) as response:
+            opened.set()
+            assert (await until(response, "RUN_FINISHED"))[-1]["result"]["text"] == "Done."
+    assert calls == [1]
