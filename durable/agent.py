@@ -42,7 +42,7 @@ class Agent(Handle):
     `session_id` may be a `Handle`, whose store the agent then uses and whose reading it does not repeat. A session
     that ran in another folder moves to a `workdir` that is named here, unless `may_move` is False. `snapshot` and
     `build` are recorded in `Setup` for whoever compiled the agent. A session that has no meta takes `meta` at its
-    next run, and one that has other meta raises `WrongOwner`.
+    next run. On one that has other meta, every verb raises `WrongOwner`.
     """
 
     def __init__(
@@ -84,6 +84,7 @@ class Agent(Handle):
         self.max_steps = max_steps
         tokens = estimate_tokens(self.system) + sum(tool.tokens for tool in self.tools.values())
         meta = as_meta(caller.meta if caller else meta or {})
+        self._claimed = meta
         self.setup = Setup(str(self.workdir), snapshot, tuple(self.tools), (), dict(build or {}), tokens, meta)
         """What each run records of this agent, beside the names of its middleware."""
 
@@ -93,6 +94,9 @@ class Agent(Handle):
 
     def _setup_before_any_run(self) -> Setup:
         return Setup(self.setup.workdir, build=self.setup.build, meta=self.setup.meta)
+
+    def _build_after(self, recorded: Setup) -> dict[str, Json]:
+        return recorded.build if self.lacks(recorded) else {**recorded.build, **self.setup.build}
 
     def _point_at(self, session_id: str, parent: str | None) -> None:
         super()._point_at(session_id, parent)

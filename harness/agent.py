@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import durable
 from durable import Handle, Json, Message, Middleware, Remedy, RunContext, Setup, UsageError, verb
+from harness.builtin.skills import copies
 from harness.options import Options
 from harness.snapshot import Change, Manifest, Snapshot
 
@@ -12,7 +13,17 @@ if TYPE_CHECKING:
     from harness.factory import Harness
 
 
-class Agent(durable.Agent):
+class Session(Handle):
+    """What `Harness.session` returns."""
+
+    @verb
+    async def delete(self) -> None:
+        """Erase the session, its sub-agents' sessions, and the snapshots and copies of skills that no other uses."""
+        async with copies.removed_with_their_skills(self.store, self):
+            await super().delete()
+
+
+class Agent(Session, durable.Agent):
     """What `Harness.agent` and `Harness.open` return. `harness` made it, from these `options`."""
 
     def __init__(

@@ -28,7 +28,7 @@ from durable import (
     verb,
 )
 from durable.stores import Filter, directory_of
-from harness.agent import Agent
+from harness.agent import Agent, Session
 from harness.build.fetching import fetch_sources
 from harness.build.plan import Plan
 from harness.builtin.skills import copies
@@ -193,8 +193,8 @@ class Harness:
         chosen = Filter(where=_checked(where, "where"), before=_seconds(before, "before"))
         if not chosen.where and chosen.before is None:
             raise UsageError("say what to erase, with where= or before=")
-        if isinstance(keep, str):
-            raise UsageError(f"keep= takes a list of keys, such as [{keep!r}]")
+        if isinstance(keep, str) or not isinstance(keep, Collection):
+            raise UsageError(f'keep= takes a list of keys, such as ["tenant"] or [], not {keep!r:.60}')
         async with copies.removed_with_their_skills(self.store):
             return await erase(self.store, chosen, keep)
 
@@ -234,7 +234,7 @@ class Harness:
 
     def _handle(self, session_id: str) -> Handle:
         tools = {tool.name: tool for tool in self.options.tools}
-        return Handle(session_id, self.store, self.options.tuning, self.options.middleware, tools=tools)
+        return Session(session_id, self.store, self.options.tuning, self.options.middleware, tools=tools)
 
 
 def _checked(meta: Meta, name: str = "meta") -> dict[str, Json]:

@@ -30,7 +30,7 @@ from durable.session.forgetting import announce_deleted
 from durable.session.importing import add_history
 from durable.session.replica import Replica
 from durable.session.writer import CANCEL, Editor, Listener, Writer, steering_in, steering_keys
-from durable.stores import Directory, SessionInfo, Store, directory_of
+from durable.stores import Directory, SessionInfo, Store, Stored, directory_of
 from durable.stores.facts import snapshots_in
 from durable.tools.definition import AnyTool
 from durable.tuning import Tuning
@@ -73,6 +73,8 @@ class Handle:
         tools: Mapping[str, AnyTool] | None = None,
     ) -> None:
         self.tools = tools or {}
+        self._claimed: Mapping[str, Json] = {}
+        """The meta that this object was made for. Every verb refuses a session that has other meta."""
         self.store = store
         self.tuning = tuning
         self.middleware = tuple(middleware)
@@ -89,18 +91,19 @@ class Handle:
         stored = await self.store.read(self.session_id, None)
         if stored is None:
             raise self._not_found()
+        settled(self.session_id, stored.info.meta, self._claimed)
         return stored.info
 
     @verb
     async def log(self) -> Log:
         """The session as committed now: `.view` is what the model reads, `.state(kind)` a host's own data."""
-        found = await self._replica.read()
+        found = await self._read()
         return found[1] if found else Log()
 
     @verb
     async def state(self) -> State:
         """Where the session stands. One that has never run is "idle"."""
-        found = await self._replica.read()
+        found = await self._read()
         if found is None:
             return State("idle")
         stored, log = found
@@ -131,6 +134,7 @@ class Handle:
     @verb
     async def entries(self, after: int = 0) -> list[Entry]:
         """Every stored entry with an id above `after`, on all branches, in commit order."""
+        await self._check_claim()
         stored = await self.store.read(self.session_id, after)
         if stored is None:
             return []
@@ -148,27 +152,41 @@ class Handle:
         """Say whose session this is, and create it if need be. Raises `WrongOwner` if it has other meta."""
         given = as_meta(meta)
         log = await self.log()
-        if log.setup and settled(self.session_id, log.meta, given) == log.meta:
+        if self._setup_with_owner(log, given) == log.setup:
             return
         async with self._edit() as writer:
             self._record_owner(writer, given)
 
     def _record_owner(self, writer: Writer, given: dict[str, Json]) -> None:
         recorded = writer.log.setup
-        meta = settled(self.session_id, writer.log.meta, given)
-        if recorded is None:
-            writer.add_setup(replace(self._setup_before_any_run(), meta=meta))
-        elif meta != recorded.meta:
-            writer.add(replace(recorded, meta=meta))
+        setup = self._setup_with_owner(writer.log, given)
+        if recorded is None or not recorded.workdir:
+            writer.add_setup(replace(setup, id=0, parent=0, at=0.0))
+        elif setup != recorded:
+            writer.add(setup)
+
+    def _setup_with_owner(self, log: Log, given: dict[str, Json]) -> Setup:
+        """The session's setup, with what the first build for its owner must be sure to find again."""
+        meta = settled(self.session_id, log.meta, given)
+        ours = self._setup_before_any_run()
+        if log.setup is None or (ours.workdir and not log.setup.workdir):
+            return replace(ours, meta=meta)
+        if meta == log.meta:
+            return log.setup
+        return replace(log.setup, meta=meta, build=self._build_after(log.setup))
 
     def _setup_before_any_run(self) -> Setup:
         return Setup(workdir="")
+
+    def _build_after(self, recorded: Setup) -> dict[str, Json]:
+        return recorded.build
 
     @verb
     async def rename(self, title: str) -> None:
         """Set the title under which the session is listed. This works while it runs."""
         if not isinstance(title, str) or len(title) > _MAX_TITLE:
             raise UsageError(f"a title is text of at most {_MAX_TITLE:,} characters, not {title!r:.60}")
+        await self._check_claim()
         await directory_of(self.store).rename(self.session_id, as_stored(title, "the title"))
 
     @verb
@@ -183,6 +201,7 @@ class Handle:
     @verb
     async def notes(self) -> dict[int, Json]:
         """What `annotate` has kept, by the id of its entry."""
+        await self._check_claim()
         return await directory_of(self.store).notes(self.session_id)
 
     # Interrupting
@@ -198,6 +217,7 @@ class Handle:
             raise UsageError("steering is stored, so it cannot be ephemeral")
         if not isinstance(key, str | None):
             raise UsageError(f"key is a string, not {key!r}")
+        await self._check_claim()
         if key is None:
             name = secrets.token_hex(8)
             seen = set()
@@ -223,6 +243,7 @@ class Handle:
     @verb
     async def cancel(self) -> None:
         """End the session's unfinished run as "cancelled", wherever it is running or waiting."""
+        await self._check_claim()
         for run in live_runs():
             if run.agent.store is self.store and run.agent.session_id == self.session_id:
                 run.cancel()
@@ -278,6 +299,10 @@ class Handle:
     async def _decide(self, answer: Answer) -> None:
         if not isinstance(answer.call_id, str):
             raise UsageError(f"a decision takes a pending call's call_id, not a {type(answer.call_id).__name__}")
+        if not isinstance(answer.by, str):
+            raise UsageError(f"by= takes text that says who decided, not {answer.by!r:.60}")
+        if not isinstance(answer.text, str):
+            raise UsageError(f"an answer or a reason is text, not {answer.text!r:.60}: edit a call with arguments=")
         try:
             async with self._edit() as writer:
                 if decision := answer.decision(writer.log, self.tools):
@@ -315,6 +340,7 @@ class Handle:
     @verb
     async def fork(self, new_id: str) -> Self:
         """Copy the session as committed now. The copy runs none of the original's leftover calls."""
+        await self._check_claim()
         original = await self.store.read(self.session_id)
         if original is None:
             raise self._not_found()
@@ -350,6 +376,7 @@ class Handle:
     @verb
     async def delete(self) -> None:
         """Erase the session, its sub-agents' sessions, and the snapshots that nothing else uses."""
+        await self._check_claim()
         await self._replica.delete()
         announce_deleted(self.store, [self.session_id])
         self._point_at(self.session_id, self._parent)
@@ -361,6 +388,17 @@ class Handle:
         self.session_id = session_id
         self._parent = parent
         self._replica = Replica(self.store, session_id, self.tuning.lease_seconds)
+
+    async def _read(self) -> tuple[Stored, Log] | None:
+        found = await self._replica.read()
+        if found:
+            settled(self.session_id, found[1].meta, self._claimed)
+        return found
+
+    async def _check_claim(self) -> None:
+        """For a verb that does not read the log."""
+        if self._claimed and (stored := await self.store.read(self.session_id, None)):
+            settled(self.session_id, stored.info.meta, self._claimed)
 
     def _check_entry(self, entry_id: int, head: int, *, lowest: int) -> None:
         if not head or not isinstance(entry_id, int) or not lowest <= entry_id <= head:
@@ -374,12 +412,15 @@ class Handle:
     @asynccontextmanager
     async def _edit(self, snapshots: tuple[str, ...] = ()) -> AsyncIterator[Writer]:
         async with self._hold(snapshots=snapshots) as writer:
+            settled(self.session_id, writer.log.meta, self._claimed)
             yield writer
             if writer.has_staged:
                 await writer.commit(release=True)
 
     def _child(self, session_id: str) -> "Handle":
-        return Handle(session_id, self.store, self.tuning, self.middleware, parent=self.session_id)
+        child = Handle(session_id, self.store, self.tuning, self.middleware, parent=self.session_id)
+        child._claimed = self._claimed
+        return child
 
     def _not_found(self) -> SessionNotFound:
         return SessionNotFound(f"there is no session {self.session_id!r}", remedy=Remedy.LIST_SESSIONS)

@@ -66,7 +66,7 @@ class Plan:
         """A build from the harness's options, its hook and these keywords, whatever the session was built with."""
         session = SessionRef(session_id, meta, _folder(workdir or base.workdir))
         plan = cls._of(base, session, configuring.at_once(base, session), overlay)
-        return replace(plan, recipe=replace(plan.recipe, supplies=None))
+        return replace(plan, recipe=replace(plan.recipe, is_named_in_full=True))
 
     @classmethod
     async def for_session(
@@ -100,9 +100,11 @@ class Plan:
     def _of(cls, base: Options, session: SessionRef, configured: Overlay, own: Overlay) -> Self:
         configured, own = recipes.repeatable(configured), recipes.repeatable(own)
         options = base.overlaid(configured).overlaid(own)
+        without_hook = base.overlaid(own) if configured else options
         recipe = Recipe(
             stored=recipes.write(base, own, configured),
             supplies=recipes.supplied(options, configured, own),
+            supplies_without_hook=recipes.supplied(without_hook, own),
             configured_for=session.meta if base.configure else None,
         )
         return cls(options, session.workdir, recipe, session.meta)

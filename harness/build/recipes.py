@@ -17,6 +17,7 @@ from resolvers import fs
 _PLAIN = ("max_steps", "pin_skills", "skill_budget", "max_depth", "max_subagents")
 _CODE = ("deps", "prompt_builder", "seed")
 _HOOK = "configure"
+_BESIDE_HOOK = "beside_configure"
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,11 @@ class Recipe:
     """What one build stores, and what it has to offer to a session that another build has run."""
 
     stored: Mapping[str, Json] = field(default_factory=dict)
-    supplies: Mapping[str, int] | None = None
-    """How many it has of each need. None if the host has named the whole build, whatever the session had."""
+    supplies: Mapping[str, int] = field(default_factory=dict)
+    """How many it has of each need."""
+    supplies_without_hook: Mapping[str, int] = field(default_factory=dict)
+    is_named_in_full: bool = False
+    """The host has named the whole build. That stands for whatever a session had, unless the session is someone's."""
     configured_for: Mapping[str, Json] | None = None
     """The meta that the harness's hook was given, if it has a hook."""
     is_checked: bool = True
@@ -34,9 +38,12 @@ class Recipe:
         if not self.is_checked:
             return []
         missing = []
-        if self.supplies is not None:
-            needs = recorded.build.get("needs", {})
-            missing += [name for name, count in needs.items() if self.supplies.get(name, 0) < count]
+        if recorded.meta or not self.is_named_in_full:
+            beside_hook = recorded.build.get(_BESIDE_HOOK, ())
+            for name, count in recorded.build.get("needs", {}).items():
+                supplies = self.supplies_without_hook if name in beside_hook else self.supplies
+                if supplies.get(name, 0) < count:
+                    missing.append(f"{name} (besides that of configure=)" if name in beside_hook else name)
         if self.configured_for is None:
             if recorded.build.get(_HOOK):
                 missing.append("a harness that has configure=")
@@ -56,6 +63,7 @@ def write(base: Options, own: Overlay, configured: Overlay) -> dict[str, Json]:
 
     The role and `allow_tools` are kept even if the harness set them, so that an id never gives a session more than it
     had. Nothing else of the harness's is kept, nor what its hook gave, so that sessions follow those as they change.
+    Where the keywords added to the hook's code or replaced it, the hook's cannot stand in for theirs later.
     """
     options = base.overlaid(own)
     recipe = _plain_data(base, options, own)
@@ -67,7 +75,19 @@ def write(base: Options, own: Overlay, configured: Overlay) -> dict[str, Json]:
         recipe[_HOOK] = True
     if own and (needs := _needs(base, options, own)):
         recipe["needs"] = needs
+        if beside_hook := _beside_hook(base, own, configured, needs):
+            recipe[_BESIDE_HOOK] = beside_hook
     return recipe
+
+
+def _beside_hook(base: Options, own: Overlay, configured: Overlay, needs: Mapping[str, int]) -> list[str]:
+    """The needs of which the hook gave one too, other than the very object that the keywords had."""
+    given: dict[str, Any] = dict(own)
+    different = {
+        name: value for name, value in configured.items() if value is not None and value is not given.get(name)
+    }
+    of_hook = Counter(supplied(base.overlaid(configured), cast(Overlay, different))) - _listed_code(base)
+    return [name for name in needs if name in of_hook]
 
 
 def _plain_data(base: Options, options: Options, own: Overlay) -> dict[str, Json]:
@@ -145,6 +165,9 @@ def read(log: Log, configured: Overlay, given: Overlay) -> Overlay:
     overlay = {name: recipe[name] for name in as_they_are if name in recipe}
     if configured.get("model") is not None:  # A remembered name would run on the environment's key instead.
         overlay.pop("model", None)
+    if "models" in overlay:
+        of_hook = configured.get("models", {})
+        overlay["models"] = {alias: name for alias, name in overlay["models"].items() if alias not in of_hook}
     if "tuning" in recipe:
         overlay["tuning"] = Tuning(**recipe["tuning"])
     for name in SOURCE_OPTIONS:

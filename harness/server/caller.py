@@ -106,9 +106,9 @@ class Caller:
                 move=not self.access.workdir,  # A session must already be in a workdir that the host names.
                 **options,
             )
+            await agent.check()
         except WrongOwner:  # Someone else has just created it.
             raise NoSuchThread(thread) from None
-        await agent.check()
         return agent
 
     def _meta_to_run_with(self, info: SessionInfo | None) -> dict[str, Json]:

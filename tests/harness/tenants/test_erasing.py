@@ -111,6 +111,19 @@ async def test_the_copy_of_a_users_skill_goes_with_them(build):
     assert copied_scripts() == ["echo script of bob"]
 
 
+async def test_the_copy_of_a_skill_goes_with_the_last_session_that_has_it(build):
+    h = build([call("skill", name="own"), "Done."] * 2, configure=own_skill)
+    for user in ("ann", "bob"):
+        await h.agent(user, meta={"user": user}).run("Go.")
+    twin = await (await h.open("ann")).fork("twin")
+    await (await h.session("ann")).delete()
+    assert copied_scripts() == ["echo script of ann", "echo script of bob"]
+    await twin.delete()
+    assert copied_scripts() == ["echo script of bob"]
+    await (await h.session("bob")).delete()
+    assert copied_scripts() == []
+
+
 @pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
 async def test_a_sandbox_shows_the_copy_of_no_other_users_skill(build, tmp_path):
     (tmp_path / "work").mkdir()

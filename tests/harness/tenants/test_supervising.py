@@ -128,11 +128,17 @@ async def test_a_session_is_never_carried_on_without_its_own_code(build, caplog)
 
 async def test_an_outage_is_waited_out_even_across_a_restart_and_a_refusal_is_not(build, store_url):
     options = {"store": store_url, "tuning": Tuning(attempts=1)}
+
+    async def never(request):
+        await asyncio.Event().wait()
+
     for name, error in [("refused", Refused("no")), ("outage", ModelUnavailable("down"))]:
-        h = build([error], **options)
+        h = build([error, never], **options)
         await interrupt(h.agent(name))
         async with h.supervise():
             while (await statuses(h))[name] != "failed" or (name == "outage" and not await h.store.due()):
+                if len(h.options.model.requests) == 2:  # This supervisor saw that it was due before the test did.
+                    break
                 await asyncio.sleep(0.02)
     h = build(["Done."], **options)
     async with h.supervise():
