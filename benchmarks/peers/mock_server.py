@@ -19,7 +19,7 @@ import time
 from collections import defaultdict
 
 CHUNKS = 20
-USAGE = {"prompt_tokens": 100, "completion_tokens": CHUNKS, "total_tokens": 100 + CHUNKS}
+USAGE = {"prompt_tokens": 1000, "completion_tokens": CHUNKS, "total_tokens": 1000 + CHUNKS}
 ANSWER = "All of the steps are finished and this is the final answer. DONE"
 CONTENT_LENGTH = re.compile(rb"content-length: *(\d+)", re.I)
 STREAMING = re.compile(rb'"stream": ?true')
