@@ -73,10 +73,9 @@ def write(base: Options, own: Overlay, configured: Overlay) -> dict[str, Json]:
         recipe["allow_tools"] = sorted(options.allow_tools)
     if base.configure:
         recipe[_HOOK] = True
-    if own and (needs := _needs(base, options, own)):
-        recipe["needs"] = needs
-        if beside_hook := _beside_hook(base, own, configured, needs):
-            recipe[_BESIDE_HOOK] = beside_hook
+    needs = recipe["needs"] = _needs(base, options, own) if own else {}  # Even if empty, which says that none are.
+    if needs and (beside_hook := _beside_hook(base, own, configured, needs)):
+        recipe[_BESIDE_HOOK] = beside_hook
     return recipe
 
 

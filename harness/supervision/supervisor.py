@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
-from durable import SessionBusy, SessionInfo, SessionNotFound, StoreError, UsageError, get_logger, verb
+from durable import Log, SessionBusy, SessionInfo, SessionNotFound, StoreError, UsageError, get_logger, verb
 from durable.stores import directory_of
 from harness.supervision.recovery import carry_on, may_pass
 from harness.supervision.suspects import Suspects
@@ -41,6 +41,8 @@ class Supervisor:
         self._watching: asyncio.Task[None] | None = None
         self._running: dict[str, asyncio.Task[None]] = {}
         self._setbacks: dict[str, _Setback] = {}
+        self._left_alone: dict[str, int] = {}
+        """The newest entry of each session that is not ours to carry on, for as long as it stays as it is."""
         self._suspects = Suspects(h.store)
 
     async def __aenter__(self) -> Self:
@@ -88,7 +90,8 @@ class Supervisor:
         self._setbacks = {id: item for id, item in self._setbacks.items() if now < item.until + _SECONDS_TO_REMEMBER}
         for info in due:
             setback = self._setbacks.get(info.id)
-            if info.id in self._running or (setback and now < setback.until):
+            is_waiting = setback is not None and now < setback.until
+            if info.id in self._running or is_waiting or self._left_alone.get(info.id) == info.head:
                 continue
             while len(self._running) >= self._max_runs:
                 await asyncio.wait(self._running.values(), return_when=asyncio.FIRST_COMPLETED)
@@ -98,16 +101,27 @@ class Supervisor:
     async def _attend_to(self, listed: SessionInfo) -> None:
         try:
             session = await self._h.session(listed.id)
-            if (await session.info()).head == listed.head:  # Otherwise someone else has been at it since.
-                await carry_on(self._h, listed.id)
-                self._setbacks.pop(listed.id, None)
+            log = await session.log()
+            if log.head != listed.head:  # Someone else has been at it since.
+                return
+            if not self._knows_its_build(log):
+                self._left_alone[listed.id] = listed.head
+                logger.warning("session %r did not record what it was built with, so you must resume it", listed.id)
+                return
+            await carry_on(self._h, listed.id)
+            self._setbacks.pop(listed.id, None)
         except (SessionBusy, SessionNotFound):
             pass
         except Exception as error:
-            await self._set_back(listed.id, error)
+            await asyncio.shield(self._set_back(listed.id, error))  # Or a failed run might never be due again.
         finally:
             self._suspects.dismiss(listed.id)
             del self._running[listed.id]
+
+    def _knows_its_build(self, log: Log) -> bool:
+        """A run of version 0.1, or of a bare agent, may have had a key or `deps` of which its log says nothing."""
+        is_configured = self._h.options.configure is not None and bool(log.meta)
+        return is_configured or (log.setup is not None and "needs" in log.setup.build)
 
     async def _set_back(self, session_id: str, error: Exception) -> None:
         """A session that is still due waits here. One whose run has failed is made due again, if that may help."""

@@ -104,8 +104,9 @@ async def test_a_typed_answer_validates(agent):
 
 async def test_a_run_goes_on_after_a_compaction(agent):
     session = agent()
-    await session.run(f"My boat is called Petrel. {logbook(days=80)} Just say OK.")
-    await session.run("Say OK once more.")
+    await session.run("My boat is called Petrel. Tell me a story about it, in 300 words.")
+    await session.run("Now tell me how sails work, in 300 words.")
+    await session.run("Just say OK.")
     await session.compact("the name of the boat alone, in one sentence")
     assert [entry for entry in await session.entries() if isinstance(entry, Compacted)]
     assert (await session.run("What is my boat called?")).text

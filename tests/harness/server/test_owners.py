@@ -225,16 +225,15 @@ async def test_a_tenants_run_from_version_0_1_waits_for_a_caller_who_has_its_opt
     h, server = worker(["On the company's key."], auth=lambda _: Access("acme", workdir=tmp_path, options=options))
     snapshot = h.snapshot()
     await snapshot.save(h.store)
-    for session_id in ("acme/t", "nobodys"):
-        async with (await h.session(session_id, missing_ok=True)).edit() as session:
-            for entry in (Setup(str(tmp_path), snapshot.digest), RunStarted("r1"), Message(("Hi",))):
-                session.add(entry)
+    async with (await h.session("acme/t", missing_ok=True)).edit() as session:
+        for entry in (Setup(str(tmp_path), snapshot.digest), RunStarted("r1"), Message(("Hi",))):
+            session.add(entry)
 
-    async def has_tried_both():
-        return await has_completed(h, "nobodys") and "did not record its tenant's options" in caplog.text
+    async def has_left_it():
+        return "did not record what it was built with" in caplog.text
 
     async with server as http, supervising(h):
-        await wait_until(has_tried_both)
+        await wait_until(has_left_it)
         assert (await (await h.session("acme/t")).info()).head == 3
         assert said(await run(http, turn())) == "On acme's key."
 

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from durable import ModelUnavailable, Refused, RunResumed, Tuning
+from durable import Agent, ModelUnavailable, Refused, RunResumed, Tuning
 from durable.stores import owner
 from harness import AgentDef, Harness, ToolContext, tool
 from harness.testing import ScriptedModel, call
@@ -246,3 +246,14 @@ async def test_a_session_whose_lease_runs_out_only_later_is_found_then(tmp_path,
         assert await statuses(h) == {"s": "running"}
         await until(h, {"s": "completed"})
         assert len(await stored(h.agent("s"), RunResumed)) == 1
+
+
+async def test_a_run_that_did_not_record_its_build_waits_until_its_owner_is_known(build, caplog, tmp_path):
+    h = build(["Done."], configure=lambda session: {})
+    await interrupt(Agent("s", tmp_path, model=ScriptedModel([]), store=h.store, deps="the tenant's"))
+    async with h.supervise():
+        while "did not record what it was built with" not in caplog.text:
+            await asyncio.sleep(0.02)
+        assert (await statuses(h), h.options.model.requests) == ({"s": "interrupted"}, [])
+        await (await h.session("s")).assign({"tenant": "acme"})
+        await until(h, {"s": "completed"})
