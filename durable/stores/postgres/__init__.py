@@ -107,7 +107,8 @@ class PostgresStore(SQLStore):
     def _attempt(self, pool: Pool, work: Callable[[Transaction], T], write: bool, queued: float) -> T:
         outage = self._last_outage
         if outage and outage.noticed > queued:  # Otherwise each job in a long queue would wait for the server in turn.
-            raise _Passing(outage.message, outage.seconds)
+            own_seconds = self._retry_seconds - (time.monotonic() - queued) if self._prepared else 0
+            raise _Passing(outage.message, max(outage.seconds, own_seconds))  # The server may be back by now.
         connection = pool.take_idle() or self._connect(pool)
         try:
             if not self._prepared:
