@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import durable
 from durable import Handle, Json, Message, Middleware, Remedy, RunContext, Setup, UsageError, verb
-from harness.builtin.skills import copies
 from harness.options import Options
+from harness.skill_copies import removed_with_their_skills
 from harness.snapshot import Change, Manifest, Snapshot
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ class Session(Handle):
     @verb
     async def delete(self) -> None:
         """Erase the session, its sub-agents' sessions, and the snapshots and copies of skills that no other uses."""
-        async with copies.removed_with_their_skills(self.store, self):
+        async with removed_with_their_skills(self.store, self):
             await super().delete()
 
 

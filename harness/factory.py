@@ -31,8 +31,8 @@ from durable.stores import Filter, directory_of
 from harness.agent import Agent, Session
 from harness.build.fetching import fetch_sources
 from harness.build.plan import Plan
-from harness.builtin.skills import copies
 from harness.options import Configure, Folder, Options, Overlay
+from harness.skill_copies import removed_with_their_skills
 from harness.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -195,7 +195,7 @@ class Harness:
             raise UsageError("say what to erase, with where= or before=")
         if isinstance(keep, str) or not isinstance(keep, Collection):
             raise UsageError(f'keep= takes a list of keys, such as ["tenant"] or [], not {keep!r:.60}')
-        async with copies.removed_with_their_skills(self.store):
+        async with removed_with_their_skills(self.store):
             return await erase(self.store, chosen, keep)
 
     def supervise(self, *, max_runs: int = 20) -> "Supervisor":
