@@ -10,7 +10,7 @@ from durable.calling.threads import in_thread
 from durable.content.input import Input, as_messages
 from durable.content.media import visual_type
 from durable.content.meta import as_meta
-from durable.content.secrets import REDACTED, get_logger, looks_like_a_key, names_a_secret, redact
+from durable.content.secrets import REDACTED, get_logger, looks_like_a_key, names_a_secret, redact, redact_each
 from durable.content.size import estimate_tokens
 from durable.content.surrogates import clean
 from durable.entries import (
@@ -211,6 +211,7 @@ __all__ = [
     "on_delete",
     "open_store",
     "redact",
+    "redact_each",
     "text",
     "tool",
     "toolbox",

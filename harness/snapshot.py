@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic_core import from_json, to_json
 
-from durable import AnyTool, Store, StoreError, redact
+from durable import AnyTool, Store, StoreError, redact_each
 from prompt import Env
 from resolvers import AgentDef, Catalog, Diagnostic, Instructions, Skill
 
@@ -61,7 +61,7 @@ class Snapshot(Artifacts):
             artifacts = (*self.skills.values(), *self.agents.values(), *self.instructions)
             blobs = {artifact.digest: to_json(artifact) for artifact in artifacts}
             blobs[self.digest] = to_json(self.manifest)
-            await store.save_blobs({digest: redact(body) for digest, body in blobs.items()})
+            await store.save_blobs(dict(zip(blobs, redact_each(blobs.values()), strict=True)))
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_validator
 from pydantic.json_schema import SkipJsonSchema
+from pydantic_core import to_json
 
 from resolvers.secrets import without_credentials
 
@@ -87,7 +88,7 @@ class Artifact(BaseModel):
 
     @cached_property
     def _digest(self) -> str:  # Under a public name, `dict(artifact)` would list it among the fields.
-        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+        return hashlib.sha256(to_json(self)).hexdigest()
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """A copy, with a digest of its own."""

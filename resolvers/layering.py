@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import AsyncIterable, Awaitable, Coroutine, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterable, Awaitable, Coroutine, ItemsView, Iterable, Iterator, Mapping, ValuesView
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
@@ -114,6 +114,12 @@ class Catalog(Mapping[str, T]):
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._items)
+
+    def values(self) -> ValuesView[T]:
+        return self._items.values()
+
+    def items(self) -> ItemsView[str, T]:
+        return self._items.items()
 
     def __len__(self) -> int:
         return len(self._items)

@@ -26,13 +26,27 @@ def guard(owner: object, *keys: str) -> None:
 
 def redact(text: AnyStr, secrets: Iterable[str] = ()) -> AnyStr:
     """The text, or UTF-8, without the providers' keys that this process knows, and without these further `secrets`."""
-    hidden = [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET]
-    hidden += _keys_among(*map(os.environ.get, _KEY_VARIABLES))
-    for keys in list(_guarded.values()):
-        hidden += keys
+    hidden = _known_keys() + [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET]
     if isinstance(text, bytes):
-        return _replaced(text, [secret.encode(errors="replace") for secret in hidden], REDACTED.encode())
+        return _replaced(text, _encoded(hidden), REDACTED.encode())
     return _replaced(text, hidden, REDACTED)
+
+
+def redact_each(texts: Iterable[bytes]) -> list[bytes]:
+    """As `redact`, with the keys looked up only once."""
+    hidden = _encoded(_known_keys())
+    return [_replaced(text, hidden, REDACTED.encode()) for text in texts]
+
+
+def _known_keys() -> list[str]:
+    known = list(_keys_among(*map(os.environ.get, _KEY_VARIABLES)))
+    for keys in list(_guarded.values()):
+        known += keys
+    return known
+
+
+def _encoded(secrets: list[str]) -> list[bytes]:
+    return [secret.encode(errors="replace") for secret in secrets]
 
 
 def _replaced(text: AnyStr, secrets: list[AnyStr], stand_in: AnyStr) -> AnyStr:

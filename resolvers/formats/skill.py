@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from resolvers.artifacts import Lines, Skill
 from resolvers.diagnostics import Diagnostic
@@ -34,23 +35,20 @@ def read_skill(
     """
     doc = Document(text, source)
     description = doc.take_description("skill")
+    name = doc.take_name(default=stem)
+    further = _take_further_fields(doc) if doc.fields else {}  # Most skills have a name and a description alone.
+    if files:
+        further["files"] = dict(files)
     skill = Skill(
-        name=doc.take_name(default=stem),
+        name=name,
         description=description,
         body=doc.body,
         scope=scope,
         source=source,
         dir=folder,
         code=code,
-        files=dict(files or {}),
-        disable_model_invocation=_take_hidden(doc),
-        tools=_take_tools(doc),
-        applies_to=doc.take_names("appliesto") or (),
-        license=doc.take_text("license") or None,
-        compatibility=doc.take_text("compatibility") or None,
-        metadata=doc.take("metadata", dict) or {},
-        extra=doc.extra(),
         lines=Lines(doc.lines),
+        **further,
     )
     if "name" not in doc.lines:
         doc.warn("missing-name", "name", f'add "name: {skill.name}"', spec=True)
@@ -58,6 +56,18 @@ def read_skill(
     for breach, key, fix in breaches_of_specification(skill, stem if has_folder else None):
         doc.warn(breach, key, fix, spec=True)
     return skill, doc.warnings
+
+
+def _take_further_fields(doc: Document) -> dict[str, Any]:
+    return {
+        "disable_model_invocation": _take_hidden(doc),
+        "tools": _take_tools(doc),
+        "applies_to": doc.take_names("appliesto") or (),
+        "license": doc.take_text("license") or None,
+        "compatibility": doc.take_text("compatibility") or None,
+        "metadata": doc.take("metadata", dict) or {},
+        "extra": doc.extra(),
+    }
 
 
 def _take_hidden(doc: Document) -> bool:

@@ -206,7 +206,9 @@ class FileDatabase(Database):
                 connection.execute(setting)
             found = connection.stored_format(self.name)
             if not found:
+                connection.execute("PRAGMA synchronous=OFF")  # The change of journal below syncs this page anyway.
                 patiently(lambda: connection.execute("PRAGMA auto_vacuum=FULL"))
+                connection.execute("PRAGMA synchronous=FULL")
             patiently(lambda: connection.execute("PRAGMA journal_mode=WAL"))
             if not found:
                 connection.bring_up_to_date(self.name)
