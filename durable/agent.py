@@ -21,7 +21,7 @@ from durable.events import Emit
 from durable.log import codec
 from durable.loop import compaction
 from durable.loop.active import ActiveRun, RunListener
-from durable.loop.launch import Launch, check_is_whole, check_may_run, check_owner
+from durable.loop.launch import Launch, check_is_whole, check_may_run
 from durable.loop.requests import Requests
 from durable.middleware.context import RunContext
 from durable.middleware.hooks import Middleware
@@ -143,7 +143,6 @@ class Agent(Handle):
             raise UsageError(f'focus is text, such as "keep the test failures", not {focus!r:.60}')
         listener = RunListener(self, Halt(), emit=lambda event: None)
         async with self._hold(listener) as writer:
-            check_owner(self, writer.log)
             check_is_whole(self, writer.log)
             run = ActiveRun(self, writer, listener, self.middleware, RunResumed())
             try:
@@ -160,7 +159,6 @@ class Agent(Handle):
         async def work(halt: Halt, emit: Emit) -> Result[Any]:
             listener = RunListener(self, halt, emit)
             async with self._hold(listener, (setup.snapshot,) if setup.snapshot else ()) as writer:
-                check_owner(self, writer.log)
                 result = await go(Launch(self, writer, listener, middleware, setup))
             return typed.finish(result, self.middleware) if typed else result
 

@@ -19,7 +19,7 @@ from durable.middleware.hooks import Middleware
 from durable.models import Request
 from durable.result import Result
 from durable.session.family import copy_for_callers, spent_by_open_subagents
-from durable.session.handle import Observers
+from durable.session.observers import Observers
 from durable.session.writer import STEERED, Writer, steering_in
 from durable.stores import Mail
 from durable.tools.definition import Call

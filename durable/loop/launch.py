@@ -6,7 +6,6 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from durable.content.meta import settled
 from durable.entries import Message, RunResumed, RunStarted, Setup
 from durable.errors import BuildChanged, Remedy, SessionNotFound, UsageError, WorkdirChanged
 from durable.log.fold import Log
@@ -83,10 +82,6 @@ class Launch:
         if "middleware Output" in missing:
             problem += " (pass output= again)"
         raise BuildChanged(problem, remedy=Remedy.ALLOW_CHANGES)
-
-
-def check_owner(agent: "Agent", log: Log) -> None:
-    settled(agent.session_id, log.meta, agent.setup.meta)
 
 
 def check_is_whole(agent: "Agent", log: Log) -> None:

@@ -14,20 +14,20 @@ from durable.calling.run import live_runs
 from durable.content.foreign import as_turns
 from durable.content.input import Input, as_messages, digest_of
 from durable.content.meta import as_meta, as_stored, settled
-from durable.content.secrets import get_logger
 from durable.content.surrogates import clean
 from durable.entries import Entry, Forked, Json, Setup, Turn, Withheld
 from durable.errors import KeyConflict, Remedy, SessionBusy, SessionExists, SessionNotFound, UsageError
 from durable.log import codec
 from durable.log.fold import Log
 from durable.log.tree import Tree, parse
-from durable.middleware.hooks import Middleware, overriding
+from durable.middleware.hooks import Middleware
 from durable.result import State
 from durable.session import endings
 from durable.session.deciding import Answer
 from durable.session.family import subagent_id
 from durable.session.forgetting import announce_deleted
 from durable.session.importing import add_history
+from durable.session.observers import Observers
 from durable.session.replica import Replica
 from durable.session.writer import CANCEL, Editor, Listener, Writer, steering_in, steering_keys
 from durable.stores import Directory, SessionInfo, Store, Stored, directory_of
@@ -35,25 +35,9 @@ from durable.stores.facts import snapshots_in
 from durable.tools.definition import AnyTool
 from durable.tuning import Tuning
 
-logger = get_logger(__name__)
 _MAX_ID_BYTES = 800
 _MAX_TITLE = 1000
 _MAX_NOTE = 100_000
-
-
-class Observers(Listener):
-    """Tells middleware of each entry that a session commits."""
-
-    def __init__(self, session_id: str, middleware: Sequence[Middleware]) -> None:
-        self._session_id = session_id
-        self._observers = overriding(middleware, "observe")
-
-    def committed(self, entry: Entry) -> None:
-        for observe in self._observers:
-            try:
-                observe(self._session_id, entry)
-            except Exception:
-                logger.exception("an observer of session %r failed", self._session_id)
 
 
 class Handle:
@@ -404,15 +388,17 @@ class Handle:
         if not head or not isinstance(entry_id, int) or not lowest <= entry_id <= head:
             raise UsageError(f"session {self.session_id!r} has no entry {entry_id!r}: take an id from transcript()")
 
-    def _hold(
-        self, listener: Listener | None = None, snapshots: tuple[str, ...] = ()
-    ) -> AbstractAsyncContextManager[Writer]:
-        return self._replica.hold(listener or Observers(self.session_id, self.middleware), self._parent, snapshots)
+    @asynccontextmanager
+    async def _hold(self, listener: Listener | None = None, snapshots: tuple[str, ...] = ()) -> AsyncIterator[Writer]:
+        """Every verb that writes to the log comes through here, so here its owner is checked."""
+        listener = listener or Observers(self.session_id, self.middleware)
+        async with self._replica.hold(listener, self._parent, snapshots) as writer:
+            settled(self.session_id, writer.log.meta, self._claimed)
+            yield writer
 
     @asynccontextmanager
     async def _edit(self, snapshots: tuple[str, ...] = ()) -> AsyncIterator[Writer]:
         async with self._hold(snapshots=snapshots) as writer:
-            settled(self.session_id, writer.log.meta, self._claimed)
             yield writer
             if writer.has_staged:
                 await writer.commit(release=True)
