@@ -1,9 +1,10 @@
 """What artifacts are, where they come from, and how their sources layer."""
 
 from resolvers import bundle, code, fs
-from resolvers.artifacts import WRITING_TOOLS, AgentDef, Instructions, Skill
+from resolvers.artifacts import WRITING_TOOLS, AgentDef, Skill
 from resolvers.diagnostics import Diagnostic, SourceError, UnknownName
 from resolvers.formats.markdown import Mention, mentions, prose
+from resolvers.instructions import Instructions
 from resolvers.layering import AsyncResolver, Catalog, LocalResolver, Resolver, gather, is_async, layer
 from resolvers.parsing import parse_agent, parse_skill
 from resolvers.secrets import holds_secrets

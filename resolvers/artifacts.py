@@ -1,11 +1,9 @@
-"""The three things that a build compiles."""
+"""What all artifacts have in common, and the two that have names: skills and agents."""
 
 import hashlib
-import posixpath
 from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from functools import cached_property
-from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_validator
@@ -191,29 +189,3 @@ class AgentDef(Named):
     model: str | None = None
     disallowed_tools: tuple[str, ...] = ()
     skills: tuple[str, ...] | None = None
-
-
-class Instructions(Artifact):
-    """Standing rules. `dir` is the folder that they govern, relative to the workdir; None means everywhere."""
-
-    content: str
-    dir: str | None = None
-    imported_by: str | None = Field(default=None, exclude=True)
-    """The `source` of the instructions whose `@path` brought these in. It is not stored, nor part of the digest."""
-
-    @field_validator("dir", mode="before")
-    @classmethod
-    def _normalise(cls, value: object) -> object:
-        if isinstance(value, PurePath):
-            value = value.as_posix()
-        if isinstance(value, str):
-            return posixpath.normpath(value)
-        return value
-
-    @property
-    def nested(self) -> bool:
-        """Whether `dir` is strictly below the workdir, which keeps these rules out of the prompt."""
-        if self.dir is None:
-            return False
-        first, _, _ = self.dir.partition("/")
-        return first not in ("", ".", "..")

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from resolvers.artifacts import AgentDef, Instructions, Skill
+from resolvers.artifacts import AgentDef, Skill
+from resolvers.instructions import Instructions
 from resolvers.layering import A, OneKindResolver, Resolver
 
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from resolvers.artifacts import AgentDef, Instructions, Skill
+from resolvers.artifacts import AgentDef, Skill
 from resolvers.diagnostics import Diagnostic
+from resolvers.instructions import Instructions
 from resolvers.layering import A, OneKindResolver
 from resolvers.sources.cache import cached
 from resolvers.sources.places import Location, Place

@@ -8,9 +8,10 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Generic, Protocol, TypeGuard, TypeVar, runtime_checkable
 
-from resolvers.artifacts import AgentDef, Artifact, Instructions, Named, Skill
+from resolvers.artifacts import AgentDef, Artifact, Named, Skill
 from resolvers.checks import check
 from resolvers.diagnostics import Diagnostic, UnknownName
+from resolvers.instructions import Instructions
 
 T = TypeVar("T", bound=Named)
 A = TypeVar("A", bound=Artifact)

@@ -5,10 +5,10 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from resolvers.artifacts import Instructions
 from resolvers.diagnostics import BadFile, Diagnostic
 from resolvers.formats.markdown import Mention, mentions, prose
 from resolvers.formats.text import decode
+from resolvers.instructions import Instructions
 from resolvers.sources.cache import Pass
 from resolvers.sources.guard import Guard, admit
 from resolvers.sources.local import LocalTree
