@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 from typing import NamedTuple, Self
 from unicodedata import normalize
 
-__all__ = ["covers", "fits", "parse", "possible_cover", "sure_cover"]
+__all__ = ["covers", "fits", "parse", "possible_cover", "real_places", "sure_cover", "written_places"]
 
 _MOST_ALTERNATIVES = 256
 _CHOICE = re.compile(r"\{([^{}]*,[^{}]*)\}")
@@ -84,6 +84,21 @@ def possible_cover(glob: str, workdir: Path) -> Callable[[str], bool]:
         return any(reading.covers(folded) for reading in applicable if reading.literal in folded)
 
     return test
+
+
+def real_places(path: Path, workdir: Path) -> set[str]:
+    """Where a tool's path argument may lead, once links are followed."""
+    return {os.path.realpath(workdir / spelling) for spelling in _spellings(path)}
+
+
+def written_places(path: Path, workdir: Path) -> set[str]:
+    """What a tool's path argument may name, with no link followed."""
+    return {os.path.normpath(workdir / spelling) for spelling in _spellings(path)}
+
+
+def _spellings(path: Path) -> set[Path]:
+    """Whether the tool expands `~` is not known here."""
+    return {path, Path(os.path.expanduser(path))}
 
 
 class _Reading(NamedTuple):

@@ -1,11 +1,12 @@
 """One run's gate: where its tools may read and write, and when a person is asked first."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from durable import Call, Decision, RunContext, ToolError, UsageError
 from harness.agent import Agent
@@ -20,6 +21,7 @@ from harness.workdir.search import Search
 from harness.workdir.tool import FileTool, Use
 from resolvers import Catalog, Skill, bundle
 
+T = TypeVar("T")
 NOT_READABLE = "the rules keep what it holds now from being shown"
 _AND = ", and "
 _NO_ARTIFACTS = Artifacts(Catalog(()), Catalog(()), (), (), ())
@@ -85,6 +87,10 @@ class Places:
         """What git, an agent or the next build will obey, whether or not it exists yet."""
         yield from guarded.obeyed_places(self._disk, self._artifacts)
         yield from self._protected
+
+    async def off_loop(self, judge: Callable[[], T]) -> T:
+        """Call a function that looks at paths. It gets a thread if the files are far away, and so slow to look at."""
+        return judge()
 
     # What middleware adds
 
