@@ -10,18 +10,19 @@ from typing import Annotated, Any, Self, TypeAlias, TypedDict, get_args, get_ori
 from durable import AnyTool, Json, Middleware, Model, Store, Tuning, UsageError, as_tool, toolbox
 from durable.models import resolve
 from prompt import Builder, Seeder, default_builder, default_seed
-from resolvers import AgentDef, AsyncResolver, Instructions, Resolver, Skill
+from resolvers import AgentDef, Artifact, AsyncResolver, Instructions, Resolver, Skill
 
 Folder: TypeAlias = str | os.PathLike[str] | None
 RESERVED_TOOLS = ("skill", "skill_search", "skill_call", "agent", "read_result")
 """The names of the tools that a build adds by itself."""
-SOURCE_OPTIONS = ("skills", "agents", "instructions")
+SOURCE_OPTIONS = ("sources", "skills", "agents", "instructions")
 
 
 class Overlay(TypedDict, total=False):
     """What a type checker accepts for each option as a keyword. `Options` has the defaults and the rules."""
 
     model: str | Model | None
+    sources: Iterable[Resolver[Artifact] | AsyncResolver[Artifact]]
     skills: Iterable[Resolver[Skill] | AsyncResolver[Skill]]
     agents: Iterable[Resolver[AgentDef] | AsyncResolver[AgentDef]]
     instructions: Iterable[Resolver[Instructions] | AsyncResolver[Instructions]]
@@ -89,10 +90,10 @@ def _sources(options: "Options", name: str, value: Any) -> tuple[Any, ...]:
     sources = _appends(options, name, value)
     for source in sources:
         if isinstance(source, os.PathLike) or not isinstance(source, Resolver):
-            raise UsageError(
-                f"{name}= lists resolvers, and one is a {type(source).__name__}: write fs.{name}(path), "
-                f"code.{name}(artifact) or *fs.standard_{name}()"
-            )
+            examples = f"fs.{name}(path), code.{name}(artifact) or *fs.standard_{name}()"
+            if name == "sources":
+                examples = "fs.plugin(path), code.source(artifact) or *fs.standard()"
+            raise UsageError(f"{name}= lists resolvers, and one is a {type(source).__name__}: write {examples}")
     return sources
 
 
@@ -125,6 +126,7 @@ class Options:
     workdir: Folder = None
     configure: Configure | None = None
     model: Annotated[Model | None, _model] = None
+    sources: Annotated[tuple[Resolver[Artifact], ...], _sources] = ()
     skills: Annotated[tuple[Resolver[Skill], ...], _sources] = ()
     agents: Annotated[tuple[Resolver[AgentDef], ...], _sources] = ()
     instructions: Annotated[tuple[Resolver[Instructions], ...], _sources] = ()
@@ -154,6 +156,11 @@ class Options:
         merged = replace(self, **changes)
         _check_tool_names(merged)
         return merged
+
+    @property
+    def every_source(self) -> tuple[Resolver[Artifact], ...]:
+        """The resolvers of all four options."""
+        return (*self.sources, *self.skills, *self.agents, *self.instructions)
 
     def resolve_model(self, model: str | Model) -> Model:
         if not isinstance(model, str):

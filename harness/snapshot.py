@@ -11,7 +11,7 @@ from pydantic_core import from_json, to_json
 
 from durable import AnyTool, Store, StoreError, redact_each
 from prompt import Env
-from resolvers import AgentDef, Catalog, Diagnostic, Instructions, Skill
+from resolvers import AgentDef, Catalog, Diagnostic, Instructions, Setting, Skill
 
 if TYPE_CHECKING:
     from harness.builtin.skills.library import Library
@@ -26,6 +26,7 @@ class Artifacts:
     instructions: tuple[Instructions, ...]
     diagnostics: tuple[Diagnostic, ...]
     roots: tuple[Path, ...]
+    settings: tuple[Setting, ...] = field(default=(), kw_only=True)
 
 
 @dataclass(frozen=True)

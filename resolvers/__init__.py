@@ -1,13 +1,15 @@
 """What artifacts are, where they come from, and how their sources layer."""
 
 from resolvers import bundle, code, fs
-from resolvers.artifacts import WRITING_TOOLS, AgentDef, Skill
+from resolvers.artifacts import WRITING_TOOLS, AgentDef, Artifact, Skill
 from resolvers.diagnostics import Diagnostic, SourceError, UnknownName
 from resolvers.formats.markdown import Mention, mentions, prose
 from resolvers.instructions import Instructions
 from resolvers.layering import AsyncResolver, Catalog, LocalResolver, Resolver, gather, is_async, layer
+from resolvers.mixed import Mixed
 from resolvers.parsing import parse_agent, parse_skill
 from resolvers.secrets import holds_secrets
+from resolvers.settings import Hook, Permission, Server, Setting, split_rule
 from resolvers.sources.below import open_below
 from resolvers.sources.listing import Listing
 from resolvers.sources.repository import repository
@@ -16,14 +18,20 @@ from resolvers.sources.screening import screening
 __all__ = [
     "WRITING_TOOLS",
     "AgentDef",
+    "Artifact",
     "AsyncResolver",
     "Catalog",
     "Diagnostic",
+    "Hook",
     "Instructions",
     "Listing",
     "LocalResolver",
     "Mention",
+    "Mixed",
+    "Permission",
     "Resolver",
+    "Server",
+    "Setting",
     "Skill",
     "SourceError",
     "UnknownName",
@@ -41,4 +49,5 @@ __all__ = [
     "prose",
     "repository",
     "screening",
+    "split_rule",
 ]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from resolvers.artifacts import AgentDef, Skill
+from resolvers.artifacts import AgentDef, Artifact, Skill
 from resolvers.instructions import Instructions
 from resolvers.layering import A, OneKindResolver, Resolver
 
@@ -36,3 +36,8 @@ def agents(*artifacts: AgentDef) -> Resolver[AgentDef]:
 def instructions(*artifacts: Instructions) -> Resolver[Instructions]:
     """A source of these instructions."""
     return CodeResolver(Instructions, artifacts)
+
+
+def source(*artifacts: Artifact) -> Resolver[Artifact]:
+    """A source of these artifacts, of any kinds, for `sources=`."""
+    return CodeResolver(Artifact, artifacts)

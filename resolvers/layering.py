@@ -145,7 +145,7 @@ def layer(resolvers: Iterable[Resolver[T]], workdir: Path, kind: type[T] | None 
                 fix = f"rename or remove it: {first.source} already defines {item.key!r}, and stays"
                 reading.diagnostics.append(Diagnostic("duplicate-name", item.source, 1, fix))
         items += firsts.values()
-    return Catalog(items, _logged(reading.diagnostics))
+    return Catalog(items, logged(reading.diagnostics))
 
 
 def gather(
@@ -156,7 +156,13 @@ def gather(
     found = []
     for resolver in _checked(resolvers):
         found += [_with_relative_dir(item, workdir) for item in reading.artifacts_of(resolver)]
-    return tuple(_without_repeats(found)), _logged(reading.diagnostics)
+    return tuple(_without_repeats(found)), logged(reading.diagnostics)
+
+
+def resolved(resolver: Resolver[A], workdir: Path, kind: type[A]) -> tuple[list[A], list[Diagnostic]]:
+    """What one source yields, all of which must be of this kind."""
+    reading = _Reading(workdir, kind)
+    return list(reading.artifacts_of(resolver)), reading.diagnostics
 
 
 class _Reading:
@@ -240,7 +246,7 @@ def _quoted(names: Iterable[str]) -> str:
     return ", ".join(map(repr, names))
 
 
-def _logged(diagnostics: list[Diagnostic]) -> tuple[Diagnostic, ...]:
+def logged(diagnostics: list[Diagnostic]) -> tuple[Diagnostic, ...]:
     unique = tuple(dict.fromkeys(diagnostics))
     for diagnostic in unique:
         log.log(logging.INFO if diagnostic.spec else logging.WARNING, "%s", diagnostic)

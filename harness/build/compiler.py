@@ -18,7 +18,9 @@ from resolvers import (
     AgentDef,
     Catalog,
     Diagnostic,
+    Instructions,
     LocalResolver,
+    Mixed,
     Skill,
     SourceError,
     UnknownName,
@@ -38,7 +40,7 @@ class Unreachable(SourceError, HarnessError):
 
 def read_sources(options: Options, workdir: Path) -> Artifacts:
     """The sources as they are now, less the files that the host's rules keep from being read."""
-    sources = (*options.skills, *options.agents, *options.instructions)
+    sources = options.every_source
     if unfetched := [source for source in sources if is_async(source)]:
         raise UsageError(
             f"{type(unfetched[0]).__name__}.resolve is async, and this call cannot await it: "
@@ -47,16 +49,18 @@ def read_sources(options: Options, workdir: Path) -> Artifacts:
     screen = SourceScreen(workdir, policies_among(options.middleware))
     base = options.sources_in or workdir
     try:
-        with screening(screen.by_rules) if screen.has_rules else nullcontext():
-            skills = layer(options.skills, base, Skill)
-            agents = layer(options.agents, base, AgentDef)
         with screening(screen.by_rules_and_hard_links):
-            instructions, problems = gather(options.instructions, base)
+            mixed = Mixed(options.sources, base)
+        with screening(screen.by_rules) if screen.has_rules else nullcontext():
+            skills = layer([*mixed.sources_of(Skill), *options.skills], base, Skill)
+            agents = layer([*mixed.sources_of(AgentDef), *options.agents], base, AgentDef)
+        with screening(screen.by_rules_and_hard_links):
+            instructions, problems = gather([*mixed.sources_of(Instructions), *options.instructions], base)
     except SourceError as error:
         raise Unreachable(*error.args) from None
     roots = [source.local_root(base) for source in sources if isinstance(source, LocalResolver)]
-    diagnostics = (*skills.diagnostics, *agents.diagnostics, *problems)
-    return Artifacts(skills, agents, instructions, diagnostics, tuple(root for root in roots if root))
+    diagnostics = (*mixed.diagnostics(), *skills.diagnostics, *agents.diagnostics, *problems)
+    return Artifacts(skills, agents, instructions, diagnostics, tuple(filter(None, roots)), settings=mixed.settings())
 
 
 def revive(recorded: Artifacts, current: Artifacts, options: Options) -> Artifacts:
@@ -66,8 +70,8 @@ def revive(recorded: Artifacts, current: Artifacts, options: Options) -> Artifac
         if key in current.skills:
             skill = skill.model_copy(update={"functions": current.skills[key].functions})
         skills.append(skill)
-    bundle.reconnect(skills, options.skills)
-    return replace(recorded, skills=Catalog(skills), roots=current.roots)
+    bundle.reconnect(skills, (*options.sources, *options.skills))
+    return replace(recorded, skills=Catalog(skills), roots=current.roots, settings=current.settings)
 
 
 def compile_snapshot(options: Options, workdir: Path, artifacts: Artifacts, above: Snapshot | None = None) -> Snapshot:
@@ -105,6 +109,7 @@ def compile_snapshot(options: Options, workdir: Path, artifacts: Artifacts, abov
         instructions=artifacts.instructions,
         diagnostics=_diagnostics(options, artifacts, library),
         roots=artifacts.roots,
+        settings=artifacts.settings,
         system_prompt=clean(prompt),
         tools=box,
         env=env,

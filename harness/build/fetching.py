@@ -57,7 +57,7 @@ async def fetch_sources(options: Options, workdir: Path) -> Options:
 async def _fetch(source: AsyncResolver[Any], option: str, workdir: Path, screen: SourceScreen) -> _Fetched:
     """The host's rules also bind a file resolver that this one calls."""
     try:
-        with screening(screen.by_rules_and_hard_links if option == "instructions" else screen.by_rules):
+        with screening(screen.by_rules if option in ("skills", "agents") else screen.by_rules_and_hard_links):
             return _Fetched(source, await _items_of(source, workdir))
     except SourceError as error:
         raise Unreachable(*error.args) from None

@@ -145,7 +145,8 @@ def _listed_code(options: Options) -> Counter[str]:
     names = [f"tool {tool.name}" for tool in options.tools]
     names += [f"middleware {item.name}" for item in options.middleware if item.required and type(item) is not Limits]
     for kind in SOURCE_OPTIONS:
-        names += [f"a source of {kind}" for source in getattr(options, kind) if not fs.describe(source)]
+        name = "a source in sources=" if kind == "sources" else f"a source of {kind}"
+        names += [name for source in getattr(options, kind) if not fs.describe(source)]
     return Counter(names)
 
 

@@ -42,7 +42,7 @@ def serve(
     if not token or not token.isascii() or not token.isprintable() or token != token.strip():
         raise UsageError("a token is printable ASCII, with no space at its ends: leave it out to have one generated")
     # An async source is left to the first request, since its connections may be bound to the loop that first uses them.
-    if not any(map(is_async, (*h.options.skills, *h.options.agents, *h.options.instructions))):
+    if not any(map(is_async, h.options.every_source)):
         h.snapshot(workdir)  # A wrong workdir or source stops the command, not each request.
 
     async def auth(request: Request) -> Access | None:

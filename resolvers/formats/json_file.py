@@ -1,0 +1,104 @@
+"""A JSON file of settings, as people save it: perhaps with comments and trailing commas."""
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from resolvers.diagnostics import BadFile, Diagnostic
+
+_STRING = r'"(?:[^"\\\n]|\\.)*+"'
+_COMMENT = re.compile(rf"{_STRING}|(//[^\n]*|/\*.*?(?:\*/|\Z))", re.DOTALL)
+_LAST_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*+[}}\]])")
+
+
+@dataclass(frozen=True)
+class Home:
+    """Where a file of settings is, and what it belongs to.
+
+    `root` is the local folder of the project, user or plugin. For a plugin, `scope` is its name.
+    """
+
+    source: str
+    root: str | None = None
+    scope: str = ""
+    plugin_root: str | None = None
+    trusted: bool = False
+
+
+class JsonFile:
+    """One file's object, and the diagnostics about it. Raises `BadFile` if the text is not a JSON object."""
+
+    def __init__(self, text: str, home: Home) -> None:
+        self.home = home
+        self._text = text
+        self._repeated: list[str] = []
+        self.data = self._parsed()
+        self.diagnostics: list[Diagnostic] = []
+        for key in self._repeated:
+            self.warn("duplicate-key", key, f"{key[:80]!r} is written twice, and only the last counts: merge the two")
+
+    def line_of(self, word: str) -> int:
+        """The first line that has this key or string, or else 1."""
+        return self._lines.get(json.dumps(word, ensure_ascii=False), 1)
+
+    def warn(self, code: str, word: str, fix: str, severity: Literal["error", "warning"] = "warning") -> None:
+        self.diagnostics.append(Diagnostic(code, self.home.source, self.line_of(word), fix, severity))
+
+    def reject(self, word: str, fix: str) -> None:
+        """Report a value that is left out because it is malformed."""
+        self.warn("bad-setting", word, fix, "error")
+
+    def withhold(self, word: str, what: str, names: Iterable[str]) -> None:
+        """Report what is left out because the file is not trusted."""
+        fix = (
+            f"its {what} ({', '.join(dict.fromkeys(names))[:200]}) are not used, as the file is not trusted: "
+            "review them with `harness trust`, or give the source trusted=True"
+        )
+        self.warn("untrusted", word, fix)
+
+    @cached_property
+    def _lines(self) -> dict[str, int]:
+        lines: dict[str, int] = {}
+        for number, line in enumerate(self._text.split("\n"), 1):
+            for string in re.findall(_STRING, line):
+                lines.setdefault(string, number)
+        return lines
+
+    def _parsed(self) -> dict[str, Any]:
+        plain = _LAST_COMMA.sub(_blanked, _COMMENT.sub(_blanked, self._text))
+        try:
+            data = json.loads(plain if plain.strip() else "{}", object_pairs_hook=self._object)
+            json.dumps(data, ensure_ascii=False).encode()
+        except json.JSONDecodeError as error:
+            fix = f"nothing in the file applies until its JSON is mended: {error.msg} at column {error.colno}"
+            raise BadFile("bad-json", fix, error.lineno) from None
+        except (RecursionError, ValueError):
+            raise BadFile("bad-json", "it is nested too deeply, or holds a vast number or half a character") from None
+        if not isinstance(data, dict):
+            raise BadFile("bad-json", "the file must hold one JSON object, in braces")
+        return data
+
+    def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for key, value in pairs:
+            if key in found and not is_remark(key):
+                self._repeated.append(key)
+            found[key] = value
+        return found
+
+
+def is_remark(key: str) -> bool:
+    """Whether a key only describes its object, as `$schema`, `_comment` and `description` do."""
+    return key.startswith(("$", "_", "//")) or key in ("description", "comment", "note", "title", "version")
+
+
+def is_strings(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)
+
+
+def _blanked(match: re.Match[str]) -> str:
+    """Spaces in place of what JSON lacks, so that an error's line and column are still the file's."""
+    return re.sub(r"[^\n]", " ", match[0]) if match[1] else match[0]

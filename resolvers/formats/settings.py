@@ -1,0 +1,111 @@
+"""What a settings file, a hooks file and an MCP file mean."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Literal
+
+from resolvers.diagnostics import BadFile, Diagnostic
+from resolvers.formats.hooks import hooks_in
+from resolvers.formats.json_file import Home as Home
+from resolvers.formats.json_file import JsonFile, is_remark, is_strings
+from resolvers.formats.servers import servers_in
+from resolvers.formats.text import decode
+from resolvers.settings import Permission, Setting, split_rule
+
+_EFFECTS: tuple[Literal["deny", "ask", "allow"], ...] = ("deny", "ask", "allow")
+_BY_TRUST = "trust decides which servers start: see `harness trust`"
+_WHY_NOT = {
+    "model": "the host chooses the model, with model= or --model",
+    "env": "the host chooses the environment of commands: export the variables before you start it",
+    "apiKeyHelper": "API keys come from the host or its environment",
+    "sandbox": "the host chooses the sandbox, with the shell tool's options or --sandbox",
+    "enabledPlugins": "plugins are never installed: name each with fs.plugin(), git.plugin() or --plugin",
+    "extraKnownMarketplaces": "marketplaces are never fetched: name one with git.plugin() or --plugin",
+    "enableAllProjectMcpServers": _BY_TRUST,
+    "enabledMcpjsonServers": _BY_TRUST,
+    "disableAllHooks": "it turns off the hooks of this file only: withdraw the trust of other files",
+    "defaultMode": "the host chooses the mode",
+    "additionalDirectories": "the host chooses the folders that tools may reach",
+}
+
+
+def read_settings(text: str | bytes, home: Home) -> list[Setting | Diagnostic]:
+    """The permission rules, hooks and servers of a `settings.json`, and a diagnostic for each key that is not used."""
+    return _read(text, home, _settings)
+
+
+def read_hooks(text: str | bytes, home: Home) -> list[Setting | Diagnostic]:
+    """The hooks of a `hooks.json`, whose events are under "hooks" or at the top."""
+    return _read(text, home, lambda file: hooks_in(file, _under(file, "hooks")))
+
+
+def read_servers(text: str | bytes, home: Home) -> list[Setting | Diagnostic]:
+    """The servers of an `.mcp.json`, which are under "mcpServers" or "servers", or at the top."""
+    return _read(text, home, lambda file: servers_in(file, _under(file, "mcpServers", "servers")))
+
+
+def _read(text: str | bytes, home: Home, find: Callable[[JsonFile], Iterable[Setting]]) -> list[Setting | Diagnostic]:
+    try:
+        file = JsonFile(decode(text) if isinstance(text, bytes) else text, home)
+    except BadFile as fault:
+        return [fault.at(home.source)]
+    found = list(find(file))
+    return [*found, *file.diagnostics]
+
+
+def _under(file: JsonFile, *keys: str) -> object:
+    for key in keys:
+        if key in file.data:
+            _report_unused(file, file.data.keys() - {key})
+            return file.data[key]
+    return file.data
+
+
+def _settings(file: JsonFile) -> Iterator[Setting]:
+    data = file.data
+    yield from _permissions(file, data.get("permissions", {}))
+    if data.get("disableAllHooks") is not True:
+        yield from hooks_in(file, data.get("hooks", {}))
+    yield from servers_in(file, data.get("mcpServers", {}))
+    disabled = data.get("disabledMcpjsonServers", [])
+    if is_strings(disabled):
+        yield from _rules(file, "deny", [f"mcp__{name}" for name in disabled])
+    else:
+        file.reject("disabledMcpjsonServers", '"disabledMcpjsonServers" takes a list of names')
+    _report_unused(file, data.keys() - {"permissions", "hooks", "mcpServers", "disabledMcpjsonServers"})
+
+
+def _permissions(file: JsonFile, written: object) -> Iterator[Permission]:
+    if not isinstance(written, dict):
+        file.reject("permissions", 'write "permissions" as in {"deny": ["Read(./.env)"]}')
+        return
+    for effect in _EFFECTS:
+        listed = written.get(effect) or []
+        rules = list(_rules(file, effect, listed if isinstance(listed, list) else [listed]))
+        if effect != "allow" or file.home.trusted:
+            yield from rules
+        elif rules:
+            file.withhold(effect, "allow rules", [split_rule(item.rule)[0] for item in rules])
+    _report_unused(file, written.keys() - set(_EFFECTS))
+
+
+def _rules(file: JsonFile, effect: Literal["deny", "ask", "allow"], listed: list[object]) -> Iterator[Permission]:
+    home = file.home
+    for rule in listed:
+        if not isinstance(rule, str):
+            file.reject(effect, f'each rule under "{effect}" is a string, as in "Bash(git push *)"')
+            continue
+        try:
+            split_rule(rule)
+        except ValueError as error:
+            file.reject(rule, f"this {effect} rule is not applied: {error}")
+            continue
+        yield Permission(effect=effect, rule=rule, source=home.source, root=home.root, line=file.line_of(rule))
+
+
+def _report_unused(file: JsonFile, keys: Iterable[str]) -> None:
+    for key in sorted(keys, key=lambda key: (file.line_of(key), key)):
+        if key in _EFFECTS:
+            file.reject(key, f'these rules are not applied: move "{key}" into "permissions"')
+        elif not is_remark(key):
+            why = _WHY_NOT.get(key, "it sets a feature of another product")
+            file.warn("unsupported", key, f"the setting {key[:80]!r} is not applied: {why}")
