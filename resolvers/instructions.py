@@ -1,18 +1,27 @@
 """Standing rules, and when each applies."""
 
 import posixpath
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
 from pydantic import Field, field_validator
 
 from resolvers.artifacts import Artifact
 
+_FILE_NAME_AS_TITLE = re.compile(r"\A#+ *[\w.-]+\.md *\n")
+
 
 class Instructions(Artifact):
-    """Standing rules. `dir` is the folder that they govern, relative to the workdir; None means everywhere."""
+    """Standing rules. `dir` is the folder that they govern, relative to the workdir; None means everywhere.
+
+    With `globs`, they govern only the paths in that folder that match. `label` is what the model is told they are from.
+    """
 
     content: str
     dir: str | None = None
+    globs: tuple[str, ...] = Field(default=(), exclude_if=lambda globs: not globs)
+    label: str | None = Field(default=None, exclude_if=lambda label: label is None)
     imported_by: str | None = Field(default=None, exclude=True)
     """The `source` of the instructions whose `@path` brought these in. It is not stored, nor part of the digest."""
 
@@ -27,8 +36,33 @@ class Instructions(Artifact):
 
     @property
     def nested(self) -> bool:
-        """Whether `dir` is strictly below the workdir, which keeps these rules out of the prompt."""
-        if self.dir is None:
-            return False
-        first, _, _ = self.dir.partition("/")
-        return first not in ("", ".", "..")
+        """Whether they stay out of the prompt until a path is touched: they have globs, or are below the workdir."""
+        first, _, _ = (self.dir or "").partition("/")
+        return bool(self.globs) or first not in ("", ".", "..")
+
+    @property
+    def reach(self) -> str:
+        """What they govern, from the workdir, for people to read: `web/`, or `src/**/*.ts, *.json`."""
+        folder = self.dir or "."
+        if not self.globs:
+            return f"{folder}/"
+        prefix = "" if folder == "." else f"{folder}/"
+        return ", ".join(f"!{prefix}{glob[1:]}" if glob.startswith("!") else prefix + glob for glob in self.globs)
+
+
+def gist(content: str) -> str:
+    """Equal for a text and its copy under another file's name."""
+    return _FILE_NAME_AS_TITLE.sub("", content).strip()
+
+
+def each_once(found: Sequence[Instructions]) -> Iterator[Instructions]:
+    """Each text once in the prompt, or else once for each place that it governs. The host's own are all kept."""
+    in_prompt = {gist(item.content) for item in found if not item.nested}
+    seen = set()
+    for item in found:
+        text = gist(item.content)
+        reach = item.reach if item.nested else None
+        is_a_repeat = (text, reach) in seen or (item.nested and text in in_prompt)
+        seen.add((text, reach))
+        if item.source == "code" or not is_a_repeat:
+            yield item
