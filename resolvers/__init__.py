@@ -4,6 +4,7 @@ from resolvers import bundle, code, fs
 from resolvers.artifacts import WRITING_TOOLS, AgentDef, Artifact, Skill
 from resolvers.diagnostics import Diagnostic, SourceError, UnknownName
 from resolvers.formats.markdown import Mention, mentions, prose
+from resolvers.inline import commands_in
 from resolvers.instructions import Instructions
 from resolvers.layering import AsyncResolver, Catalog, LocalResolver, Resolver, gather, is_async, layer
 from resolvers.mixed import Mixed
@@ -37,6 +38,7 @@ __all__ = [
     "UnknownName",
     "bundle",
     "code",
+    "commands_in",
     "fs",
     "gather",
     "holds_secrets",

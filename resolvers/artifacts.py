@@ -4,12 +4,14 @@ import hashlib
 from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from functools import cached_property
+from operator import not_
 from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_validator
 from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import to_json
 
+from resolvers.inline import Command, commands_in
 from resolvers.secrets import without_credentials
 
 if TYPE_CHECKING:
@@ -17,12 +19,14 @@ if TYPE_CHECKING:
 
 WRITING_TOOLS = ("write", "edit", "bash")
 """What `readonly: true` adds to an agent's `disallowed_tools`."""
+PLUGIN_ROOT = "${CLAUDE_PLUGIN_ROOT}"
 
 
 class Access:
     """How to reach a remote skill's files. It holds credentials, so it is never shown, and a pickled one is blank.
 
-    `folder` is the skill's path in the source, unless the source is that folder.
+    `folder` is the skill's path in the source, unless the source is that folder. `files_digest` is what
+    `bundle.digest` gives, if reading the source has told that already.
     """
 
     def __init__(
@@ -30,10 +34,12 @@ class Access:
         source: "str | Traversable | None" = None,
         options: Mapping[str, object] | None = None,
         folder: str | None = None,
+        files_digest: str | None = None,
     ) -> None:
         self.source = source
         self.options = options
         self.folder = folder
+        self.files_digest = files_digest
 
     def __reduce__(self) -> tuple[type[Self], tuple[()]]:
         return type(self), ()
@@ -92,6 +98,7 @@ class Artifact(BaseModel):
         """A copy, with a digest of its own."""
         copy = super().model_copy(update=update, deep=deep)
         vars(copy).pop("_digest", None)
+        vars(copy).pop("_commands", None)
         return copy
 
 
@@ -103,12 +110,23 @@ class Named(Artifact):
     scope: str = ""
     tools: tuple[str, ...] | None = None
     extra: dict[str, Any] = Field(default_factory=dict)
+    # A field that has `exclude_if` is stored only when it is used, so that adding it has changed no digest.
+    plugin_root: str = Field(default="", exclude_if=not_)
+    """The folder of the plugin that it comes from."""
     lines: SkipJsonSchema[Lines] = Field(default=Lines(), exclude=True, repr=False)
 
     @property
     def key(self) -> str:
         """`scope:name`, or the name alone at the top of a source."""
         return f"{self.scope}:{self.name}" if self.scope else self.name
+
+    @property
+    def content_digest(self) -> str:
+        """As `digest`, but the same wherever the artifact is kept. For bundled files, see `bundle.digest`."""
+        content = self.model_dump_json(exclude={"source", "dir", "plugin_root", "trusted"})
+        if self.plugin_root:  # An agent's prompt has it filled in.
+            content = content.replace(to_json(self.plugin_root).decode()[1:-1], PLUGIN_ROOT)
+        return hashlib.sha256(content.encode()).hexdigest()
 
     def __hash__(self) -> int:
         return hash((self.source, self.key))  # Pydantic's own would fail on the dicts.
@@ -128,9 +146,30 @@ class Skill(Named):
     metadata: dict[str, Any] = Field(default_factory=dict)
     dir: str | None = None
     code: str | None = None
-    files: dict[str, str | bytes] = Field(default_factory=dict, exclude_if=lambda files: not files, repr=False)
+    files: dict[str, str | bytes] = Field(default_factory=dict, exclude_if=not_, repr=False)
+    user_invocable: bool = Field(default=True, exclude_if=bool)
+    argument_hint: str = Field(default="", exclude_if=not_)
+    arguments: tuple[str, ...] = Field(default=(), exclude_if=not_)
+    """The names of its arguments, in order."""
+    paths: tuple[str, ...] = Field(default=(), exclude_if=not_)
+    """Globs. The model is told of the skill once a tool touches a file that matches one."""
+    fork: bool = Field(default=False, exclude_if=not_)
+    """Whether a sub-agent carries it out: the one named by `agent`, on the host's model named by `model`."""
+    agent: str = Field(default="", exclude_if=not_)
+    model: str = Field(default="", exclude_if=not_)
+    trusted: bool = Field(default=False, exclude_if=not_)
+    """Whether its `commands` may run."""
     functions: tuple[Any, ...] = Field(default=(), exclude=True)
     access: SkipJsonSchema[Access] = Field(default=Access(), exclude=True, repr=False)
+
+    @property
+    def commands(self) -> tuple[str, ...]:
+        """The inline shell in its body."""
+        return tuple(command.script for command in self._commands) if self._commands else ()
+
+    @cached_property
+    def _commands(self) -> tuple[Command, ...]:
+        return commands_in(self.body)
 
     @field_serializer("files", when_used="json")
     def _store_files(self, files: dict[str, str | bytes]) -> dict[str, str | dict[str, str]]:
@@ -189,3 +228,7 @@ class AgentDef(Named):
     model: str | None = None
     disallowed_tools: tuple[str, ...] = ()
     skills: tuple[str, ...] | None = None
+    agents: tuple[str, ...] | None = Field(default=None, exclude_if=lambda agents: agents is None)
+    """The only agents that it may delegate to."""
+    disable_model_invocation: bool = Field(default=False, exclude_if=not_)
+    """Whether it is offered only to agents that name it."""

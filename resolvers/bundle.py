@@ -4,6 +4,7 @@ import hashlib
 import os
 import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 
 from resolvers.artifacts import Skill, lend
@@ -14,7 +15,7 @@ from resolvers.sources.carried import ROOT, CarriedTree
 from resolvers.sources.guard import Guard
 from resolvers.sources.local import LocalTree
 from resolvers.sources.places import Opened, Place
-from resolvers.sources.tree import MAX_TOTAL, SKIPPED, Kind, Tree, read_one
+from resolvers.sources.tree import MAX_FILE, MAX_TOTAL, SKIPPED, Kind, Tree, read_one
 
 MAX_FILES = 20_000
 MAX_BYTES = 32_000_000
@@ -51,6 +52,39 @@ def read(skill: Skill, path: str, *, read_local: Callable[[str], bytes] | None =
         raise OSError(f"cannot read {path!r} of skill {skill.key!r}: {fault}") from None
 
 
+def digest(skill: Skill) -> str:
+    """A digest of the files in a skill's folder, which is the same wherever that is. Empty if there are none.
+
+    Of a remote file it takes what the listing says: a content tag, or else the size.
+    """
+    if skill.access.files_digest is not None:
+        return skill.access.files_digest
+    if skill.dir is None or "://" in skill.dir:
+        return ""
+    opened = _open(skill)
+    try:
+        paths = sorted((name, path) for name, path in _walk(skill, opened) if name.lower() != "skill.md")
+    except OSError:  # There are too many.
+        return ""
+    marks = [(name, _mark_of(opened.tree, path)) for name, path in paths]
+    return hashlib.sha256(repr(marks).encode()).hexdigest() if marks else ""
+
+
+def _mark_of(tree: Tree, path: str) -> str:
+    """A file is read once in a process, and again when it has changed."""
+    stamp = tree.stamp(path)
+    return _read_mark(path, stamp or object())
+
+
+@lru_cache(maxsize=65_536)
+def _read_mark(path: str, stamp: object) -> str:
+    try:
+        size = os.path.getsize(path)
+        return str(size) if size > MAX_FILE else hashlib.sha256(read_one(LocalTree(), path)).hexdigest()
+    except (OSError, BadFile):
+        return "unreadable"
+
+
 def cache_dir() -> Path:
     """Where `local_dir` keeps its copies, in a folder for each skill that is named by the skill's digest."""
     from platformdirs import user_cache_path
@@ -71,9 +105,9 @@ def local_dir(skill: Skill) -> Path:
     paths = dict(sorted(_walk(skill, opened)))
     with tempfile.TemporaryDirectory(dir=cache) as scratch:
         copy = Path(scratch, "copy")
-        digest = _download(skill, opened.tree, paths, copy)
+        content = _download(skill, opened.tree, paths, copy)
         # Named by content: the path stays good after a restart, and an edit never changes a running script.
-        final = cache / digest[:32]
+        final = cache / content[:32]
         try:
             copy.rename(final)
         except OSError:

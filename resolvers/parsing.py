@@ -24,9 +24,7 @@ def parse_skill(
     """
     source = source or _source_for(name)
     try:
-        skill, warnings = read_skill(
-            _as_read(text), source=source, stem=name, scope=scope, folder=None, code=None, files=files or {}
-        )
+        skill, warnings = read_skill(_as_read(text), source=source, stem=name, scope=scope, files=dict(files or {}))
     except BadFile as fault:
         return [fault.at(source)]
     return [skill, *warnings]

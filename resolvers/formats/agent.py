@@ -1,14 +1,15 @@
-"""What the fields of an agent file mean, as Claude Code, Copilot and OpenCode write them."""
+"""What the fields of an agent file mean, as Claude Code, Codex, Copilot and OpenCode write them."""
 
 import re
 from collections.abc import Callable
 from typing import TypeVar
 
-from resolvers.artifacts import WRITING_TOOLS, AgentDef, Lines
+from resolvers.artifacts import PLUGIN_ROOT, WRITING_TOOLS, AgentDef, Lines
 from resolvers.diagnostics import BadFile, Diagnostic
-from resolvers.formats import grants
+from resolvers.formats import codex, frontmatter, grants
 from resolvers.formats.document import Document
 from resolvers.formats.fields import FORBIDDING_KEY, GRANTING_KEY, as_bool
+from resolvers.formats.vocabulary import AGENT_SUFFIX, SPELLINGS, UNSUPPORTED_IN_AGENTS
 
 T = TypeVar("T")
 
@@ -16,16 +17,17 @@ _GRANTING = re.compile(GRANTING_KEY)
 _FORBIDDING = re.compile(FORBIDDING_KEY)
 _LIMITING = re.compile(rf"{GRANTING_KEY}|{FORBIDDING_KEY}|permissions?|readonly")
 _REFUSAL = re.compile(r"(?i)\b(?:deny|ask|false)\b")
-_COPILOT_SUFFIX = re.compile(r"(?i)\.(agent|chatmode)$")
 _KEY_IN_BODY = re.compile(r"(?m)^([a-z][\w-]*):")
 
 
-def read_agent(text: str, *, source: str, stem: str, scope: str) -> tuple[AgentDef | None, list[Diagnostic]]:
+def read_agent(
+    text: str, *, source: str, stem: str, scope: str, plugin_root: str = "", is_toml: bool = False
+) -> tuple[AgentDef | None, list[Diagnostic]]:
     """An agent definition, unless it is disabled, and its warnings. `stem` is the name of its file."""
-    doc = Document(text, source)
+    doc = Document(codex.parse_toml(text) if is_toml else frontmatter.parse(text), source)
     description = doc.take_description("agent")
-    name = doc.take_name(default=_COPILOT_SUFFIX.sub("", stem))
-    for key in ("disable", "disabled"):
+    name = doc.take_name(default=AGENT_SUFFIX.sub("", stem))
+    for key in SPELLINGS["disabled"]:
         if as_bool(doc.peek(key)):
             fix = "remove this line to use the agent"
             return None, [Diagnostic("disabled", source, doc.lines[key], fix, "warning")]
@@ -35,19 +37,27 @@ def read_agent(text: str, *, source: str, stem: str, scope: str) -> tuple[AgentD
     tools = _take_tools(doc)
     if tools.only is None:
         _warn_of_misspelt_limits(doc)
+    prompt = doc.body or doc.take_text(*SPELLINGS["prompt"])
+    is_hidden = doc.take_switch("hidden_from_model", default=False)
+    is_offered = doc.take_switch("offered_to_model", default=True)
+    has_skills_table = is_toml and isinstance(doc.peek("skills"), dict)  # Codex's switches skills on and off by path.
     agent = AgentDef(
         name=name,
         description=description,
-        prompt=doc.body,
+        prompt=prompt.replace(PLUGIN_ROOT, plugin_root) if plugin_root else prompt,
+        plugin_root=plugin_root,
         scope=scope,
         source=source,
         model=_take_model(doc),
         tools=tools.only,
         disallowed_tools=tools.forbidden,
-        skills=doc.take_names("skills"),
+        skills=None if has_skills_table else doc.take_names("skills"),
+        agents=doc.take_names(doc.key_for("subagents")),
+        disable_model_invocation=is_hidden or not is_offered,
         extra=doc.extra(),
         lines=_lines(doc),
     )
+    doc.warn_of_unsupported(UNSUPPORTED_IN_AGENTS)
     return agent, doc.warnings
 
 
@@ -57,7 +67,7 @@ def _lines(doc: Document) -> Lines:
     for key, line in doc.lines.items():
         if _GRANTING.fullmatch(key):
             lines.setdefault("tools", line)
-        elif _FORBIDDING.fullmatch(key) or key in ("permission", "permissions"):
+        elif _FORBIDDING.fullmatch(key) or key in SPELLINGS["permissions"]:
             lines.setdefault("disallowedtools", line)
     lines.setdefault("disallowedtools", lines.get("tools", 1))
     return Lines(lines)
@@ -95,7 +105,7 @@ def _take_tools(doc: Document) -> grants.Grant:
 
 def _take_permissions(doc: Document) -> list[grants.Grant]:
     found = []
-    for key in ("permission", "permissions"):
+    for key in SPELLINGS["permissions"]:
         if not _REFUSAL.search(str(doc.peek(key))):
             continue  # It narrows nothing, and may be another product's, such as GitHub's `contents: read`.
         grant = _take_clear(doc, key, grants.permitted)
@@ -128,7 +138,7 @@ def _is_read_only(doc: Document) -> bool:
     written = doc.peek("readonly")
     if written and as_bool(written) is not False:  # What is neither true nor false is read the safe way.
         return True
-    return doc.peek("permissionmode") == "plan"
+    return doc.says("read_only")
 
 
 def _refuse_contradictions(doc: Document) -> None:

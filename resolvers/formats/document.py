@@ -1,12 +1,15 @@
 """What skill and agent files have in common: fields found by any spelling, a name and a description."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from resolvers.artifacts import plain_key
 from resolvers.diagnostics import BadFile, Diagnostic
-from resolvers.formats import frontmatter, grants
-from resolvers.formats.fields import Field
+from resolvers.formats import grants
+from resolvers.formats.fields import Field, as_bool
+from resolvers.formats.frontmatter import Parts
+from resolvers.formats.vocabulary import NO_EFFECT, SETTINGS, SPELLINGS
 
 MAX_NAME = 256
 _CURLY_QUOTED = re.compile(r"\u201c.*\u201d|\u2018.*\u2019")
@@ -23,8 +26,7 @@ class Document:
     Keys are looked up in lower case, without hyphens, underscores or spaces.
     """
 
-    def __init__(self, text: str, source: str) -> None:
-        parts = frontmatter.parse(text)
+    def __init__(self, parts: Parts, source: str) -> None:
         self.source = source
         self.body = parts.body
         self.fields: dict[str, Field] = {}
@@ -71,23 +73,53 @@ class Document:
                 return text.strip()
         return ""
 
+    def key_for(self, meaning: str) -> str:
+        """The spelling that this file uses for a meaning, or else the usual one."""
+        spellings = SPELLINGS[meaning]
+        for key in spellings:
+            if key in self.fields:
+                return key
+        return spellings[0]
+
     def take_names(self, key: str) -> tuple[str, ...] | None:
         if key not in self.fields:
             return None
         return grants.names(self.take(key))
 
+    def take_switch(self, meaning: str, *, default: bool) -> bool:
+        """True or false. Someone who wrote anything else did not want the default."""
+        key = self.key_for(meaning)
+        written = self.take(key)
+        if written is None:
+            return default
+        switch = as_bool(written)
+        if switch is None:
+            self.warn("bad-value", key, f"write true or false: it is read as {str(not default).lower()}")
+            return not default
+        return switch
+
+    def says(self, meaning: str) -> bool:
+        """Whether a field has the one value that stands for this meaning."""
+        return any(self.peek(key) == value for key, value in SETTINGS[meaning].items())
+
+    def warn_of_unsupported(self, advice: Mapping[str, str]) -> None:
+        """For each field that is left, and that another product would apply."""
+        for key, field in self.fields.items():
+            if key in advice and field.value not in (None, "", [], {}, *NO_EFFECT.get(key, ())):
+                self.warn("unsupported-field", key, f'"{field.key}" is not applied: {advice[key]}')
+
     def keys_matching(self, pattern: re.Pattern[str]) -> list[str]:
         return sorted(filter(pattern.fullmatch, self.fields))
 
     def take_name(self, default: str) -> str:
-        name = " ".join((self.take_text("name", "id") or default).split())
+        name = " ".join((self.take_text(*SPELLINGS["name"]) or default).split())
         if _CURLY_QUOTED.fullmatch(name):
             name = name[1:-1]
         check_name(name, self.lines.get("name", 1))
         return name
 
-    def take_description(self, kind: str) -> str:
-        description = self.take_text("description", "when", "whentouse")
+    def take_description(self, kind: str, default: str = "") -> str:
+        description = self.take_text(*SPELLINGS["description"]) or default
         if not description:
             fix = f'add "description: <when to use this {kind}>"'
             if not self._is_yaml:

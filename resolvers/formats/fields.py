@@ -8,7 +8,7 @@ from resolvers.diagnostics import BadFile
 # The values of these keys are text, whatever they look like.
 NAME_KEYS = ("name", "id")
 DESCRIPTION_KEYS = ("description", "when")
-TEXT_KEYS = (*NAME_KEYS, *DESCRIPTION_KEYS)
+TEXT_KEYS = (*NAME_KEYS, *DESCRIPTION_KEYS, "argument-hint")
 
 # Patterns for each spelling of the keys that list an agent's tools.
 GRANTING_KEY = r"(?:allow(?:ed)?[-_ ]?)?tools"

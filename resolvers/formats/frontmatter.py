@@ -25,6 +25,16 @@ def parse(text: str) -> Parts:
     return _parse_simple(text) or _parse_any(text)
 
 
+def parse_optional(text: str) -> Parts:
+    """As `parse`, for a file that may be all body."""
+    try:
+        return parse(text)
+    except BadFile as fault:
+        if fault.code != "no-frontmatter":
+            raise
+    return Parts([], text.lstrip("\n").rstrip())
+
+
 def _parse_simple(text: str) -> Parts | None:
     """Most frontmatter is a name and a description in plain words, which need no YAML parser, nor its import."""
     header = _SIMPLE_HEADER.match(text, 0, MAX_HEADER)

@@ -1,4 +1,4 @@
-"""What the fields of a skill file mean."""
+"""What the fields of a skill or a command mean."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -6,11 +6,17 @@ from typing import Any
 
 from resolvers.artifacts import Lines, Skill
 from resolvers.diagnostics import Diagnostic
-from resolvers.formats import grants
+from resolvers.formats import frontmatter, grants
 from resolvers.formats.document import Document
-from resolvers.formats.fields import GRANTING_KEY, as_bool
+from resolvers.formats.fields import GRANTING_KEY
+from resolvers.formats.vocabulary import COMMAND_SUFFIX, UNSUPPORTED_IN_SKILLS
 
 _GRANTING = re.compile(GRANTING_KEY)
+_GLOB = re.compile(r"(?:\{[^{}]*\}|[^,\n])+")  # A comma parts two, unless it is in braces.
+_COMMENT = re.compile(r"(?s)<!--.*?-->")
+_COUNTS_FROM_ZERO = re.compile(r"\$0(?!\.?\d)|\$ARGUMENTS\[")
+_OPENING_CHARS = 10_000
+_MAX_FIRST_LINE = 250
 
 # The rules of the Agent Skills specification.
 _SPEC_NAME = re.compile(r"[^\W_]+(?:-[^\W_]+)*")
@@ -19,66 +25,106 @@ _SPEC_MAX_DESCRIPTION = 1024
 _SPEC_MAX_COMPATIBILITY = 500
 
 
-def read_skill(
-    text: str,
-    *,
-    source: str,
-    stem: str,
-    scope: str,
-    folder: str | None,
-    code: str | None,
-    files: Mapping[str, str | bytes] | None = None,
-) -> tuple[Skill, list[Diagnostic]]:
+def read_skill(text: str, *, stem: str, source: str, **known: Any) -> tuple[Skill, list[Diagnostic]]:
     """A skill and its warnings. `stem` is the name of its folder, or of its file if it has none.
 
-    `files`, even if empty, stand for a folder.
+    `known` holds the fields that do not come from the text. `files` among them, even if empty, stand for a folder.
     """
-    doc = Document(text, source)
+    doc = Document(frontmatter.parse(text), source)
     description = doc.take_description("skill")
-    name = doc.take_name(default=stem)
-    further = _take_further_fields(doc) if doc.fields else {}  # Most skills have a name and a description alone.
-    if files:
-        further["files"] = dict(files)
-    skill = Skill(
-        name=name,
-        description=description,
-        body=doc.body,
-        scope=scope,
-        source=source,
-        dir=folder,
-        code=code,
-        lines=Lines(doc.lines),
-        **further,
-    )
+    skill = _skill(doc, doc.take_name(default=stem), description, known)
     if "name" not in doc.lines:
         doc.warn("missing-name", "name", f'add "name: {skill.name}"', spec=True)
-    has_folder = folder is not None or files is not None
+    has_folder = skill.dir is not None or "files" in known
     for breach, key, fix in breaches_of_specification(skill, stem if has_folder else None):
         doc.warn(breach, key, fix, spec=True)
-    return skill, doc.warnings
+    return _with_triggers(skill, doc), doc.warnings
+
+
+def read_command(text: str, *, stem: str, source: str, **known: Any) -> tuple[Skill, list[Diagnostic]]:
+    """As `read_skill`, for a command or a prompt file. It needs no frontmatter, and no specification covers it."""
+    doc = Document(frontmatter.parse_optional(text), source)
+    description = doc.take_description("command", default=_first_line(doc.body))
+    name = COMMAND_SUFFIX.sub("", stem)
+    if name != stem:
+        name = doc.take_name(default=name)
+        known["disable_model_invocation"] = True
+    elif doc.take_name(default=name) != name:
+        doc.warn("unsupported-field", "name", f'"name" is not applied: a command has the name of its file, {name!r}')
+    if "arguments" not in doc.fields and _counts_from_one(doc.body):
+        known["arguments"] = tuple("123456789")
+    return _with_triggers(_skill(doc, name, description, known), doc), doc.warnings
+
+
+def _skill(doc: Document, name: str, description: str, known: Mapping[str, Any]) -> Skill:
+    further = _take_further_fields(doc) if doc.fields else {}  # Most skills have a name and a description alone.
+    fields = {**further, **known}
+    return Skill(name=name, description=description, body=doc.body, source=doc.source, lines=Lines(doc.lines), **fields)
+
+
+def _with_triggers(skill: Skill, doc: Document) -> Skill:
+    """`when_to_use` joins the description, though the specification's limit on that does not count it."""
+    triggers = _as_list(doc.take(doc.key_for("triggers"))) if doc.fields else ()
+    if not triggers:
+        return skill
+    return skill.model_copy(update={"description": " ".join([skill.description, *triggers]), "extra": doc.extra()})
+
+
+def _first_line(body: str) -> str:
+    for line in _COMMENT.sub("", body[:_OPENING_CHARS]).split("\n"):
+        if words := line.strip().lstrip("#").strip():
+            return words[:_MAX_FIRST_LINE]
+    return ""
+
+
+def _counts_from_one(body: str) -> bool:
+    """In Codex, in OpenCode and in older Claude Code, `$1` is the first argument. Such a command has no `$0`."""
+    return "$1" in body and not _COUNTS_FROM_ZERO.search(body)
 
 
 def _take_further_fields(doc: Document) -> dict[str, Any]:
-    return {
-        "disable_model_invocation": _take_hidden(doc),
-        "tools": _take_tools(doc),
-        "applies_to": doc.take_names("appliesto") or (),
+    fields = {
+        "disable_model_invocation": doc.take_switch("hidden_from_model", default=False),
+        "user_invocable": doc.take_switch("user_invocable", default=True),
+        "argument_hint": _take_hint(doc),
+        "arguments": _take_arguments(doc),
+        "paths": _take_paths(doc),
+        "applies_to": doc.take_names(doc.key_for("applies_to")) or (),
         "license": doc.take_text("license") or None,
         "compatibility": doc.take_text("compatibility") or None,
         "metadata": doc.take("metadata", dict) or {},
-        "extra": doc.extra(),
     }
+    if doc.says("fork"):
+        doc.take("context")
+        model = doc.take_text("model")
+        fields |= {"fork": True, "agent": doc.take_text("agent"), "model": "" if model == "inherit" else model}
+    doc.warn_of_unsupported(UNSUPPORTED_IN_SKILLS)
+    return fields | {"tools": _take_tools(doc), "extra": doc.extra()}
 
 
-def _take_hidden(doc: Document) -> bool:
-    written = doc.take("disablemodelinvocation")
-    if written is None:
-        return False
-    hidden = as_bool(written)
-    if hidden is None:
-        doc.warn("bad-value", "disablemodelinvocation", "write true or false: it is read as true")
-        return True
-    return hidden
+def _take_hint(doc: Document) -> str:
+    written = doc.take(doc.key_for("argument_hint"))
+    hint = ", ".join(_as_list(written))
+    return f"[{hint}]" if hint and isinstance(written, list) else hint  # YAML takes `[file]` for a list.
+
+
+def _take_arguments(doc: Document) -> tuple[str, ...]:
+    """Names, or entries that each have a `name`."""
+    written = doc.take(doc.key_for("arguments"))
+    if isinstance(written, list):
+        written = [item.get("name") if isinstance(item, dict) else item for item in written]
+    return grants.names(written)
+
+
+def _take_paths(doc: Document) -> tuple[str, ...]:
+    globs = [glob.strip() for item in _as_list(doc.take(doc.key_for("paths"))) for glob in _GLOB.findall(item)]
+    return tuple(filter(None, globs))
+
+
+def _as_list(value: object) -> list[str]:
+    """A value, or each item of a list, as text."""
+    items = value if isinstance(value, list) else [value]
+    return [str(item).strip() for item in items if item not in (None, "")]
 
 
 def _take_tools(doc: Document) -> grants.Names | None:

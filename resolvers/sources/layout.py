@@ -1,31 +1,41 @@
 """Which files under a source's folder are its skills or agents."""
 
+import hashlib
 import posixpath
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from resolvers.diagnostics import BadFile, Diagnostic, SourceError
+from resolvers.formats.vocabulary import SKILL_POLICY
 from resolvers.sources.guard import admit
 from resolvers.sources.local import LocalTree
 from resolvers.sources.places import Opened
+from resolvers.sources.remote import RemoteTree
 from resolvers.sources.tree import MAX_ENTRIES, SKIPPED, Kind
 
 MAX_DEPTH = 32
 _SIDE_FILES = ("._", ".#")  # Those of macOS and of Emacs.
+_DISABLED = ".disabled"
+_MARKDOWN = (".md", ".markdown")
 
 
 class Candidate(NamedTuple):
-    """A file that may hold an artifact. A skill's may come with a `folder` of its own, and an `impl.py` in that."""
+    """A file that may hold an artifact. A skill's may come with a `folder` of its own.
+
+    In that may be an `impl.py` and Codex's `policy`. `files_digest` is that of the rest, if the listing tells it.
+    """
 
     path: str
     stem: str
     scope: str
     folder: str | None = None
     impl: str | None = None
+    policy: str | None = None
+    files_digest: str | None = None
 
     @property
     def paths(self) -> tuple[str, ...]:
-        return (self.path, self.impl) if self.impl else (self.path,)
+        return tuple(filter(None, (self.path, self.impl, self.policy)))
 
 
 class Layout:
@@ -36,6 +46,7 @@ class Layout:
         self._root = source.root
         self._guard = source.guard
         self._of_skills = of_skills
+        self._suffixes = _MARKDOWN if of_skills else (*_MARKDOWN, ".toml")
         self._trusted = trusted
         self._visited: set[str] = set()
         self.entries_seen = 0
@@ -60,7 +71,8 @@ class Layout:
         folder, real_name = posixpath.split(path)
         is_skill_file = name.lower() == "skill.md"
         if is_skill_file and self._of_skills and folder:
-            yield from self._skill(folder, posixpath.basename(folder), "", {real_name: "file"}, real_name)
+            for found in self._skill(folder, posixpath.basename(folder), "", {real_name: "file"}, real_name):
+                yield found._replace(files_digest=None) if isinstance(found, Candidate) else found  # It is not listed.
         elif is_skill_file and not isinstance(self._tree, LocalTree):
             # Its folder may not be listable, but still gives it a name.
             url, _, _ = self._tree.show(path).partition("::")
@@ -98,6 +110,10 @@ class Layout:
                 return
             if name in SKIPPED or name.startswith(_SIDE_FILES):
                 continue
+            if name == _DISABLED and kind != "file":
+                fix = "nothing in this folder is read: move out what you want to use"
+                yield Diagnostic("disabled", self._tree.show(path), 1, fix, "warning")
+                continue
             try:
                 real, kind = self._follow(path, kind)
             except BadFile as fault:
@@ -110,7 +126,7 @@ class Layout:
                 yield Diagnostic(code, self._tree.show(path), 1, fix, "warning")
             elif kind == "dir":
                 yield from self._folder(real, name, scope, depth + 1)
-            elif name.lower().endswith((".md", ".markdown")):
+            elif name.lower().endswith(self._suffixes):
                 self._visited.add(real)
                 stem, _, _ = name.rpartition(".")
                 yield self._admitted(path, Candidate(real, stem, scope))
@@ -133,10 +149,31 @@ class Layout:
         path = posixpath.join(folder, main)
         try:
             real, _ = self._follow(path, entries[main])
+            policy = self._policy(folder, entries)
         except BadFile as fault:
             yield fault.at(self._tree.show(path))
             return
-        yield self._admitted(path, Candidate(real, name, scope, folder, impl))
+        files_digest = self._files_digest(folder, main) if len(entries) > 1 else ""
+        yield self._admitted(path, Candidate(real, name, scope, folder, impl, policy, files_digest))
+
+    def _policy(self, folder: str, entries: Mapping[str, Kind]) -> str | None:
+        subfolder, name = SKILL_POLICY
+        if subfolder not in entries:
+            return None
+        real, kind = self._follow(posixpath.join(folder, subfolder), entries[subfolder])
+        inside = self._tree.list(real) if kind == "dir" else {}
+        if name not in inside:
+            return None
+        path, _ = self._follow(posixpath.join(real, name), inside[name])
+        return path
+
+    def _files_digest(self, folder: str, main: str) -> str | None:
+        """A remote source has been listed whole, and asking it again for each skill would be slow."""
+        tree = self._tree
+        if not isinstance(tree, RemoteTree):
+            return None
+        marks = sorted((name, mark) for name, mark in tree.marks_below(folder) if name != main)
+        return hashlib.sha256(repr(marks).encode()).hexdigest() if marks else ""
 
     def _admitted(self, written: str, candidate: Candidate) -> Candidate | Diagnostic:
         try:

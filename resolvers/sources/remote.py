@@ -1,5 +1,6 @@
 """Files at any fsspec URL."""
 
+import hashlib
 import posixpath
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from resolvers.secrets import without_credentials
 from resolvers.sources.tree import Found, Kind, too_large
 
 BATCH = 64
+_CONTENT_MARKS = ("md5Hash", "ETag", "etag", "CRC", "sha", "size")  # What listings tell of content, best first.
 
 
 class RemoteTree:
@@ -57,6 +59,17 @@ class RemoteTree:
             return None
         tag: str | None = info.get("ETag") or info.get("etag")
         return tag
+
+    def marks_below(self, folder: str) -> Iterator[tuple[str, str]]:
+        """The relative path of each file in a folder that has been listed, and what the listing says of its content."""
+        for name, kind in self._folders[folder].items():
+            path = posixpath.join(folder, name)
+            if kind == "dir":
+                yield from ((f"{name}/{below}", mark) for below, mark in self.marks_below(path))
+            elif self._fs.protocol == "memory":  # It has no tags, and costs nothing to read.
+                yield name, hashlib.sha256(self._fs.cat_file(self._full(path))).hexdigest()
+            else:
+                yield name, str(next(filter(None, map(self._files[path].get, _CONTENT_MARKS)), ""))
 
     def read(self, paths: Sequence[str], limit: int) -> Iterator[bytes | BadFile]:
         for start in range(0, len(paths), BATCH):

@@ -134,7 +134,7 @@ def test_a_broken_agent_is_not_taken_for_a_note_of_the_same_name(repo):
 def test_a_skill_with_unclear_tools_loads_with_none(repo):
     write(repo / "x/SKILL.md", "---\nname: x\ndescription: d\nallowed-tools: no Bash\n---\n")
     catalog = layer([fs.skills(".")], repo)
-    assert (catalog["x"].tools, codes(catalog.diagnostics)) == ((), ["bad-value"])
+    assert (catalog["x"].tools, codes(catalog.diagnostics)) == ((), ["unsupported-field", "bad-value"])
 
 
 @pytest.mark.parametrize("key", ["  disable-model-invocation", "Disable-Model-Invocation"])
