@@ -11,7 +11,7 @@ from pydantic_core import from_json, to_json
 
 from durable import AnyTool, Store, StoreError, redact_each
 from prompt import Env
-from resolvers import AgentDef, Catalog, Diagnostic, Instructions, Setting, Skill
+from resolvers import AgentDef, Catalog, Diagnostic, Instructions, Plugin, Setting, Skill
 
 if TYPE_CHECKING:
     from harness.builtin.skills.library import Library
@@ -27,6 +27,7 @@ class Artifacts:
     diagnostics: tuple[Diagnostic, ...]
     roots: tuple[Path, ...]
     settings: tuple[Setting, ...] = field(default=(), kw_only=True)
+    plugins: Mapping[str, Plugin] = field(default_factory=dict, kw_only=True)
 
 
 @dataclass(frozen=True)

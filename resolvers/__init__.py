@@ -9,9 +9,11 @@ from resolvers.instructions import Instructions
 from resolvers.layering import AsyncResolver, Catalog, LocalResolver, Resolver, gather, is_async, layer
 from resolvers.mixed import Mixed
 from resolvers.parsing import parse_agent, parse_skill
+from resolvers.plugins import Plugin
 from resolvers.secrets import holds_secrets
 from resolvers.settings import Hook, Permission, Server, Setting, split_rule
 from resolvers.sources.below import open_below
+from resolvers.sources.layers import expanded
 from resolvers.sources.listing import Listing
 from resolvers.sources.repository import repository
 from resolvers.sources.screening import screening
@@ -30,6 +32,7 @@ __all__ = [
     "Mention",
     "Mixed",
     "Permission",
+    "Plugin",
     "Resolver",
     "Server",
     "Setting",
@@ -39,6 +42,7 @@ __all__ = [
     "bundle",
     "code",
     "commands_in",
+    "expanded",
     "fs",
     "gather",
     "holds_secrets",

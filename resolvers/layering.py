@@ -11,7 +11,8 @@ from typing import Any, Generic, Protocol, TypeGuard, TypeVar, runtime_checkable
 from resolvers.artifacts import AgentDef, Artifact, Named, Skill
 from resolvers.checks import check
 from resolvers.diagnostics import Diagnostic, UnknownName
-from resolvers.instructions import Instructions
+from resolvers.instructions import Instructions, each_once
+from resolvers.sources.layers import expanded
 
 T = TypeVar("T", bound=Named)
 A = TypeVar("A", bound=Artifact)
@@ -133,7 +134,7 @@ def layer(resolvers: Iterable[Resolver[T]], workdir: Path, kind: type[T] | None 
     """Resolve skill or agent sources, lowest first. Given `kind`, an artifact of any other is a TypeError."""
     reading = _Reading(workdir, kind or Named)
     items: list[T] = []
-    for resolver in _checked(resolvers):
+    for resolver in expanded(_checked(resolvers), workdir):
         firsts: dict[str, T] = {}
         for item in reading.artifacts_of(resolver):
             is_usable, diagnostics = check(item)
@@ -154,9 +155,9 @@ def gather(
     """Resolve instruction sources in order. A file is included once, or once for each nested folder that uses it."""
     reading = _Reading(workdir, Instructions)
     found = []
-    for resolver in _checked(resolvers):
+    for resolver in expanded(_checked(resolvers), workdir):
         found += [_with_relative_dir(item, workdir) for item in reading.artifacts_of(resolver)]
-    return tuple(_without_repeats(found)), logged(reading.diagnostics)
+    return tuple(each_once(found)), logged(reading.diagnostics)
 
 
 def resolved(resolver: Resolver[A], workdir: Path, kind: type[A]) -> tuple[list[A], list[Diagnostic]]:
@@ -225,21 +226,6 @@ def _with_relative_dir(item: Instructions, workdir: Path) -> Instructions:
     if not folder.is_relative_to(base):
         return item
     return item.model_copy(update={"dir": folder.relative_to(base).as_posix()})
-
-
-def _without_repeats(found: list[Instructions]) -> Iterator[Instructions]:
-    in_prompt = {(item.source, item.content) for item in found if not item.nested}
-    seen = set()
-    for item in found:
-        if item.source == "code":
-            yield item
-            continue
-        if item.nested and (item.source, item.content) in in_prompt:
-            continue
-        folder = item.dir if item.nested else None
-        if (item.source, item.content, folder) not in seen:
-            seen.add((item.source, item.content, folder))
-            yield item
 
 
 def _quoted(names: Iterable[str]) -> str:

@@ -66,8 +66,23 @@ class Hook(Setting):
     args: tuple[str, ...] | None = Field(default=None, repr=False)
     matcher: str = ""
     condition: str = ""
+    scope: str = ""
     timeout: float = Field(default=600, gt=0)
     plugin_root: str | None = None
+    is_advisory: bool = False
+    """It was written to run in the background, so it decides nothing."""
+    checksum: str | None = None
+    """Of the scripts that it names, as a person accepted them. It does not run once they differ."""
+
+    @property
+    def is_guard(self) -> bool:
+        """Whether it can refuse a call or a prompt, and so does when it fails."""
+        return self.event in ("PreToolUse", "UserPromptSubmit") and not self.is_advisory
+
+    @property
+    def title(self) -> str:
+        """Its name for people, which leaves out the command, as that may hold a secret."""
+        return f"{self.event} hook for {self.matcher}" if self.matcher else f"{self.event} hook"
 
 
 class Server(Setting):

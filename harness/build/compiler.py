@@ -1,77 +1,22 @@
-"""From sources to a snapshot."""
+"""From artifacts to a snapshot."""
 
-from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 
-from durable import AnyTool, HarnessError, Remedy, UsageError, clean, get_logger, toolbox
+from durable import AnyTool, Remedy, UsageError, clean, get_logger, toolbox
 from harness.build.idle_guards import idle_guards
 from harness.builtin.delegation import delegate
 from harness.builtin.skills.library import Library
 from harness.options import RESERVED_TOOLS, Options
 from harness.roles import may_delegate, not_forbidden, tools_of
 from harness.snapshot import Artifacts, Snapshot
-from harness.workdir.loading import SourceScreen
-from harness.workdir.screen import policies_among
 from prompt import Env
 from resolvers import (
     AgentDef,
-    Catalog,
     Diagnostic,
-    Instructions,
-    LocalResolver,
-    Mixed,
-    Skill,
-    SourceError,
     UnknownName,
-    bundle,
-    gather,
-    is_async,
-    layer,
-    screening,
 )
 
 logger = get_logger(__name__)
-
-
-class Unreachable(SourceError, HarnessError):
-    """`resolvers` cannot import the root of the error tree, so its error joins the tree here."""
-
-
-def read_sources(options: Options, workdir: Path) -> Artifacts:
-    """The sources as they are now, less the files that the host's rules keep from being read."""
-    sources = options.every_source
-    if unfetched := [source for source in sources if is_async(source)]:
-        raise UsageError(
-            f"{type(unfetched[0]).__name__}.resolve is async, and this call cannot await it: "
-            "use `await h.open(session_id, create=True)`, or `(await h.fetched()).snapshot()`"
-        )
-    screen = SourceScreen(workdir, policies_among(options.middleware))
-    base = options.sources_in or workdir
-    try:
-        with screening(screen.by_rules_and_hard_links):
-            mixed = Mixed(options.sources, base)
-        with screening(screen.by_rules) if screen.has_rules else nullcontext():
-            skills = layer([*mixed.sources_of(Skill), *options.skills], base, Skill)
-            agents = layer([*mixed.sources_of(AgentDef), *options.agents], base, AgentDef)
-        with screening(screen.by_rules_and_hard_links):
-            instructions, problems = gather([*mixed.sources_of(Instructions), *options.instructions], base)
-    except SourceError as error:
-        raise Unreachable(*error.args) from None
-    roots = [source.local_root(base) for source in sources if isinstance(source, LocalResolver)]
-    diagnostics = (*mixed.diagnostics(), *skills.diagnostics, *agents.diagnostics, *problems)
-    return Artifacts(skills, agents, instructions, diagnostics, tuple(filter(None, roots)), settings=mixed.settings())
-
-
-def revive(recorded: Artifacts, current: Artifacts, options: Options) -> Artifacts:
-    """Recorded artifacts around today's code: functions cannot be stored, so they come from the host as it is now."""
-    skills = []
-    for key, skill in recorded.skills.items():
-        if key in current.skills:
-            skill = skill.model_copy(update={"functions": current.skills[key].functions})
-        skills.append(skill)
-    bundle.reconnect(skills, (*options.sources, *options.skills))
-    return replace(recorded, skills=Catalog(skills), roots=current.roots, settings=current.settings)
 
 
 def compile_snapshot(options: Options, workdir: Path, artifacts: Artifacts, above: Snapshot | None = None) -> Snapshot:
@@ -107,9 +52,10 @@ def compile_snapshot(options: Options, workdir: Path, artifacts: Artifacts, abov
         skills=artifacts.skills,
         agents=artifacts.agents,
         instructions=artifacts.instructions,
-        diagnostics=_diagnostics(options, artifacts, library),
+        diagnostics=_diagnostics(options, artifacts, library, workdir),
         roots=artifacts.roots,
         settings=artifacts.settings,
+        plugins=artifacts.plugins,
         system_prompt=clean(prompt),
         tools=box,
         env=env,
@@ -160,10 +106,10 @@ def _skill_tools(library: Library, role: AgentDef | None) -> list[AnyTool]:
     return [tool for tool in tools if tool.name in allowed]
 
 
-def _diagnostics(options: Options, artifacts: Artifacts, library: Library) -> tuple[Diagnostic, ...]:
+def _diagnostics(options: Options, artifacts: Artifacts, library: Library, workdir: Path) -> tuple[Diagnostic, ...]:
     """Those that came with the artifacts, which have been logged, and those that this build adds."""
     found = dict.fromkeys(artifacts.diagnostics)
-    for diagnostic in (*library.diagnostics, *idle_guards(options, artifacts, library)):
+    for diagnostic in (*library.diagnostics, *idle_guards(options, artifacts, library, workdir)):
         if diagnostic not in found:
             logger.warning("%s", diagnostic)
             found[diagnostic] = None

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from durable import UsageError, in_thread
-from harness.build.compiler import Unreachable
+from harness.build.reading import Unreachable
 from harness.options import SOURCE_OPTIONS, Options
 from harness.workdir.loading import SourceScreen
 from harness.workdir.screen import policies_among

@@ -1,8 +1,10 @@
 """Finding the guards of a build that guard nothing: in agent definitions, and in the host's policies."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from durable import AnyTool, toolbox
+from harness.build import settings
 from harness.builtin.delegation import delegate
 from harness.builtin.skills import functions
 from harness.builtin.skills.library import Library
@@ -13,7 +15,7 @@ from harness.snapshot import Artifacts
 from resolvers import Diagnostic
 
 
-def idle_guards(options: Options, artifacts: Artifacts, library: Library) -> Iterator[Diagnostic]:
+def idle_guards(options: Options, artifacts: Artifacts, library: Library, workdir: Path) -> Iterator[Diagnostic]:
     """Names are judged against the whole build, since a guard may be meant for a sub-agent's tools."""
     for agent in artifacts.agents.values():
         if agent.extra:
@@ -21,7 +23,8 @@ def idle_guards(options: Options, artifacts: Artifacts, library: Library) -> Ite
 
     forbidding = [agent for agent in artifacts.agents.values() if agent.disallowed_tools]
     policies = [item for item in options.middleware if isinstance(item, ToolPolicy)]
-    if not forbidding and not policies:
+    has_rules = settings.has_rules(artifacts)
+    if not forbidding and not policies and not has_rules:
         return
     tools = _every_tool(options, artifacts, library)
     # A definition cannot take `read_result` away, as a long result could then never be read.
@@ -32,6 +35,8 @@ def idle_guards(options: Options, artifacts: Artifacts, library: Library) -> Ite
     judged = [tool for tool in tools if tool.route is None]
     for policy in policies:
         yield from policy.diagnose_tools(judged)
+    if has_rules:
+        yield from settings.diagnose(artifacts, workdir, judged)
 
 
 def _every_tool(options: Options, artifacts: Artifacts, library: Library) -> list[AnyTool]:

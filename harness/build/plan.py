@@ -20,8 +20,9 @@ from durable import (
     UsageError,
 )
 from harness.agent import Agent
-from harness.build import configuring, recipes
-from harness.build.compiler import compile_snapshot, read_sources, revive
+from harness.build import configuring, recipes, settings
+from harness.build.compiler import compile_snapshot
+from harness.build.reading import read_sources, revive
 from harness.build.recipes import Recipe
 from harness.builtin import tracing
 from harness.builtin.nested import InstructionsBeforeQuestions, NestedInstructions
@@ -147,6 +148,7 @@ class Plan:
 
     def _agent(self, harness: "Harness", session: Handle, may_move: bool) -> Agent:
         snapshot = self.compile()
+        recipe = self.recipe.guarded_by(settings.guards(snapshot))
         return Agent(
             session,
             harness=harness,
@@ -154,8 +156,8 @@ class Plan:
             snapshot=snapshot,
             middleware=self._middleware(snapshot),
             max_steps=max_steps_of(snapshot.env.role, self.options.max_steps),
-            recipe=self.recipe.stored,
-            lacks=self.recipe.lacks,
+            recipe=recipe.stored,
+            lacks=recipe.lacks,
             meta=self.meta,
             may_move=may_move or self.caller is not None,
             caller=self.caller,
@@ -172,11 +174,12 @@ class Plan:
         ]
         if amounts := budget_of(snapshot.env.role):
             middleware.append(_RoleLimits(**amounts))
+        policies = settings.around(list(self.options.middleware), snapshot, self.options)
         if below := [item for item in snapshot.instructions if item.nested]:
             nested = NestedInstructions(below)
-            middleware += [InstructionsBeforeQuestions(nested), *self.options.middleware, nested]
+            middleware += [InstructionsBeforeQuestions(nested), *policies, nested]
         else:
-            middleware += self.options.middleware
+            middleware += policies
         middleware += [Concealing(), recording]
         if any(map(Clamping.is_needed_by, _tools_and_functions(snapshot))):
             middleware.append(Clamping())

@@ -6,8 +6,8 @@ only the names, under "needs", so that a later build which lacks them is refused
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any, cast
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self, cast
 
 from durable import Json, Log, Setup, Tuning
 from harness.options import SOURCE_OPTIONS, Options, Overlay
@@ -17,6 +17,7 @@ from resolvers import fs
 _PLAIN = ("max_steps", "pin_skills", "skill_budget", "max_depth", "max_subagents")
 _CODE = ("deps", "prompt_builder", "seed")
 _HOOK = "configure"
+_GUARDS = "guards"
 _BESIDE_HOOK = "beside_configure"
 
 
@@ -33,6 +34,12 @@ class Recipe:
     configured_for: Mapping[str, Json] | None = None
     """The meta that the harness's hook was given, if it has a hook."""
     is_checked: bool = True
+    guards: Counter[str] | None = None
+    """The rules and hooks that its sources hold it back with, once those have been read."""
+
+    def guarded_by(self, guards: list[str]) -> Self:
+        stored = {**self.stored, _GUARDS: guards} if guards else self.stored
+        return replace(self, stored=stored, guards=Counter(guards))
 
     def lacks(self, recorded: Setup) -> list[str]:
         if not self.is_checked:
@@ -44,6 +51,8 @@ class Recipe:
                 supplies = self.supplies_without_hook if name in beside_hook else self.supplies
                 if supplies.get(name, 0) < count:
                     missing.append(f"{name} (besides that of configure=)" if name in beside_hook else name)
+        if self.guards is not None:  # Even for a build that is named in full: a file is not the host's word.
+            missing += Counter[str](recorded.build.get(_GUARDS, ())) - self.guards
         if self.configured_for is None:
             if recorded.build.get(_HOOK):
                 missing.append("a harness that has configure=")

@@ -20,7 +20,7 @@ def surely_meets(conditions: Sequence[object], name: str, value: object, workdir
     for item in items:
         path = _as_path(item, name, conditions, is_path)
         if path is not None:
-            is_met = all(map(path_test(conditions, workdir, surely=True), _real_places(path, workdir)))
+            is_met = all(map(path_test(conditions, workdir, surely=True), globs.real_places(path, workdir)))
         elif name == "command" and isinstance(item, str):
             parts = commands.plain_parts(item)
             is_met = bool(parts) and all(_command_meets(conditions, part) for part in parts)
@@ -37,7 +37,7 @@ def may_meet(conditions: Sequence[object], name: str, value: object, workdir: Pa
     for item in items:
         path = _as_path(item, name, conditions, is_path)
         if path is not None:
-            places = _real_places(path, workdir) | _written_places(path, workdir)
+            places = globs.real_places(path, workdir) | globs.written_places(path, workdir)
             is_met = any(map(path_test(conditions, workdir, surely=False), places))
         elif name == "command" and isinstance(item, str):
             is_met = _command_may_meet(conditions, item)
@@ -103,19 +103,6 @@ def _as_path(item: object, name: str, conditions: Sequence[object], is_path: boo
     if is_path or name == "path" or any(isinstance(condition, os.PathLike) for condition in conditions):
         return Path(item)
     return None
-
-
-def _real_places(path: Path, workdir: Path) -> set[str]:
-    return {os.path.realpath(workdir / spelling) for spelling in _spellings(path)}
-
-
-def _written_places(path: Path, workdir: Path) -> set[str]:
-    return {os.path.normpath(workdir / spelling) for spelling in _spellings(path)}
-
-
-def _spellings(path: Path) -> set[Path]:
-    """Whether the tool expands `~` is not known here."""
-    return {path, Path(os.path.expanduser(path))}
 
 
 def _shown_path_fits(condition: object, workdir: Path, path: str) -> bool:

@@ -23,11 +23,11 @@ from durable import (
 from harness import Agent
 from harness.policies import idle_rules
 from harness.policies.bounds import clamped
-from harness.policies.commands import plain_parts
 from harness.policies.files import FileJudge, InEveryMode
 from harness.policies.modes import Modes, is_switch
-from harness.policies.rules import Effect, Rule, allow, ask, deny
+from harness.policies.rules import Effect, Rule, allow, allow_each_command, ask, deny
 from harness.policies.scope import log_idle_names
+from harness.policies.shared import Shared
 from harness.policies.unattended import Unattended
 from harness.tools import ask_user
 from harness.workdir import Judge, Places
@@ -72,7 +72,7 @@ class Permissions(Middleware):
     def judge_files(self, workdir: Path, run: RunContext | None, call: Call | None) -> Judge | None:
         """With no run, a file is judged by the rules of every mode, since the session may come to be in any."""
         if run is not None:
-            return FileJudge(self._rules(self.mode(run)), self._default, workdir, call)
+            return FileJudge(self._rules(self.mode(run), run, call), self._default, workdir, call)
         judges = [FileJudge(self._rules(mode), self._default, workdir, None) for mode in self._modes.rules or [""]]
         return InEveryMode(judges) if any(judge.limits_reading for judge in judges) else None
 
@@ -91,10 +91,10 @@ class Permissions(Middleware):
     async def _permitted(self, run: RunContext, call: Call) -> Call:
         """The call as it may go ahead. Raises if it may not, or not yet."""
         mode = self.mode(run)
-        rules = [rule for rule in self._rules(mode) if rule.names(call.name)]
+        rules = [rule for rule in self._rules(mode, run, call) if rule.names(call.name)]
         _check_arguments(rules, call.tool)  # A skill's function is not among the agent's tools.
         call = clamped(run, call)
-        deciding = _deciding_rules(rules, run, call)
+        deciding = await Places.of(run).off_loop(lambda: _deciding_rules(rules, run, call))
         if not deciding:
             if self._default.effect == "allow" or _is_harmless(run, call.tool):
                 return call
@@ -109,8 +109,15 @@ class Permissions(Middleware):
                 await in_thread(Places.of(run).ask, call, [rule.question(call.name) for rule in deciding])
         return replace(call, approved=True)
 
-    def _rules(self, mode: str) -> tuple[Rule, ...]:
-        return (*self._common, *self._modes.rules.get(mode, ()))
+    def _rules(self, mode: str, run: RunContext | None = None, call: Call | None = None) -> tuple[Rule, ...]:
+        own = (*self._common, *self._modes.rules.get(mode, ()))
+        shared = run.locals.get(Shared) if run else None
+        if shared is None:
+            return own
+        others = (*shared.rules, *shared.of_call(call))
+        if self._default.effect == "deny":  # Neither an allow nor an ask may open what the host keeps shut.
+            return (*own, *(rule for rule in others if rule.effect == "deny"))
+        return (*own, *others)
 
 
 def _deciding_rules(rules: Sequence[Rule], run: RunContext, call: Call) -> list[Rule]:
@@ -130,23 +137,11 @@ def _deciding_rules(rules: Sequence[Rule], run: RunContext, call: Call) -> list[
         for rule in matching("allow"):
             return [rule]
         allows = [rule for rule in rules if rule.effect == "allow"]
-        return allows if _allow_each_command(allows, call, workdir) else []
+        return allows if allow_each_command(allows, call, workdir) else []
     except Exception as error:
         logger.warning("a permission rule failed on %s in session %r", call.name, run.session_id, exc_info=True)
         why = f"the permissions could not judge this call ({type(error).__name__})."
         raise ToolError(run.refusal(call.call_id, why)) from error
-
-
-def _allow_each_command(allows: Sequence[Rule], call: Call, workdir: Path) -> bool:
-    """A chain is also allowed when each of its commands is, by different rules."""
-    command = call.values.get("command")
-    if not isinstance(command, str):
-        return False
-    parts = plain_parts(command)
-    for part in parts:
-        if not any(rule.matches(call, workdir, command=part) for rule in allows):
-            return False
-    return bool(parts)
 
 
 def _is_harmless(run: RunContext, tool: AnyTool) -> bool:

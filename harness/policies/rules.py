@@ -1,7 +1,7 @@
 """Rules that pick out calls. In doubt, an `allow` does not match, and an `ask` or a `deny` does."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 
 from durable import AnyTool, Call, UsageError
 from harness.policies import conditions
+from harness.policies.commands import plain_parts
 from harness.policies.diagnosis import Origin
 from harness.tool_names import forbids, is_group
 
@@ -95,6 +96,18 @@ def ask(*tools: str, when: When = None, reason: str = "", **arguments: object) -
 def deny(*tools: str, when: When = None, reason: str = "", **arguments: object) -> Rule:
     """Refuse calls of these tools. The keywords are those of `allow`."""
     return _rule("deny", tools, arguments, when, reason)
+
+
+def allow_each_command(allows: Sequence[Rule], call: Call, workdir: Path) -> bool:
+    """A chain is also allowed when each of its commands is, by different rules."""
+    command = call.values.get("command")
+    if not isinstance(command, str):
+        return False
+    parts = plain_parts(command)
+    for part in parts:
+        if not any(rule.matches(call, workdir, command=part) for rule in allows):
+            return False
+    return bool(parts)
 
 
 def _rule(effect: Effect, tools: tuple[str, ...], arguments: Mapping[str, object], when: When, reason: str) -> Rule:

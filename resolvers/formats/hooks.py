@@ -19,10 +19,11 @@ _WHY_NOT = {
     "PreCompact": _NO_COMPACTION,
     "PostCompact": _NO_COMPACTION,
 }
-_FIELDS = {"type", "command", "args", "timeout", "if", "statusMessage"}
+_FIELDS = {"type", "command", "args", "timeout", "if", "shell", "statusMessage"}
+_WAITED_FOR = "the hook is waited for, though it can block nothing"
 _WHY_NOT_FIELD = {
-    "async": "the hook is waited for",
-    "asyncRewake": "the hook is waited for",
+    "async": _WAITED_FOR,
+    "asyncRewake": _WAITED_FOR,
     "once": "the hook runs each time",
 }
 _SHAPE = '[{"matcher": "Bash", "hooks": [{"type": "command", "command": "./check.sh"}]}]'
@@ -70,15 +71,21 @@ def _hook(file: JsonFile, event: str, matcher: Any, handler: dict[str, Any]) -> 
         fix = f'a {event} hook of the type {kind!r:.40} is not run: only those of the type "command" are'
         file.warn("unsupported", kind if isinstance(kind, str) else event, fix)
         return None
+    if handler.get("shell", "bash") != "bash":
+        file.warn("unsupported", "shell", f"a {event} hook is not run: the only shell is bash")
+        return None
     if fault := _fault(matcher, handler):
         file.reject(event, f"a {event} hook is not run: {fault}")
         return None
     for key in sorted(handler.keys() - _FIELDS):
-        if handler[key] and (key, handler[key]) != ("shell", "bash"):
+        if handler[key]:
             _report_field(file, event, key)
     if event == "SessionStart" and matcher != "*" and not re.search(matcher, "startup"):
         fix = f"a SessionStart hook for {matcher[:80]!r} is not run: these run only at startup"
         file.warn("unsupported", matcher, fix)
+        return None
+    if handler.get("if") and "ToolUse" not in event:
+        file.warn("unsupported", "if", f'a {event} hook is not run: "if" is only for the events of tools')
         return None
     home = file.home
     return Hook(
@@ -88,6 +95,8 @@ def _hook(file: JsonFile, event: str, matcher: Any, handler: dict[str, Any]) -> 
         matcher=matcher,
         condition=handler.get("if", ""),
         timeout=handler.get("timeout", 30 if event == "UserPromptSubmit" else 600),
+        is_advisory=bool(handler.get("async") or handler.get("asyncRewake")),
+        scope=home.scope,
         plugin_root=home.plugin_root,
         root=home.root,
         source=home.source,

@@ -3,22 +3,24 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
 
+from resolvers.artifacts import Artifact
 from resolvers.diagnostics import BadFile, Diagnostic
 from resolvers.formats.hooks import hooks_in
 from resolvers.formats.json_file import Home as Home
 from resolvers.formats.json_file import JsonFile, is_remark, is_strings
 from resolvers.formats.servers import servers_in
 from resolvers.formats.text import decode
-from resolvers.settings import Permission, Setting, split_rule
+from resolvers.plugins import Plugin
+from resolvers.settings import Permission, split_rule
 
 _EFFECTS: tuple[Literal["deny", "ask", "allow"], ...] = ("deny", "ask", "allow")
+_APPLIED = {"permissions", "hooks", "mcpServers", "disabledMcpjsonServers", "enabledPlugins"}
 _BY_TRUST = "trust decides which servers start: see `harness trust`"
 _WHY_NOT = {
     "model": "the host chooses the model, with model= or --model",
     "env": "the host chooses the environment of commands: export the variables before you start it",
     "apiKeyHelper": "API keys come from the host or its environment",
     "sandbox": "the host chooses the sandbox, with the shell tool's options or --sandbox",
-    "enabledPlugins": "plugins are never installed: name each with fs.plugin(), git.plugin() or --plugin",
     "extraKnownMarketplaces": "marketplaces are never fetched: name one with git.plugin() or --plugin",
     "enableAllProjectMcpServers": _BY_TRUST,
     "enabledMcpjsonServers": _BY_TRUST,
@@ -28,22 +30,22 @@ _WHY_NOT = {
 }
 
 
-def read_settings(text: str | bytes, home: Home) -> list[Setting | Diagnostic]:
+def read_settings(text: str | bytes, home: Home) -> list[Artifact | Diagnostic]:
     """The permission rules, hooks and servers of a `settings.json`, and a diagnostic for each key that is not used."""
     return _read(text, home, _settings)
 
 
-def read_hooks(text: str | bytes, home: Home) -> list[Setting | Diagnostic]:
+def read_hooks(text: str | bytes, home: Home) -> list[Artifact | Diagnostic]:
     """The hooks of a `hooks.json`, whose events are under "hooks" or at the top."""
     return _read(text, home, lambda file: hooks_in(file, _under(file, "hooks")))
 
 
-def read_servers(text: str | bytes, home: Home) -> list[Setting | Diagnostic]:
+def read_servers(text: str | bytes, home: Home) -> list[Artifact | Diagnostic]:
     """The servers of an `.mcp.json`, which are under "mcpServers" or "servers", or at the top."""
     return _read(text, home, lambda file: servers_in(file, _under(file, "mcpServers", "servers")))
 
 
-def _read(text: str | bytes, home: Home, find: Callable[[JsonFile], Iterable[Setting]]) -> list[Setting | Diagnostic]:
+def _read(text: str | bytes, home: Home, find: Callable[[JsonFile], Iterable[Artifact]]) -> list[Artifact | Diagnostic]:
     try:
         file = JsonFile(decode(text) if isinstance(text, bytes) else text, home)
     except BadFile as fault:
@@ -60,7 +62,7 @@ def _under(file: JsonFile, *keys: str) -> object:
     return file.data
 
 
-def _settings(file: JsonFile) -> Iterator[Setting]:
+def _settings(file: JsonFile) -> Iterator[Artifact]:
     data = file.data
     yield from _permissions(file, data.get("permissions", {}))
     if data.get("disableAllHooks") is not True:
@@ -71,7 +73,18 @@ def _settings(file: JsonFile) -> Iterator[Setting]:
         yield from _rules(file, "deny", [f"mcp__{name}" for name in disabled])
     else:
         file.reject("disabledMcpjsonServers", '"disabledMcpjsonServers" takes a list of names')
-    _report_unused(file, data.keys() - {"permissions", "hooks", "mcpServers", "disabledMcpjsonServers"})
+    yield from _plugins(file, data.get("enabledPlugins", {}))
+    _report_unused(file, data.keys() - _APPLIED)
+
+
+def _plugins(file: JsonFile, enabled: object) -> Iterator[Plugin]:
+    """They are never installed. A build reports those that none of its sources has loaded."""
+    if not isinstance(enabled, dict):
+        file.reject("enabledPlugins", 'write "enabledPlugins" as in {"review@market": true}')
+        return
+    for key, is_enabled in enabled.items():
+        if is_enabled:
+            yield Plugin(name=key.partition("@")[0], source=file.home.source, loaded=False)
 
 
 def _permissions(file: JsonFile, written: object) -> Iterator[Permission]:

@@ -1,0 +1,136 @@
+"""From sources to artifacts."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+from durable import HarnessError, UsageError
+from harness.options import Options
+from harness.snapshot import Artifacts
+from harness.workdir.loading import SourceScreen
+from harness.workdir.screen import PathPolicy, policies_among
+from resolvers import (
+    AgentDef,
+    Catalog,
+    Diagnostic,
+    Instructions,
+    LocalResolver,
+    Mixed,
+    Permission,
+    Skill,
+    SourceError,
+    bundle,
+    expanded,
+    gather,
+    is_async,
+    layer,
+    screening,
+)
+
+
+class Unreachable(SourceError, HarnessError):
+    """`resolvers` cannot import the root of the error tree, so its error joins the tree here."""
+
+
+def read_sources(options: Options, workdir: Path) -> Artifacts:
+    """The sources as they are now, less the files that the host's rules or their own keep from being read."""
+    if unfetched := [source for source in options.every_source if is_async(source)]:
+        raise UsageError(
+            f"{type(unfetched[0]).__name__}.resolve is async, and this call cannot await it: "
+            "use `await h.open(session_id, create=True)`, or `(await h.fetched()).snapshot()`"
+        )
+    policies = policies_among(options.middleware)
+    first = _Reading(options, workdir, policies)
+    artifacts = first.artifacts()
+    rules = [item for item in artifacts.settings if isinstance(item, Permission) and item.effect != "allow"]
+    if not rules:
+        return artifacts
+    from harness.policies.written import WrittenRules
+
+    second = _Reading(options, workdir, [*policies, WrittenRules(rules, options.sources_in or workdir)])
+    if second.would_differ_from(first):  # The settings stay, or a rule could hide the file that it is written in.
+        artifacts = replace(second.artifacts(), settings=artifacts.settings)
+    return _without(artifacts, set(second.screen.ruled_out(artifacts)))
+
+
+def revive(recorded: Artifacts, current: Artifacts, options: Options) -> Artifacts:
+    """Recorded artifacts around today's code and settings: neither functions nor commands are stored."""
+    skills = []
+    for key, skill in recorded.skills.items():
+        if key in current.skills:
+            skill = skill.model_copy(update={"functions": current.skills[key].functions})
+        skills.append(skill)
+    bundle.reconnect(skills, (*options.sources, *options.skills))
+    return replace(recorded, skills=Catalog(skills), roots=current.roots, settings=current.settings)
+
+
+class _Reading:
+    """One pass over the sources, under some policies."""
+
+    def __init__(self, options: Options, workdir: Path, policies: Sequence[PathPolicy]) -> None:
+        self._options = options
+        self._base = options.sources_in or workdir
+        self.screen = SourceScreen(workdir, policies)
+        self.admitted: set[tuple[str, bool]] = set()
+
+    def artifacts(self) -> Artifacts:
+        try:
+            return self._artifacts()
+        except SourceError as error:
+            raise Unreachable(*error.args) from None
+
+    def would_differ_from(self, other: "_Reading") -> bool:
+        return self.screen.has_rules and any(self.screen.by_rules_and_hard_links(*file) for file in other.admitted)
+
+    def _artifacts(self) -> Artifacts:
+        options, base = self._options, self._base
+        with screening(self._with_hard_links):
+            sources = expanded(self._sources(), base)
+            mixed = Mixed(sources, base)
+        with screening(self._by_rules) if self.screen.has_rules or sources else nullcontext():
+            of_skills, of_agents = expanded(options.skills, base), expanded(options.agents, base)
+            skills = layer([*mixed.sources_of(Skill), *of_skills], base, Skill)
+            agents = layer([*mixed.sources_of(AgentDef), *of_agents], base, AgentDef)
+        with screening(self._with_hard_links):
+            of_instructions = expanded(options.instructions, base)
+            instructions, problems = gather([*mixed.sources_of(Instructions), *of_instructions], base)
+        layers = (*sources, *of_skills, *of_agents, *of_instructions)
+        roots = [source.local_root(base) for source in layers if isinstance(source, LocalResolver)]
+        return Artifacts(
+            skills,
+            agents,
+            instructions,
+            (*mixed.diagnostics, *skills.diagnostics, *agents.diagnostics, *problems),
+            tuple(filter(None, roots)),
+            settings=mixed.settings,
+            plugins=mixed.plugins,
+        )
+
+    def _sources(self) -> Sequence[object]:
+        return self._options.sources
+
+    def _by_rules(self, path: str, is_indirect: bool) -> str | None:
+        return self._noted(path, is_indirect, self.screen.by_rules(path, is_indirect))
+
+    def _with_hard_links(self, path: str, is_indirect: bool) -> str | None:
+        return self._noted(path, is_indirect, self.screen.by_rules_and_hard_links(path, is_indirect))
+
+    def _noted(self, path: str, is_indirect: bool, objection: str | None) -> str | None:
+        if objection is None:
+            self.admitted.add((path, is_indirect))
+        return objection
+
+
+def _without(artifacts: Artifacts, files: set[str]) -> Artifacts:
+    """For what no screen has seen, because an async resolver read it before the rules were known."""
+    if not files:
+        return artifacts
+    fix = "a permission rule keeps it from being read: narrow that rule"
+    return replace(
+        artifacts,
+        skills=Catalog(item for item in artifacts.skills.values() if item.source not in files),
+        agents=Catalog(item for item in artifacts.agents.values() if item.source not in files),
+        instructions=tuple(item for item in artifacts.instructions if item.source not in files),
+        diagnostics=(*artifacts.diagnostics, *(Diagnostic("ruled-out", file, 1, fix) for file in sorted(files))),
+    )

@@ -1,0 +1,48 @@
+"""What a build makes of its permission rules and hooks. A build that has none imports none of this."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from durable import AnyTool, Middleware
+from harness.options import Options
+from harness.snapshot import Artifacts, Snapshot
+from resolvers import AgentDef, Diagnostic, Hook, Permission
+
+
+def around(host: list[Middleware], snapshot: Snapshot, options: Options) -> list[Middleware]:
+    """The host's middleware, with the hooks before it and the rules after it."""
+    role = snapshot.env.role
+    if not snapshot.settings and not _has_scopes(role):
+        return host
+    from harness.policies.written import WrittenRules
+
+    base = options.sources_in or snapshot.env.workdir
+    return [*host, WrittenRules(_permissions(snapshot), base, role, snapshot.tools.values())]
+
+
+def diagnose(artifacts: Artifacts, workdir: Path, tools: list[AnyTool]) -> Iterator[Diagnostic]:
+    """What cannot take effect in the rules of settings and of agents."""
+    from harness.policies.written import WrittenRules
+
+    yield from WrittenRules(_permissions(artifacts), workdir).diagnose_tools(tools)
+    for agent in filter(_has_scopes, artifacts.agents.values()):
+        yield from WrittenRules((), workdir, agent, tools).diagnose_tools(tools)
+
+
+def has_rules(artifacts: Artifacts) -> bool:
+    return bool(_permissions(artifacts)) or any(map(_has_scopes, artifacts.agents.values()))
+
+
+def guards(artifacts: Artifacts) -> list[str]:
+    """The settings that hold an agent back, by the names under which its session remembers them."""
+    rules = [f"the {item.effect} rule {item.rule}" for item in _permissions(artifacts) if item.effect != "allow"]
+    hooks = [f"a {item.title}" for item in artifacts.settings if isinstance(item, Hook) and item.is_guard]
+    return sorted([*set(rules), *hooks])
+
+
+def _permissions(artifacts: Artifacts) -> list[Permission]:
+    return [item for item in artifacts.settings if isinstance(item, Permission)]
+
+
+def _has_scopes(role: AgentDef | None) -> bool:
+    return role is not None and any("(" in entry for entry in (*(role.tools or ()), *role.disallowed_tools))

@@ -1,0 +1,92 @@
+"""What the pattern in `Tool(pattern)` means, as conditions on an argument."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from harness.workdir import globs
+
+_ONE_FOLDER = re.compile(r"[^/]+/\*\*")
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """Where `/path` starts: a folder that is relative to the workdir, or absolute if it does not hold the workdir."""
+
+    folder: str = "."
+    root: str | None = None
+
+    @classmethod
+    def of(cls, root: str | None, workdir: Path) -> "Anchor":
+        if root is None:
+            return cls()
+        real = Path(os.path.realpath(workdir))
+        if real.is_relative_to(os.path.realpath(root)):
+            return cls(os.path.relpath(os.path.realpath(root), real), root)
+        return cls(root, root)
+
+
+def paths(pattern: str, anchor: Anchor, *, narrows: bool) -> list[str]:
+    """As in gitignore, except that `//` is the disk's root and `/` the anchor. Raises `ValueError` if it is no glob."""
+    if pattern.startswith("!"):
+        raise ValueError("a path cannot be negated")
+    if pattern.startswith("//"):
+        found = [pattern[1:]]
+    elif pattern.startswith("~"):
+        found = [pattern]
+    elif pattern.startswith("/"):
+        found = [anchor.folder + pattern]
+        if narrows and pattern.startswith(tuple(os.path.join(top, "") for top in (anchor.root, Path.home()) if top)):
+            found.append(pattern)  # A slash is missing, but what its author wants kept safe is plain.
+    else:
+        found = [pattern]
+        if narrows and _ONE_FOLDER.fullmatch(pattern) and not pattern.startswith("./"):
+            found.append(f"**/{pattern}")
+        if narrows and anchor.folder.startswith(".."):  # Starting in a subfolder must not lift a project's rule.
+            found += [f"{anchor.folder}/{glob if '/' in glob.rstrip('/') else f'**/{glob}'}" for glob in found]
+    for glob in found:
+        globs.parse(glob)
+    return found
+
+
+def command(pattern: str) -> str:
+    """Only `*` is a wildcard, and `:*` at the end is ` *`."""
+    if pattern.endswith(":*"):
+        pattern = pattern.removesuffix(":*") + " *"
+    return re.sub(r"[?\[]", r"[\g<0>]", pattern)
+
+
+def domain(pattern: str) -> Callable[[object], bool]:
+    """`*.` at the start is any subdomain. Elsewhere, a star stays between two dots."""
+    wanted = pattern.removeprefix("domain:").strip().lower().removesuffix(".")
+    spelt = re.escape(wanted.removeprefix("*.")).replace(r"\*", "[^.]*")
+    form = re.compile(".*" if wanted == "*" else rf".+\.{spelt}" if wanted.startswith("*.") else spelt)
+
+    def test(url: object) -> bool:
+        parts = urlsplit(str(url).strip() if "://" in str(url) else f"//{url}")
+        if "\\" in parts.netloc:
+            raise ValueError("the URL's host is unclear")
+        host = (parts.hostname or "").removesuffix(".")
+        return any(form.fullmatch(spelling) for spelling in (host, host.encode("idna").decode()))
+
+    return test
+
+
+def name(pattern: str, *, narrows: bool) -> Callable[[object], bool]:
+    """A skill or an agent. A call may leave out its scope, so what narrows also holds where either has none."""
+    wanted = pattern.removesuffix(" *").removeprefix("/")
+
+    def test(called: object) -> bool:
+        given = str(called)
+        if not narrows:
+            return fnmatchcase(given, wanted) or f"{given}:*" == wanted
+        pairs = [(given, wanted), (given, wanted.removesuffix(":*")), (given.rpartition(":")[2], wanted)]
+        if ":" not in given and not wanted.endswith(":*"):
+            pairs.append((given, wanted.rpartition(":")[2]))
+        return any(fnmatchcase(text.casefold(), glob.casefold()) for text, glob in pairs)
+
+    return test
