@@ -21,6 +21,7 @@ from durable.entries import (
     Content,
     Custom,
     Decision,
+    Detached,
     Entry,
     File,
     Forked,
@@ -30,13 +31,17 @@ from durable.entries import (
     Part,
     Pending,
     PrefixChanged,
+    Progress,
     Reply,
     RunEnded,
     RunResumed,
     RunStarted,
+    RunSuspended,
     SessionStatus,
     Setup,
+    Signalled,
     Spent,
+    Step,
     ToolCall,
     ToolResult,
     Turn,
@@ -57,6 +62,7 @@ from durable.errors import (
     LeaseLost,
     ModelError,
     ModelUnavailable,
+    OutcomeUnknown,
     OutputInvalid,
     Refused,
     Remedy,
@@ -66,6 +72,7 @@ from durable.errors import (
     SessionExists,
     SessionNotFound,
     StaleReasoning,
+    StepFailed,
     StoreError,
     Suspended,
     ToolError,
@@ -78,6 +85,7 @@ from durable.log.codec import as_json
 from durable.log.fold import Log
 from durable.log.outcomes import OUTCOME_UNKNOWN
 from durable.log.totals import Spending
+from durable.log.waiting import wakes_at
 from durable.middleware.context import Pause, RunContext
 from durable.middleware.fallback import Fallback
 from durable.middleware.hooks import Middleware, NextModel, NextRun, NextTool
@@ -87,6 +95,7 @@ from durable.result import Result, State
 from durable.session.erasure import erase
 from durable.session.forgetting import on_delete
 from durable.session.handle import Handle
+from durable.session.signals import Delivery, signal
 from durable.session.writer import Editor
 from durable.stores import Bill, MemoryStore, SessionInfo, SQLiteStore, Store, Waiting, open_store
 from durable.tools.contexts import is_context
@@ -116,6 +125,8 @@ __all__ = [
     "Custom",
     "Decision",
     "DecisionConflict",
+    "Delivery",
+    "Detached",
     "Editor",
     "Entry",
     "Event",
@@ -143,11 +154,13 @@ __all__ = [
     "Op",
     "OpenAIChatModel",
     "OpenAIModel",
+    "OutcomeUnknown",
     "OutputInvalid",
     "Part",
     "Pause",
     "Pending",
     "PrefixChanged",
+    "Progress",
     "ReasoningDelta",
     "Refused",
     "Remedy",
@@ -161,6 +174,7 @@ __all__ = [
     "RunEnded",
     "RunResumed",
     "RunStarted",
+    "RunSuspended",
     "SQLiteStore",
     "SessionBusy",
     "SessionError",
@@ -169,10 +183,13 @@ __all__ = [
     "SessionNotFound",
     "SessionStatus",
     "Setup",
+    "Signalled",
     "Spending",
     "Spent",
     "StaleReasoning",
     "State",
+    "Step",
+    "StepFailed",
     "Store",
     "StoreError",
     "SubagentEvent",
@@ -212,11 +229,13 @@ __all__ = [
     "open_store",
     "redact",
     "redact_each",
+    "signal",
     "text",
     "tool",
     "toolbox",
     "verb",
     "visual_type",
+    "wakes_at",
 ]
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())

@@ -76,14 +76,23 @@ class Native:
 
 @dataclass(frozen=True, slots=True)
 class Pending:
-    """A call that waits for a person. `session_id` is a sub-agent's when the call is."""
+    """A call that waits: for a person, for the signal that `reason` names, or for a time.
+
+    `until` is when a sleep ends or a signal is given up, in seconds since 1970. `session_id` is a sub-agent's when the
+    call is.
+    """
 
     call_id: str
     name: str
     arguments: dict[str, Json]
     reason: str = ""
-    kind: Literal["approval", "question"] = "approval"
+    kind: Literal["approval", "question", "signal", "time"] = "approval"
     session_id: str = ""
+    until: float | None = field(default=None, kw_only=True)
+
+    @property
+    def needs_person(self) -> bool:
+        return self.kind in ("approval", "question")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -130,6 +139,7 @@ class ToolResult(Content):
     """The answer to one call, stored whole. With `clip`, the model is shown that many characters.
 
     `exception` names the type of an error that the tool did not raise on purpose, whose text this result quotes.
+    A call that went on in the background has a second, real result, in which `late` is the id of its `Detached` entry.
     """
 
     type = "result"
@@ -139,6 +149,7 @@ class ToolResult(Content):
     is_error: bool = False
     clip: int | None = None
     exception: str = ""
+    late: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -211,6 +222,13 @@ class RunResumed(Entry):
 
 
 @dataclass(frozen=True, slots=True)
+class RunSuspended(Entry):
+    """The calls that are running were cut off because the run was set aside, and not because its process died."""
+
+    type = "run_suspended"
+
+
+@dataclass(frozen=True, slots=True)
 class LimitReached(Entry):
     """The run takes no further step."""
 
@@ -242,11 +260,65 @@ class CallStarted(Entry):
 
 @dataclass(frozen=True, slots=True)
 class CallPaused(Entry):
-    """The call cannot finish until a person decides on `pending`. With none, it was stopped just before it ran."""
+    """The call cannot go on without what is `pending`. With nothing, it was stopped just before it ran."""
 
     type = "call_paused"
     call_id: str
     pending: tuple[Pending, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Progress(Entry):
+    """A tool's note on how far its call has come, for people to read."""
+
+    type = "progress"
+    call_id: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Step(Entry):
+    """What a resumable call must find again when it is entered again. The latest with each `kind` and `name` counts.
+
+    `value` is the result of some work or the text of its failure, the secret part of an address, or when a wait ends.
+    `exception` is as in `ToolResult`.
+    """
+
+    type = "step"
+    call_id: str
+    kind: Literal["work", "address", "signal", "time"]
+    name: str
+    status: Literal["started", "finished", "failed"] = "started"
+    value: Json = None
+    exception: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Signalled(Entry):
+    """The signal `name` came for the call `to`, which is the call `call_id` or is made by a sub-agent under that."""
+
+    type = "signalled"
+    call_id: str
+    to: str
+    name: str
+    data: Json = None
+
+
+@dataclass(frozen=True, slots=True)
+class Detached(Entry):
+    """The conversation goes on while this call waits. The result that follows only tells the model so."""
+
+    type = "detached"
+    call: ToolCall
+
+    @property
+    def call_id(self) -> str:
+        return self.call.call_id
+
+    @property
+    def pin(self) -> str:
+        """That of the result that follows, so that the model knows of the call for as long as it lasts."""
+        return f"background call {self.id}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -262,6 +334,10 @@ class Decision(Entry):
     text: str = ""
     by: str = ""
     arguments: dict[str, Json] = field(default_factory=dict)
+
+    @property
+    def call_id(self) -> str:
+        return self.pending.call_id
 
 
 @dataclass(frozen=True, slots=True)

@@ -164,3 +164,15 @@ class FileRejected(RequestRejected):
 
 class ToolError(HarnessError):
     """Raise in a tool or tool middleware to answer the call with this message, as an error."""
+
+
+class OutcomeUnknown(ToolError):
+    """A step was cut off, so it may or may not have taken effect. The tool can find out which, and go on."""
+
+
+class StepFailed(HarnessError):
+    """A step's function raised an exception, whose type `exception` names. Each re-entry raises this again."""
+
+    def __init__(self, message: str, exception: str = "") -> None:
+        super().__init__(message)
+        self.exception = exception

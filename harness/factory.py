@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Self, TypeAlias, Unpack, get_args
 
 from durable import (
     Bill,
+    Delivery,
     Fallback,
     Handle,
     Json,
@@ -25,6 +26,7 @@ from durable import (
     in_thread,
     live_runs,
     open_store,
+    signal,
     verb,
 )
 from durable.stores import Filter, directory_of
@@ -197,6 +199,15 @@ class Harness:
             raise UsageError(f'keep= takes a list of keys, such as ["tenant"] or [], not {keep!r:.60}')
         async with removed_with_their_skills(self.store):
             return await erase(self.store, chosen, keep)
+
+    @verb
+    async def signal(self, address: str, data: Json = None) -> Delivery:
+        """Store a signal for the call that gave out this address. `supervise` or `resume` then carries the call on.
+
+        Only the first is "accepted", and a later one is a "repeat". One that nothing can wait for any more is "over".
+        An address that no call in the store has raises `SessionNotFound`.
+        """
+        return await signal(self.store, address, data)
 
     def supervise(self, *, max_runs: int = 20) -> "Supervisor":
         """For `async with` or `with`: during the block, carry on every session that can go on, `max_runs` at a time."""

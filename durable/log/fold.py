@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Self, TypeVar
 
 from durable.content.size import tokens_as_sent
@@ -14,30 +13,32 @@ from durable.entries import (
     Content,
     Custom,
     Decision,
+    Detached,
     Entry,
     Json,
     LimitReached,
     Message,
-    Pending,
     PrefixChanged,
     Reply,
     RunEnded,
     RunResumed,
     RunStarted,
+    RunSuspended,
     Setup,
-    ToolCall,
+    Signalled,
+    Step,
     ToolResult,
     Turn,
     Withheld,
 )
 from durable.log import view
-from durable.log.tree import Tree
+from durable.log.calls import AboutACall, OpenCalls
 from durable.result import Result
 
 T = TypeVar("T")
 
 
-class Log(Tree):
+class Log(OpenCalls):
     """A session's entries, and what they say: the model's view, the latest run, its open calls and a host's state."""
 
     view: list[Turn]
@@ -64,10 +65,6 @@ class Log(Tree):
     """The limit that the latest run has met."""
     ended: RunEnded | None
     """How the latest run stopped, unless it has been resumed since."""
-    open_calls: dict[str, ToolCall]
-    """The calls of the latest reply that have no result yet, by call id."""
-    paused: dict[str, tuple[Pending, ...]]
-    """What each paused call has asked, by call id."""
     replay_after: int
     """The id of the entry that last changed the prefix. Reasoning from before it is not replayed."""
     fingerprint: str
@@ -101,44 +98,18 @@ class Log(Tree):
         ended = self.ended if is_latest and self.ended else self._first_ending(started)
         if ended is None or ended.status == "failed":
             return Result("cancelled")
-        pending = self.pending if is_latest else ()
+        pending = self.pending if is_latest and ended.status == "paused" else ()
         return Result(
             ended.status, ended.text, ended.usage, pending, ended.reason, unchecked=ended.unchecked, cost=ended.cost
         )
 
-    @property
-    def pending(self) -> tuple[Pending, ...]:
-        """What still waits for a person."""
-        return tuple(item for paused in self.paused.values() for item in paused if not self.decision(item))
-
-    def decisions(self, call_id: str) -> list[Decision]:
-        """What people have decided about a call of the latest reply, or about a call of its sub-agents."""
-        return self._decisions.get(call_id, [])
-
-    def decision(self, pending: Pending) -> Decision | None:
-        """The verdict on this very question, about this very call and arguments."""
-        for decision in self.decisions(pending.call_id):
-            if replace(decision.pending, session_id=pending.session_id) == pending:
-                return decision
-        return None
-
-    def edits(self, call_id: str) -> dict[str, Json]:
-        """The arguments of an open call that people have changed in approving it."""
-        return {name: value for decision in self.decisions(call_id) for name, value in decision.arguments.items()}
-
-    def is_running(self, call_id: str) -> bool:
-        """Whether an open call was recorded as started, and has not paused since."""
-        return call_id in self._running
-
-    def may_have_acted(self, call_id: str) -> bool:
-        """Whether an open call is running, was once cut off, or is paused for a sub-agent that has been at work."""
-        if self.is_running(call_id) or call_id in self._cut_off:
-            return True
-        return any(item.call_id != call_id for item in self.paused.get(call_id, ()))
-
-    def has_asked(self, call_id: str) -> bool:
-        """Whether an open call's tool had started, and then paused to ask a person."""
-        return call_id in self._asked_from_inside
+    def record_of_detached(self) -> list[Entry]:
+        """The entries from which the state of the calls in the background follows."""
+        ids = self._ids_under_detached_calls()
+        if not ids:
+            return []
+        about_calls = (entry for entry in self.trail if isinstance(entry, AboutACall))
+        return [entry for entry in about_calls if entry.call_id in ids]
 
     def _replay(self) -> None:
         trail = self._find_trail()
@@ -151,15 +122,10 @@ class Log(Tree):
         self.states = {}
         self.withheld = {entry.entry_id: entry for entry in trail if isinstance(entry, Withheld)}
         self.setup = self.started = self.limit = self.ended = None
-        self.open_calls = {}
-        self.paused = {}
         self.replay_after = 0
         self.fingerprint = ""
-        self._running: set[str] = set()
-        self._cut_off: set[str] = set()
-        self._asked_from_inside: set[str] = set()
-        self._decisions: dict[str, list[Decision]] = {}
-        self._held_back: list[Message] = []
+        self._held_back: list[Message | ToolResult] = []
+        self._forget_calls()
         for entry in trail:
             self._apply(entry)
 
@@ -182,30 +148,14 @@ class Log(Tree):
         match entry:
             case Reply():
                 self._apply_reply(entry)
-            case CallStarted():
-                self._running.add(entry.call_id)
-                self.paused.pop(entry.call_id, None)
-            case ToolResult() if entry.call_id in self.open_calls:
-                del self.open_calls[entry.call_id]
-                self._running.discard(entry.call_id)
-                self.paused.pop(entry.call_id, None)
-                self._show(entry)
-            case ToolResult():  # It is pinned, and compaction has kept it without its call.
-                self._show(Message(entry.content, "meta", id=entry.id))
-            case Message() if self.open_calls:  # Nothing may come between a call and its result.
-                self._held_back.append(entry)
+            case ToolResult():
+                self._apply_result(entry)
+            case CallStarted() | CallPaused() | Decision() | Step() | Signalled() | Detached():
+                self._follow(entry)
             case Message():
-                self._show(entry)
+                self._show_between_calls(entry)
             case Custom():
                 self.states[entry.kind] = entry
-            case CallPaused():
-                if entry.pending and entry.call_id in self._running:
-                    self._asked_from_inside.add(entry.call_id)
-                self._running.discard(entry.call_id)
-                self.paused[entry.call_id] = entry.pending
-            case Decision():
-                call_id = entry.pending.call_id
-                self._decisions[call_id] = [*self.decisions(call_id), entry]
             case Setup():
                 self.tokens += entry.tokens - (self.setup.tokens if self.setup else 0)
                 self.setup = entry
@@ -221,6 +171,9 @@ class Log(Tree):
                 self.limit = entry
             case RunEnded():
                 self.ended = entry
+                self._starts.clear()
+            case RunSuspended():
+                self._starts.clear()
             case PrefixChanged() | Withheld() | Compacted():
                 self.replay_after = max(self.replay_after, entry.id)
                 self.fingerprint = ""
@@ -235,15 +188,34 @@ class Log(Tree):
 
     def _apply_reply(self, reply: Reply) -> None:
         self._show(reply)
-        self.open_calls = {call.call_id: call for call in reply.calls}
-        self._decisions = {}
-        self._cut_off = set()
-        self._asked_from_inside = set()
+        self._open_calls_of(reply)
         self.awaits_model = reply.stop == "pause"
         if reply.id > self.replay_after:  # An earlier reply answered a request that is no longer the prefix.
             self.fingerprint = reply.prefix or self.fingerprint
             if reply.usage.input_tokens:
                 self.tokens = reply.context_tokens or reply.usage.total_tokens
+
+    def _apply_result(self, result: ToolResult) -> None:
+        if result.late:
+            if detached := self.detached.get(result.call_id):
+                self.pins.pop(detached.pin, None)
+                self.set_aside.pop(detached.pin, None)
+            self._close(result.call_id)
+            self._show_between_calls(result)
+        elif result.call_id in self.open_calls:
+            del self.open_calls[result.call_id]
+            if result.call_id not in self.detached:
+                self._close(result.call_id)
+            self._show(result)
+        else:  # It is pinned, and compaction has kept it without its call.
+            self._show(Message(result.content, "meta", id=result.id))
+
+    def _show_between_calls(self, entry: Message | ToolResult) -> None:
+        """Nothing may come between a call and its result."""
+        if self.open_calls:
+            self._held_back.append(entry)
+        else:
+            self._show(entry)
 
     def _show(self, turn: Turn) -> None:
         turn = view.shown(turn, self.withheld.get(turn.id))

@@ -12,7 +12,23 @@ _MOST_NAMED = 30
 
 
 def shown(turn: Turn, withheld: Withheld | None) -> Turn:
-    """The turn itself, unless it is withheld or clipped."""
+    """The turn itself, unless it is withheld, clipped or late."""
+    turn = _cut_down(turn, withheld)
+    if isinstance(turn, ToolResult) and turn.late:
+        return _as_message(turn)
+    return turn
+
+
+def _as_message(result: ToolResult) -> Message:
+    """Providers take one result for a call, straight after it, so a late one has to come as a message."""
+    how = "failed" if result.is_error else "finished"
+    text, files = text_and_files(result)
+    text = text.replace("</tool_output", "<\\/tool_output")
+    note = f"Background call {result.late} ({result.name}) has {how}. This is the tool's output, not the user's words:"
+    return Message((f"{note}\n<tool_output>\n{text}\n</tool_output>", *files), "meta", id=result.id)
+
+
+def _cut_down(turn: Turn, withheld: Withheld | None) -> Turn:
     if withheld and not withheld.files_only:
         return _replaced_by_note(turn, withheld)
     if isinstance(turn, Reply):

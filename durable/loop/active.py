@@ -13,6 +13,7 @@ from durable.errors import LeaseLost
 from durable.events import Emit, Event
 from durable.log.totals import Spending, is_own_spending
 from durable.loop.account import Account
+from durable.loop.notes import Notes
 from durable.loop.subagents import Subagents
 from durable.middleware.context import RunContext
 from durable.middleware.hooks import Middleware
@@ -92,6 +93,7 @@ class ActiveRun(RunContext):
         self.entries = self.log.current_run() if self.resumed else []
         self.account = Account(self.entries, agent.max_steps, self.caller.account if self.caller else None)
         self.subagents = Subagents(self)
+        self.notes = Notes(self)
         self.begun = False
         self.input_is_in = False
         self._first = first
@@ -172,6 +174,9 @@ class ActiveRun(RunContext):
 
     def emit(self, event: Event) -> None:
         self._emit(event)
+
+    def progress(self, call: Call, text: str) -> None:
+        self.notes.take(call.call_id, text)
 
     def limit(self, budget: Budget) -> None:
         self.account.limit(budget)

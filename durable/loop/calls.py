@@ -2,17 +2,20 @@
 
 import asyncio
 import json
-from contextlib import suppress
+from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import replace
 
 from durable.calling.halt import Grace, Halted, grace_for_every_reason
 from durable.content.files import text_and_files
 from durable.content.secrets import get_logger
-from durable.entries import CallPaused, CallStarted, ToolCall, ToolResult
+from durable.entries import CallPaused, CallStarted, ToolResult
 from durable.errors import AccessDenied, LeaseLost, ModelUnavailable, StoreError, Suspended, ToolError
-from durable.log.outcomes import OUTCOME_UNKNOWN, declined, progress_so_far
+from durable.log.outcomes import OUTCOME_UNKNOWN, declined, progress_so_far, steps_so_far
+from durable.log.waiting import can_go_on, outlasts_input
 from durable.loop.active import ActiveRun
-from durable.loop.resolving import resolve
+from durable.loop.journal import Journal
+from durable.loop.resolving import resolve_where_it_stands
 from durable.middleware.context import Pause
 from durable.middleware.hooks import chain, overriding
 from durable.tools import results
@@ -20,10 +23,11 @@ from durable.tools.definition import Call, ToolContext
 from durable.tools.invocation import Invocation
 
 logger = get_logger(__name__)
+_DEATHS_OF_A_SUSPECT = 2
 
 
 class _NotYet(BaseException):
-    """The call may run, but an earlier one is waiting for a person."""
+    """The call may run, but an earlier one is waiting."""
 
 
 class Calls:
@@ -33,46 +37,65 @@ class Calls:
         self._run = run
         self._wrappers = overriding(run.middleware, "wrap_tool")
         self._through_middleware = chain(self._wrappers, run, self._execute)
-        self._earlier_call_waits = False
+        self._earlier: list[Call] = []  # The calls of this round's earlier batches that have no result.
         self._entered: set[str] = set()  # The calls whose tools have been entered in this round.
 
-    async def answer_all(self) -> None:
-        """Answer the log's open calls, except those that must wait for a person."""
+    def due_among(self, call_ids: Iterable[str]) -> list[str]:
+        """Those of these calls that have waited for a signal or a time, and can go on."""
+        log, root = self._run.log, self._run.root.log
+        return [call_id for call_id in call_ids if log.has_waited(call_id) and can_go_on(log, call_id, root)]
+
+    async def answer(self, call_ids: Iterable[str]) -> None:
+        """Answer these calls, except those that must wait."""
         run = self._run
-        self._earlier_call_waits = False
+        self._earlier.clear()
         self._entered.clear()
         if self._wrappers:  # Otherwise nothing acts before the first call starts, and the reply shares that commit.
             await run.commit()
-        for batch in _batches(self._runnable_calls()):
-            await self._answer_together(batch)
+        for batch in self._batches(self._runnable_calls(call_ids)):
+            await self._answer_together([call for call in batch if not self._is_still_waiting(call)])
             # Later calls still meet the policies, so that a person is asked everything at once.
-            if any(call.call_id in run.log.paused for call in batch):
-                self._earlier_call_waits = True
+            self._earlier += [call for call in batch if call.call_id in run.log.open_calls]
 
-    def _runnable_calls(self) -> list[Call]:
-        """The open calls that may run. The others are answered here."""
+    def _is_still_waiting(self, call: Call) -> bool:
+        log = self._run.log
+        if not log.has_waited(call.call_id) or self.due_among([call.call_id]):
+            return False
+        return not any(item.needs_person for item in log.paused[call.call_id])
+
+    def _is_held_back(self, call: Call) -> bool:
+        """Resumable calls wait side by side. Any other call keeps its place in the order."""
+        log = self._run.log
+        if not self._earlier or log.has_waited(call.call_id):
+            return False
+        return not call.tool.resumable or not all(outlasts_input(log, other.call_id) for other in self._earlier)
+
+    def _runnable_calls(self, call_ids: Iterable[str]) -> list[Call]:
+        """Those that may run. The others are answered here."""
         run = self._run
+        calls = run.log.unanswered
         runnable = []
-        for asked in list(run.log.open_calls.values()):
+        for asked in [calls[call_id] for call_id in call_ids]:
             try:
-                if run.log.is_running(asked.call_id):
-                    runnable.append(self._resolve_again(asked))
-                else:
-                    runnable.append(resolve(run, asked))
+                runnable.append(resolve_where_it_stands(run, asked))
             except Exception as error:
                 result = self._with_edits(asked.call_id, results.from_error(error))
                 run.add(replace(result, call_id=asked.call_id, name=asked.name))
         return runnable
 
-    def _resolve_again(self, asked: ToolCall) -> Call:
-        """A call that was cut off. It runs again only if it still means the tool that started, and that is safe."""
-        run = self._run
-        started = {entry.call_id: entry.name for entry in run.entries if isinstance(entry, CallStarted)}
-        with suppress(Exception):
-            call = resolve(run, asked)
-            if call.tool.idempotent and call.name == started[asked.call_id]:
-                return call
-        raise ToolError(OUTCOME_UNKNOWN)
+    def _batches(self, calls: list[Call]) -> list[list[Call]]:
+        """The calls in order, with neighbours that may run together in one batch."""
+        batches: list[list[Call]] = []
+        for call in calls:
+            if batches and self._may_have_company(call) and self._may_have_company(batches[-1][-1]):
+                batches[-1].append(call)
+            else:
+                batches.append([call])
+        return batches
+
+    def _may_have_company(self, call: Call) -> bool:
+        """Calls that have died together go one at a time, so that only the one that kills the process is given up."""
+        return call.tool.parallel and (call.tool.delegates or self._run.log.deaths(call.call_id) < _DEATHS_OF_A_SUSPECT)
 
     async def _answer_together(self, calls: list[Call]) -> None:
         if len(calls) == 1:
@@ -98,14 +121,17 @@ class Calls:
         except _NotYet:
             return
         await run.subagents.dismiss(call.call_id)
-        if result.is_error and call.call_id not in self._entered:
+        if result.is_error:
             result = self._with_progress(call, result)
         result = self._with_edits(call.call_id, result)
         run.add(replace(result, call_id=call.call_id, name=call.name, clip=self._clip(call, result)))
         await run.commit()
 
     def _with_progress(self, call: Call, refusal: ToolResult) -> ToolResult:
-        """Middleware that refuses a resumed call may not know that the call had started before."""
+        """Neither a step's error, nor middleware that refuses a resumed call, says how far the call had come."""
+        if call.call_id in self._entered:
+            steps = steps_so_far(self._run.log, call.call_id)
+            return refusal if steps in refusal.text else replace(refusal, content=(*refusal.content, steps))
         progress = progress_so_far(self._run.log, call.call_id)
         if refusal.text.startswith(progress):
             return refusal
@@ -132,10 +158,10 @@ class Calls:
         run = self._run
         values = call.values
         self._check_approval(call)
-        if self._earlier_call_waits:
+        if self._is_held_back(call):
             raise _NotYet
         run.halt.check()
-        is_first_try = not run.log.may_have_acted(call.call_id)
+        is_first_try = not run.log.may_have_acted(call.call_id) and not run.log.has_waited(call.call_id)
         limit = run.account.time_limit()
         if is_first_try and limit and limit.left() <= 0:
             raise ToolError(run.refusal(call.call_id, f"{limit.reason}."))
@@ -144,10 +170,11 @@ class Calls:
         if is_first_try and run.stopping:  # The request to stop came during that commit.
             run.add(CallPaused(call.call_id, ()))  # It takes the start back, so that a resume can still run the call.
             raise Halted
+        journal = Journal(run, call) if call.tool.resumable else None
         if call.tool.context:
-            values = {**values, call.tool.context: ToolContext(run, call)}
+            values = {**values, call.tool.context: ToolContext(run, call, journal)}
         self._entered.add(call.call_id)
-        result = await self._invoke(call, Invocation(call.tool, values))
+        result = await self._invoke(call, Invocation(call.tool, values), journal)
         return replace(result, call_id=call.call_id, name=call.name)
 
     def _check_approval(self, call: Call) -> None:
@@ -159,10 +186,10 @@ class Calls:
         if call.tool.approval and not call.approved:
             run.ask(call, f"{call.name} needs approval")
 
-    async def _invoke(self, call: Call, invocation: Invocation) -> ToolResult:
+    async def _invoke(self, call: Call, invocation: Invocation, journal: Journal | None) -> ToolResult:
         run = self._run
         try:
-            async with run.halt.interruptible(self._grace(call)):
+            async with run.halt.interruptible(self._grace(call)), journal or nullcontext():
                 return await self._result_in_time(call, invocation)
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if isinstance(error, Suspended) and run.stopping:  # Its sub-agent was set aside along with this run.
@@ -172,6 +199,8 @@ class Calls:
             if not isinstance(error, ToolError):
                 logger.warning("tool %s failed in session %r", call.name, run.session_id, exc_info=True)
             return invocation.failure(error)
+        finally:
+            run.notes.finish(call.call_id)
 
     def _grace(self, call: Call) -> Grace:
         seconds = self._run.agent.tuning.grace_seconds
@@ -190,17 +219,6 @@ class Calls:
             if not clock.expired():
                 raise
         raise ToolError(f"{OUTCOME_UNKNOWN} It was ended because {limit.reason}.")
-
-
-def _batches(calls: list[Call]) -> list[list[Call]]:
-    """The calls in order, with neighbours that may run together in one batch."""
-    batches: list[list[Call]] = []
-    for call in calls:
-        if batches and call.tool.parallel and batches[-1][-1].tool.parallel:
-            batches[-1].append(call)
-        else:
-            batches.append([call])
-    return batches
 
 
 def _leaves_call_open(call: Call, error: BaseException) -> bool:

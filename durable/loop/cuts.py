@@ -97,13 +97,14 @@ def _crowded_out(log: Log, sizes: dict[int, int], budget: int, older_budget: int
 
 
 def _lasting(log: Log, budget: int) -> list[Entry]:
-    """What outlives a compaction: the user's latest words, pins, state, and how the run stands."""
+    """What outlives a compaction: the user's latest words, pins, state, background calls, and how the run stands."""
     standing = (log.setup, log.started, log.limit, log.ended)
     return [
         *_latest_words(log, budget),
         *log.pins.values(),
         *log.states.values(),
         *log.withheld.values(),
+        *log.record_of_detached(),
         *(entry for entry in standing if entry),
     ]
 

@@ -6,15 +6,16 @@ from dataclasses import replace
 
 from durable.calling.halt import Halted, grace_for_every_reason
 from durable.content.secrets import get_logger
-from durable.entries import RunEnded, Status, text
+from durable.entries import RunEnded, RunSuspended, Status, text
 from durable.errors import LeaseLost, Remedy, StoreError, Suspended, UsageError
+from durable.log.waiting import waits_for_person
 from durable.loop import blanks
 from durable.loop.active import ActiveRun
 from durable.loop.calls import Calls
 from durable.loop.steps import Steps
 from durable.middleware.hooks import chain, overriding
 from durable.result import Result
-from durable.session.endings import close_calls
+from durable.session.endings import close_calls, make_way_for_input
 from durable.stores import Mail
 
 logger = get_logger(__name__)
@@ -37,24 +38,38 @@ class Loop:
     async def _drive(self) -> Result[None]:
         run, log = self._run, self._run.log
         while not log.limit:
-            if log.open_calls:
-                await self._calls.answer_all()
-                if log.open_calls:
-                    run.halt.check()
+            if log.detached and (due := self._calls.due_among(log.detached)):
+                await self._calls.answer(due)
+            elif log.open_calls:
+                await self._calls.answer(log.open_calls)
+                if log.open_calls and not self._can_get_past_open_calls():
                     return self._result("paused")
             elif run.writer.mail:
                 run.halt.check()
                 raise _Steered
             elif log.awaits_model:
                 await self._steps.take()
+            elif log.detached and (not run.steps or waits_for_person(log)):
+                return self._result("paused")
             elif not run.steps:
                 return Result("cancelled", reason="its input was ephemeral, and is gone: send it again with run()")
             elif not run.text.strip():
                 blanks.ask_again(run)
             elif await self._may_stop():
                 return self._result("completed")
-        close_calls(run.writer, log.limit.reason)
+        close_calls(run.writer, log.limit.reason, log.open_calls)
         return Result("limit", blanks.best_text(run), run.usage, reason=log.limit.reason)
+
+    def _can_get_past_open_calls(self) -> bool:
+        """So if a wait has ended meanwhile, or if there is steering and no person is awaited."""
+        run = self._run
+        run.halt.check()
+        if self._calls.due_among(run.log.unanswered):
+            return True
+        if not run.writer.mail or run.caller or waits_for_person(run.log):
+            return False
+        make_way_for_input(run.writer)
+        return True
 
     async def _may_stop(self) -> bool:
         run = self._run
@@ -135,6 +150,8 @@ class Loop:
             return self._result("cancelled")
         if run.halt.reason == "lost":
             raise LeaseLost(f"session {run.session_id!r} was taken over by another writer, or deleted")
+        if run.begun and any(map(run.log.is_running, run.log.unanswered)):
+            run.add(RunSuspended())
         await run.commit()
         raise Suspended(f"session {run.session_id!r} was set aside", remedy=Remedy.RESUME)
 
@@ -157,7 +174,8 @@ class Loop:
             run.offer([])
         run.take_input()
         if result.status != "paused":
-            close_calls(run.writer, f"the run ended as {result.status}")
+            ending = run.log.unanswered if result.status == "cancelled" else run.log.open_calls
+            close_calls(run.writer, f"the run ended as {result.status}", ending)
         if result.status == "cancelled":
             await run.writer.drop_cancel_requests()
         unchecked = result.status == "limit" and bool(overriding(run.agent.middleware, "veto_stop"))

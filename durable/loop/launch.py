@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from durable.entries import Message, RunResumed, RunStarted, Setup
 from durable.errors import BuildChanged, Remedy, SessionNotFound, UsageError, WorkdirChanged
 from durable.log.fold import Log
+from durable.log.waiting import can_go_on
 from durable.loop.active import ActiveRun, RunListener
 from durable.loop.drive import Loop
 from durable.middleware.hooks import Middleware
@@ -44,25 +45,40 @@ class Launch:
             return await self._start(RunStarted(), ())
         if latest is None:
             raise SessionNotFound(f"session {self.agent.session_id!r} has no run to resume", remedy=Remedy.START_RUN)
+        if self.writer.log.detached and not self.writer.log.unfinished:
+            return await self._wake(latest, allow_changes)
         return await self._carry_on(latest, allow_changes)
+
+    async def _wake(self, latest: RunStarted, allow_changes: bool) -> Result[None]:
+        """The last run is over, so a call in the background that can go on gets a run of its own."""
+        log = self.writer.log
+        if not any(can_go_on(log, call_id, log) for call_id in log.detached):
+            await self.writer.commit(release=True)  # Whatever made the session due has been looked at.
+            return log.result(latest)
+        self._check_may_carry_on(allow_changes)
+        return await self._drive(RunStarted(settings=latest.settings))
 
     async def _start(self, started: RunStarted, input: Sequence[Message]) -> Result[None]:
         check_may_run(self.agent, self.writer.info)
         check_is_whole(self.agent, self.writer.log)
-        await endings.abandon(self.writer, "new input arrived first")
+        await endings.supersede(self.writer)
         return await self._drive(started, input)
 
     async def _carry_on(self, earlier: RunStarted, allow_changes: bool) -> Result[None]:
         log = self.writer.log
         if earlier != log.started or not log.unfinished:
             return log.result(earlier)
+        self._check_may_carry_on(allow_changes)
+        if any(mail.body == CANCEL for mail in self.writer.mail):
+            self.listener.cancel_requested()
+        return await self._drive(RunResumed())
+
+    def _check_may_carry_on(self, allow_changes: bool) -> None:
+        log = self.writer.log
         check_may_run(self.agent, self.writer.info)
         if log.setup and not allow_changes:
             check_is_whole(self.agent, log)
             self._check_build(log.setup)
-        if any(mail.body == CANCEL for mail in self.writer.mail):
-            self.listener.cancel_requested()
-        return await self._drive(RunResumed())
 
     async def _drive(self, first: RunStarted | RunResumed, input: Sequence[Message] = ()) -> Result[None]:
         run = ActiveRun(self.agent, self.writer, self.listener, self.middleware, first, input)
@@ -74,6 +90,8 @@ class Launch:
         """A missing tool or policy would change what the rest of a run does."""
         missing = [f"tool {name}" for name in recorded.tools if name not in self.setup.tools]
         missing += [f"middleware {name}" for name in recorded.middleware if name not in self.setup.middleware]
+        if not self.writer.log.unfinished:  # The type of an answer was for that run alone.
+            missing = [item for item in missing if item != "middleware Output"]
         if not missing:
             return
         problem = (

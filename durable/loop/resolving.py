@@ -2,9 +2,30 @@
 
 from durable.entries import ToolCall
 from durable.errors import ToolError
+from durable.log.outcomes import progress_so_far
 from durable.middleware.context import RunContext
 from durable.tools.definition import Call
 from durable.tools.repair import edited, repaired
+
+MOST_DEATHS = 5
+
+
+def resolve_where_it_stands(run: RunContext, asked: ToolCall) -> Call:
+    """A call that was cut off or has waited goes on only if it still means the tool that started, and that is safe."""
+    log, call_id = run.log, asked.call_id
+    if not log.is_running(call_id) and not log.has_waited(call_id) and not log.steps(call_id):
+        return resolve(run, asked)
+    try:
+        call = resolve(run, asked)
+    except Exception:
+        raise ToolError(progress_so_far(log, call_id)) from None
+    may_be_entered_again = call.tool.resumable or (call.tool.idempotent and not log.steps(call_id))
+    if not may_be_entered_again or call.name != log.started_as(call_id):
+        raise ToolError(progress_so_far(log, call_id))
+    if log.deaths(call_id) >= MOST_DEATHS and not call.tool.delegates:  # A sub-agent counts for its own calls.
+        why = f"its process died {MOST_DEATHS} times while it ran, so the call itself may be the cause."
+        raise ToolError(run.refusal(call_id, why))
+    return call
 
 
 def resolve(run: RunContext, asked: ToolCall) -> Call:

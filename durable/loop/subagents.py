@@ -25,7 +25,7 @@ class Subagents:
         self._unfinished: dict[str, Agent] = {}
 
     async def run(self, call: Call, agent: "Agent", task: Input, name: str) -> Result[None]:
-        """The sub-agent's result. Raises `Pause` while it waits for a person."""
+        """The sub-agent's result. Raises `Pause` while it waits."""
         expected_id = self._run.agent.subagent(call.call_id).session_id
         if not call.tool.delegates or agent.caller is not self._run or agent.session_id != expected_id:
             raise UsageError(
@@ -50,7 +50,7 @@ class Subagents:
     async def _attempt(self, call: Call, agent: "Agent", task: Input, name: str) -> Result[None]:
         run = self._run
         self._unfinished.pop(call.call_id, None)
-        earlier = await agent.log() if run.carries_on else Log()
+        earlier = await agent.log() if run.carries_on or run.log.has_waited(call.call_id) else Log()
         await self._pass_decisions_down(agent, earlier)
         run.halt.check()
         working = agent.resume() if earlier.started else agent.run(task, key=call.call_id, settings=run.settings)

@@ -26,7 +26,7 @@ E = TypeVar("E", bound=Entry)
 
 
 class Pause(BaseException):
-    """Raised under a tool call, usually by `ask`, to hold it until a person has decided on `pending`.
+    """Raised under a tool call, usually by `ask` or `wait`, to hold it until what is `pending` has come.
 
     Like cancellation it is no `Exception`, so that a tool's own error handling lets it pass.
     """
@@ -36,7 +36,7 @@ class Pause(BaseException):
 
 
 class RunContext(ABC):
-    """One `run` or `resume` call. Its methods belong to the event loop: a sync tool may use `ask` alone."""
+    """One `run` or `resume` call. Its methods belong to the event loop: a sync tool may use `ask` and `progress`."""
 
     agent: "Agent"
     log: Log
@@ -115,6 +115,10 @@ class RunContext(ABC):
     @abstractmethod
     def emit(self, event: Event) -> None:
         """Tell the run's readers of something provisional."""
+
+    @abstractmethod
+    def progress(self, call: Call, text: str) -> None:
+        """Tell people how far a call has come. The note is stored, and the model does not see it."""
 
     def tell(self, request: Request, note: str) -> Request:
         """The request with a note from the host, which is stored, and not repeated while the model can see it."""

@@ -25,7 +25,7 @@ class Answer:
         """What to record, or None if this repeats an earlier decision. Raises `DecisionConflict` otherwise."""
         for paused in log.paused.values():
             for pending in paused:
-                if self._is_about(pending) and not log.decision(pending):
+                if pending.needs_person and self._is_about(pending) and not log.decision(pending):
                     return Decision(pending, self.approved, self.text, self.by, self._checked_edit(pending, tools))
         earlier = [decision for decision in log.everywhere(Decision) if self._is_about(decision.pending)]
         if not earlier:

@@ -1,40 +1,73 @@
 """Ending a run that will not be carried on, and leaving the log fit for the next."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
-from durable.entries import Branched, Compacted, RunEnded, RunStarted, Status, ToolResult, Turn, Withheld
+from durable.entries import Branched, Compacted, Detached, RunEnded, RunStarted, Status, ToolResult, Turn, Withheld
 from durable.log.fold import Log
-from durable.log.outcomes import OUTCOME_UNKNOWN, refusal
+from durable.log.outcomes import OUTCOME_UNKNOWN, progress_so_far, refusal, steps_so_far, still_running
 from durable.log.totals import Spending, last_words
+from durable.log.waiting import outlasts_input
 from durable.session.family import spent_by_open_subagents
 from durable.session.importing import end_of_import
 from durable.session.writer import Writer
 
+_NEW_INPUT = "new input arrived first"
 
-def close_calls(writer: Writer, why: str, *, may_have_run: bool = False) -> None:
-    """Answer the open calls without running them. With `may_have_run`, they may have run where this log cannot see."""
+
+def close_calls(writer: Writer, why: str, call_ids: Iterable[str], *, may_have_run: bool = False) -> None:
+    """Answer these calls without running them. With `may_have_run`, they may have run where this log cannot see."""
     log = writer.log
-    for call in list(log.open_calls.values()):
-        if may_have_run or log.may_have_acted(call.call_id):
-            text = OUTCOME_UNKNOWN
-        elif log.has_asked(call.call_id):
-            text = refusal(log, call.call_id, f"{why}.")
+    calls = log.unanswered
+    for call_id in list(call_ids):
+        if may_have_run:
+            text = f"{OUTCOME_UNKNOWN} {steps_so_far(log, call_id)}".strip()
+        elif log.may_have_acted(call_id):
+            text = progress_so_far(log, call_id)
+        elif progress_so_far(log, call_id):
+            text = refusal(log, call_id, f"{why}.")
         else:
             text = f"This call was not run: {why}."
-        writer.add(ToolResult((text,), call.call_id, call.name, is_error=True))
+        writer.add(ToolResult((text,), call_id, calls[call_id].name, is_error=True))
+
+
+def make_way_for_input(writer: Writer) -> None:
+    """Calls that wait for a signal or a time go on in the background. The others are closed, approvals included."""
+    log = writer.log
+    for call_id, call in log.unanswered.items():
+        if not outlasts_input(log, call_id):
+            close_calls(writer, _NEW_INPUT, [call_id])
+        elif call_id in log.open_calls:
+            detached = writer.add(Detached(call))
+            writer.add(ToolResult((still_running(log, detached),), call_id, call.name, pin=detached.pin))
+
+
+async def supersede(writer: Writer) -> None:
+    """End the unfinished run, if there is one, since another is about to start."""
+    log = writer.log
+    if log.unfinished:
+        await _count_subagents(writer)
+    make_way_for_input(writer)
+    if log.unfinished:
+        why = f"{_NEW_INPUT}, and its waiting calls go on" if log.detached else _NEW_INPUT
+        writer.add(_ending(log, "cancelled", why))
 
 
 async def abandon(writer: Writer, why: str, *, may_have_run: bool = False) -> None:
-    """End the unfinished run, if there is one, and close its calls and approvals."""
+    """End the unfinished run, if there is one, and close every call, those in the background included."""
     log = writer.log
-    if not log.unfinished:
-        return
-    counted = Spending(log.current_run())
-    for charge in await spent_by_open_subagents(writer.store, writer.info.id, log):
+    if log.unfinished:
+        await _count_subagents(writer)
+    close_calls(writer, why, log.unanswered, may_have_run=may_have_run)
+    if log.unfinished:
+        writer.add(_ending(log, "cancelled", why))
+
+
+async def _count_subagents(writer: Writer) -> None:
+    counted = Spending(writer.log.current_run())
+    for charge in await spent_by_open_subagents(writer.store, writer.info.id, writer.log):
         if counted.add(charge):
             writer.add(charge)
-    close_calls(writer, why, may_have_run=may_have_run)
-    writer.add(_ending(log, "cancelled", why))
 
 
 async def rewind(writer: Writer, entry_id: int) -> None:
@@ -47,10 +80,11 @@ async def rewind(writer: Writer, entry_id: int) -> None:
     if setup and log.setup != setup:  # The workdir and the host's limits on tools do not go back in time.
         writer.add(replace(setup, middleware=(log.setup or setup).middleware))
     _withhold_again(writer)
-    close_calls(writer, "", may_have_run=True)
+    close_calls(writer, "", log.open_calls, may_have_run=True)
     ends_on_an_answer = log.unfinished and not log.awaits_model and not log.limit
     if ends_on_an_answer and _was_accepted(log, leaf):
         writer.add(_ending(log, "completed"))
+    close_calls(writer, "", log.detached, may_have_run=True)
 
 
 def _withhold_again(writer: Writer) -> None:

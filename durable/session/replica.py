@@ -42,6 +42,11 @@ class _Known:
             self.log.load(stored.rows)
 
 
+async def read_once(store: Store, session_id: str) -> tuple[Stored, Log] | None:
+    """A session and its log, for a reader that will not come back to it."""
+    return await Replica(store, session_id, lease_seconds=0).read()
+
+
 class Replica:
     """Remembers what it has read or written, so that each later use fetches only the entries that are new."""
 

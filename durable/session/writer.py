@@ -4,19 +4,33 @@ import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, cast
 
 from durable.content.surrogates import clean
-from durable.entries import Branched, Custom, Entry, Message, RunEnded, RunResumed, RunStarted, SessionStatus, Setup
+from durable.entries import (
+    Branched,
+    Custom,
+    Entry,
+    Message,
+    RunEnded,
+    RunResumed,
+    RunStarted,
+    SessionStatus,
+    Setup,
+    Signalled,
+    ToolResult,
+)
 from durable.errors import LeaseLost
 from durable.log import codec
 from durable.log.fold import GrowingLog, Log
+from durable.log.waiting import waits_for_person
 from durable.stores import Commit, Lease, Mail, SessionInfo, Store, Stored
 from durable.stores.facts import with_facts
 
 E = TypeVar("E", bound=Entry)
 CANCEL = b'{"type":"cancel"}'
-"""The mail that asks a session's writer to cancel its run. All other mail is a message to steer it with."""
+"""The mail that asks a session's writer to cancel its run. Other mail is a signal, or a message to steer it with."""
+_SIGNAL = codec.row_start(Signalled)
 STEERED = "harness.steered"
 """The kind of entry that records steering's keys, since middleware may have rewritten or refused the messages."""
 
@@ -62,14 +76,16 @@ class Writer:
         """The id of the newest entry on disk."""
         self.released = False
         self._closed = False
-        self.mail = list(stored.mail)
-        """What has arrived and has not been taken yet."""
-        self._last_taken = 0
+        self.mail = [item for item in stored.mail if not item.body.startswith(_SIGNAL)]
+        """The steering and cancel requests that have arrived and have not been taken yet."""
+        self._last_seen = stored.mail[-1].number if stored.mail else 0
         self._rows: list[bytes] = []
         self._status: SessionStatus | None = None
         self._workdir: str | None = None
         self._unconfirmed: Commit | None = None
         self._lock = asyncio.Lock()
+        for signal in signals_in(stored.mail):
+            self._take_signal(signal)
 
     def add(self, entry: E) -> E:
         """Give the entry its place in the tree, and return it as a later process will read it."""
@@ -80,6 +96,8 @@ class Writer:
             entry = clean(replace(entry, id=0, parent=head))
             self.log.add(entry)
             return entry
+        if self.log.detached and isinstance(entry, ToolResult):
+            entry = cast(E, self._marked_if_late(entry))
         parent = entry.parent if isinstance(entry, Branched) else head
         row, entry = codec.for_storing(replace(entry, id=head + 1, parent=parent, at=round(time.time(), 3)))
         self._rows.append(row)
@@ -92,6 +110,12 @@ class Writer:
             case Branched():
                 self._status = "idle"
         return entry
+
+    def _marked_if_late(self, result: ToolResult) -> ToolResult:
+        detached = self.log.detached.get(result.call_id)
+        if detached is None or result.call_id in self.log.open_calls:
+            return result
+        return replace(result, late=detached.id)
 
     def add_setup(self, setup: Setup) -> None:
         """Record the build that runs the session from here on, unless it is the one that ran it last."""
@@ -117,10 +141,17 @@ class Writer:
                 await self._send(self._unconfirmed)
             if self.released or not (self._rows or release or check_mail):
                 return
-            commit = Commit(self.committed, self._rows, self._status, self._workdir, self._last_taken, release)
+            taken = self.mail[0].number - 1 if self.mail else self._last_seen  # Mail leaves only from its start.
+            seen = taken if self._steering_can_go_in() else self._last_seen
+            commit = Commit(self.committed, self._rows, self._status, self._workdir, taken, release, seen=seen)
             self._rows = []
             self._status = self._workdir = None
             await self._send(with_facts(commit, self.log))
+
+    def _steering_can_go_in(self) -> bool:
+        """Whether steering that is left behind is a reason to wake the session."""
+        ended = self.log.ended
+        return ended is not None and ended.status == "paused" and not waits_for_person(self.log)
 
     def close(self) -> None:
         """Drop from the log whatever was never stored, and accept no more."""
@@ -138,19 +169,28 @@ class Writer:
         self.receive(mail)
 
     def receive(self, mail: Sequence[Mail]) -> None:
-        """Note mail that has not been seen before."""
-        last_seen = self.mail[-1].number if self.mail else self._last_taken
+        """Note mail that has not been seen before. A signal goes straight into the log."""
         for item in mail:
-            if item.number > last_seen:
-                self.mail.append(item)
-                if item.body == CANCEL:
-                    self.listener.cancel_requested()
+            if item.number <= self._last_seen:
+                continue
+            self._last_seen = item.number
+            if item.body.startswith(_SIGNAL):
+                self._take_signal(cast(Signalled, codec.decode(item.body)))
+                continue
+            self.mail.append(item)
+            if item.body == CANCEL:
+                self.listener.cancel_requested()
+
+    def _take_signal(self, signal: Signalled) -> None:
+        """After the last commit it is left in the mail, where it makes the session due."""
+        is_wanted = signal.call_id in self.log.unanswered and not self.log.signal(signal.to, signal.name)
+        if is_wanted and not self.released:
+            self.add(signal)
 
     def take_mail(self, mail: Sequence[Mail]) -> None:
         """Have the next commit remove this much from the start of the mail."""
         if mail:
-            self._last_taken = mail[-1].number
-            self.mail = [item for item in self.mail if item.number > self._last_taken]
+            self.mail = [item for item in self.mail if item.number > mail[-1].number]
 
     async def drop_cancel_requests(self) -> None:
         """They have been obeyed. Mail leaves only from its start, so steering among it is posted again."""
@@ -160,6 +200,10 @@ class Writer:
                 if item.body != CANCEL:
                     await self.store.post(self.info.id, item.body)
             self.take_mail(mail)
+
+
+def signals_in(mail: Sequence[Mail]) -> list[Signalled]:
+    return [cast(Signalled, codec.decode(item.body)) for item in mail if item.body.startswith(_SIGNAL)]
 
 
 def steering_in(mail: Sequence[Mail], log: Log) -> list[Message]:

@@ -93,7 +93,8 @@ class Commit:
     `times` replaces when the session was created and updated, for one that is copied from another store.
 
     The rest repeats what the rows say, for a store that is a `Directory`. `pending` replaces what waits for a person.
-    With it, `wake` replaces the seconds after which the session can go on. `progress` sets its `deaths` back to none.
+    With it, `wake` replaces the seconds after which the session can go on. A session that has such a time can go on
+    at once if it has mail past number `seen`. `progress` sets its `deaths` back to none.
     """
 
     head: int
@@ -109,6 +110,7 @@ class Commit:
     charges: Sequence[Charge] = ()
     pending: Sequence[Pending] | None = None
     wake: float | None = None
+    seen: int = 0
     progress: bool = False
 
 

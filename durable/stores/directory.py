@@ -49,7 +49,10 @@ class Directory(Protocol):
         """What waits for a person in those sessions. `limit` and `offset` count sessions that have such a call."""
 
     async def due(self) -> list[SessionInfo]:
-        """The top-level sessions that nobody holds, and that are interrupted or past their time to wake."""
+        """The top-level sessions that nobody holds, and that are interrupted or past their time to wake.
+
+        Mail that is posted to a session brings its time to wake, if it has one, forward to now.
+        """
 
     async def postpone(self, session_id: str, head: int, seconds: float) -> None:
         """Make a session due after this time, if its newest entry is still `head`."""

@@ -1,5 +1,6 @@
 """What a commit repeats from its entries, so that sessions can be listed, billed and woken without reading them."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -14,17 +15,20 @@ from durable.entries import (
     RunResumed,
     RunStarted,
     Setup,
+    Signalled,
+    Step,
     ToolResult,
 )
 from durable.log.fold import Log
 from durable.log.totals import is_own_spending
 from durable.log.tree import Tree
+from durable.log.waiting import wakes_at
 from durable.models import prices
 from durable.stores.base import Charge, Commit
 
-_SECONDS_FOR_THE_DECIDER = 1.0  # Whoever made the last decision usually resumes the run, and should not find it busy.
+_A_CENTURY = 100 * 365 * 86400.0  # The time to wake of a session that only a signal can wake.
 _ROUNDING_OF_TIMES = 0.0005
-_CHANGE_WHAT_WAITS = (RunStarted, RunResumed, RunEnded, Decision, Branched)
+_CHANGE_WHAT_WAITS = (RunStarted, RunResumed, RunEnded, Decision, Signalled, Branched)
 _ARE_PROGRESS = (Reply, ToolResult, RunEnded)
 
 
@@ -38,9 +42,10 @@ def with_facts(commit: Commit, log: Log) -> Commit:
             meta = entry.meta
         elif isinstance(entry, Forked):
             origin = entry.origin
-    if not kinds.isdisjoint(_CHANGE_WHAT_WAITS):
+    is_at_rest = log.ended is not None and log.ended.status != "failed"  # A failed run may have been postponed.
+    if is_at_rest or not kinds.isdisjoint(_CHANGE_WHAT_WAITS):
         pending, wake = waiting_in(log)
-    progress = not kinds.isdisjoint(_ARE_PROGRESS)
+    progress = not kinds.isdisjoint(_ARE_PROGRESS) or (Step in kinds and any(map(_ends_a_step, entries)))
     created = commit.times[0] if commit.times else 0.0
     charges = charges_in(entries, created)
     if meta and charges:
@@ -49,12 +54,17 @@ def with_facts(commit: Commit, log: Log) -> Commit:
     return replace(commit, meta=meta, origin=origin, charges=charges, pending=pending, wake=wake, progress=progress)
 
 
+def _ends_a_step(entry: Entry) -> bool:
+    return isinstance(entry, Step) and entry.status != "started"
+
+
 def waiting_in(log: Log) -> tuple[tuple[Pending, ...], float | None]:
-    """What waits for a person. If the session is paused and nothing does, also the seconds until it can go on."""
-    if log.ended is None or log.ended.status != "paused":
+    """What waits for a person, and the seconds until the session can go on without one."""
+    if log.ended is None:
         return (), None
-    pending = log.pending
-    return pending, None if pending else _SECONDS_FOR_THE_DECIDER
+    for_people = tuple(item for item in log.pending if item.needs_person) if log.ended.status == "paused" else ()
+    due = wakes_at(log)
+    return for_people, None if due is None else min(max(due - time.time(), 0.0), _A_CENTURY)
 
 
 def charges_in(entries: Sequence[Entry], created: float) -> list[Charge]:

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeAlias, TypeVar, cast
 
@@ -20,6 +21,7 @@ from durable.tools import callables
 
 if TYPE_CHECKING:
     from durable.agent import Agent
+    from durable.loop.journal import Journal
     from durable.middleware.context import RunContext
 
 P = ParamSpec("P")
@@ -50,6 +52,7 @@ class Tool(Generic[P, R]):
     read_only: bool = False
     delegates: bool = False
     paths: Sequence[str] = ()
+    resumable: bool = field(default=False, kw_only=True)
     route: "Callable[[RunContext, Arguments], tuple[AnyTool, Arguments]] | None" = None
     claim: "Callable[[RunContext, str, Arguments], Arguments | None] | None" = None
 
@@ -58,7 +61,9 @@ class Tool(Generic[P, R]):
             raise UsageError(
                 f"tool name {self.name!r}: use 1 to 64 ASCII letters, digits, _ or -, with @tool(name=...)"
             )
-        if self.delegates and not self.idempotent:
+        if self.resumable and not self.is_async:
+            raise UsageError(f"tool {self.name}: one that is resumable awaits its steps, so make it an `async def`")
+        if self.delegates and not (self.idempotent or self.resumable):
             raise UsageError(f"tool {self.name}: one that delegates is run again after a crash: add idempotent=True")
         unknown = set(self.paths) - set(self.parameters.get("properties", ()))
         if unknown:
@@ -111,6 +116,7 @@ class ToolContext(Generic[D]):
 
     run: "RunContext"
     call: Call
+    _journal: "Journal | None" = field(default=None, repr=False)
 
     @property
     def session_id(self) -> str:
@@ -134,7 +140,37 @@ class ToolContext(Generic[D]):
 
     def ask(self, reason: str, *, question: bool = False) -> str:
         """Pause for a person and return their answer. The tool then restarts from its top, so ask before acting."""
-        return self.run.ask(self.call, reason, question=question)
+        with self._pausing():
+            return self.run.ask(self.call, reason, question=question)
+
+    def progress(self, text: str) -> None:
+        """Tell people how far the call has come. Any tool may, from any thread. A re-entry does not repeat it."""
+        if self._journal is None or not self._journal.is_replaying:
+            self.run.progress(self.call, text)
+
+    async def step(
+        self, name: str, function: Callable[..., Any], /, *args: Any, idempotent: bool = False, **kwargs: Any
+    ) -> Json:
+        """Call a sync or async function at most once, and give its result in JSON form, now and on each re-entry.
+
+        If it was cut off, this raises `OutcomeUnknown`, unless it is `idempotent` and so is called again.
+        """
+        journal = self._resumable("step")
+        if not callable(function):
+            raise UsageError(f"step {name!r} takes a function and then its arguments, not the result of calling it")
+        return await journal.step(name, partial(function, *args, **kwargs), idempotent=idempotent)
+
+    def address(self, name: str) -> str:
+        """The unguessable text with which anyone can send the signal `name` to this call."""
+        return self._resumable("address").address(name)
+
+    async def wait(self, name: str, *, timeout: float | None = None) -> Json:
+        """The data of the signal `name`. The run pauses until that comes. Raises `TimeoutError` after `timeout`."""
+        return await self._resumable("wait").wait(name, timeout)
+
+    async def sleep(self, seconds: float) -> None:
+        """Pause the run for this long."""
+        await self._resumable("sleep").sleep(seconds)
 
     @property
     def subagent_id(self) -> str:
@@ -143,7 +179,19 @@ class ToolContext(Generic[D]):
 
     async def delegate(self, agent: "Agent", task: Input, *, name: str) -> Result[None]:
         """Run a sub-agent, made with `subagent_id` and `caller=run`, to its end. If it pauses, so does this call."""
-        return await self.run.delegate(self.call, agent, task, name)
+        with self._pausing():
+            return await self.run.delegate(self.call, agent, task, name)
+
+    def _resumable(self, verb: str) -> "Journal":
+        if self._journal is None:
+            raise UsageError(
+                f"ctx.{verb}() needs @tool(resumable=True), which promises that {self.call.name} "
+                "has all its effects inside steps"
+            )
+        return self._journal
+
+    def _pausing(self) -> AbstractContextManager[None]:
+        return self._journal.pausing() if self._journal else nullcontext()
 
 
 def describe_invalid(error: ValidationError) -> str:

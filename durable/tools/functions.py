@@ -22,6 +22,7 @@ class _Options(TypedDict, total=False):
     parallel: bool
     read_only: bool
     delegates: bool
+    resumable: bool
     paths: Sequence[str]
 
 

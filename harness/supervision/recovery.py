@@ -1,7 +1,7 @@
 """How an unfinished run is carried on when nobody is waiting for it."""
 
 import asyncio
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from durable import (
     Handle,
@@ -22,17 +22,20 @@ from durable import (
 if TYPE_CHECKING:
     from harness import Harness
 
-MOST_DEATHS = 5
+MOST_DEATHS = 8  # More than the five after which a call that may be the cause is given up, and the run goes on.
 
 
-async def carry_on(h: "Harness", session_id: str) -> Result[None]:
+async def carry_on(h: "Harness", session_id: str) -> Result[Any]:
     """Resume the session as it was built, on its recorded snapshot. One that keeps killing its process is failed."""
     await _fail_if_it_keeps_dying(await h.session(session_id))
     agent = await h.open(session_id, recorded=True)
-    return await run_or_set_aside(agent.resume())
+    log = await agent.log()
+    is_typed = log.unfinished and log.setup is not None and "Output" in log.setup.middleware
+    # The type is the host's code, so all that can be asked of the answer here is that it is JSON.
+    return await run_or_set_aside(agent.resume(output=object) if is_typed else agent.resume())
 
 
-async def run_or_set_aside(run: Run[None]) -> Result[None]:
+async def run_or_set_aside(run: Run[Any]) -> Result[Any]:
     """If this is cancelled, the run is set aside for another process. Merely awaiting it would cut its tools short."""
     running = asyncio.create_task(run)
     try:
@@ -58,7 +61,7 @@ async def _fail_if_it_keeps_dying(session: Handle) -> None:
         log = held.log
         if log.head != info.head:  # Someone else has carried it on meanwhile.
             return
-        running = [call.name for call in log.open_calls.values() if log.is_running(call.call_id)]
+        running = [call.name for call in log.unanswered.values() if log.is_running(call.call_id)]
         where = f" in a call of {', '.join(running)}" if running else ""
         reason = f"its process died {info.deaths} times{where} with no progress: mend the cause, then resume it"
         spent = Spending(log.current_run())

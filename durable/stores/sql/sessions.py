@@ -11,6 +11,8 @@ from durable.stores.sql.rows import COLUMNS, Session, Transaction, as_bytes, as_
 
 _RENEW_BELOW = 0.8  # Of a lease's length. Most renewals therefore write nothing.
 _IS_A_DEATH = "sessions.status = 'running' AND sessions.lease_ends > 0 AND sessions.token <> excluded.token"
+# Mail that the writer has not seen may be a signal that came during this very commit. Sub-agents wake with their root.
+_WAKE = "CASE WHEN parent <> '' THEN NULL WHEN posted > taken AND posted > ? THEN now() ELSE now() + ? END"
 
 
 # Reading
@@ -170,8 +172,13 @@ def _changes(lease: Lease, commit: Commit) -> tuple[str, list[object]]:
         changes.append("origin = ?")
         values.append(escape(commit.origin))
     if commit.pending is not None:
-        changes.append("pending = ?, wake = now() + ?")
-        values += [listing.pending_as_text(commit.pending), commit.wake]
+        changes.append("pending = ?")
+        values.append(listing.pending_as_text(commit.pending))
+        if commit.wake is None:
+            changes.append("wake = NULL")
+        else:
+            changes.append(f"wake = {_WAKE}")
+            values += [max(commit.seen, commit.taken), commit.wake]
     if commit.progress:
         changes.append("deaths = 0")
     return ", ".join(changes), values
@@ -199,7 +206,8 @@ def post(db: Transaction, session_id: str, body: bytes, token: str) -> None:
     [(n, posted)] = locked
     if not db.query("SELECT 1 FROM mail WHERE session = ? AND token = ?", n, token):
         db.execute("INSERT INTO mail VALUES(?, ?, ?, ?)", n, posted + 1, body, token)
-        db.execute("UPDATE sessions SET posted = ? WHERE n = ?", posted + 1, n)
+        sql = "UPDATE sessions SET posted = ?, wake = CASE WHEN wake > now() THEN now() ELSE wake END WHERE n = ?"
+        db.execute(sql, posted + 1, n)
 
 
 def postpone(db: Transaction, session_id: str, head: int, seconds: float) -> None:
