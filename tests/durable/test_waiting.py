@@ -632,7 +632,8 @@ async def test_only_a_resumable_async_tool_may_wait(build):
 
     result = await build([call("plain"), echo], tools=[plain]).agent("s").run("Go.")
     assert result.text == (
-        "UsageError: ctx.sleep() needs @tool(resumable=True), which promises that plain has all its effects inside steps"
+        "UsageError: ctx.sleep() needs @tool(resumable=True), "
+        "which promises that plain has all its effects inside steps"
     )
     with pytest.raises(UsageError, match="make it an `async def`"):
         tool(lambda: None, name="sync", resumable=True)
