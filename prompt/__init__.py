@@ -1,7 +1,17 @@
 """Functions from an `Env` to a system prompt and seed entries."""
 
-from prompt.builder import Builder, default_builder, template
+from prompt.builder import Builder, default_builder, quoted, template
 from prompt.env import Env
 from prompt.seed import Seeder, default_seed, no_seed, surroundings
 
-__all__ = ["Builder", "Env", "Seeder", "default_builder", "default_seed", "no_seed", "surroundings", "template"]
+__all__ = [
+    "Builder",
+    "Env",
+    "Seeder",
+    "default_builder",
+    "default_seed",
+    "no_seed",
+    "quoted",
+    "surroundings",
+    "template",
+]

@@ -7,16 +7,24 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from durable import UsageError
 from prompt.env import Env
+from resolvers import Instructions
 
 if TYPE_CHECKING:
     import jinja2
 
 Builder: TypeAlias = Callable[[Env], str]
+_ESCAPES = str.maketrans({'"': "&quot;", "<": "&lt;", ">": "&gt;", "\n": " "})
 
 
 def default_builder(env: Env) -> str:
     """An introduction, then the instructions, the skill index and the agents; empty sections are left out."""
     return _environment().get_template("default.j2").render(vars(env)).strip()
+
+
+def quoted(item: Instructions) -> str:
+    """Instructions as the model reads them: in tags, which name their source if it has a label."""
+    source = f' source="{item.label.translate(_ESCAPES)}"' if item.label else ""
+    return f"<instructions{source}>\n{item.content.strip()}\n</instructions>"
 
 
 def template(source: str) -> Builder:
@@ -51,4 +59,5 @@ def _environment() -> "jinja2.Environment":
         loader=loader, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined, auto_reload=False
     )
     environment.filters["line"] = lambda text: " ".join(text.split())
+    environment.filters["quoted"] = quoted
     return environment

@@ -1,9 +1,10 @@
 """What artifacts are, where they come from, and how their sources layer."""
 
-from resolvers import bundle, code, fs
+from resolvers import bundle, code, fs, git
 from resolvers.artifacts import WRITING_TOOLS, AgentDef, Artifact, Skill
 from resolvers.diagnostics import Diagnostic, SourceError, UnknownName
 from resolvers.formats.markdown import Mention, mentions, prose
+from resolvers.globs import Globs
 from resolvers.inline import commands_in
 from resolvers.instructions import Instructions
 from resolvers.layering import AsyncResolver, Catalog, LocalResolver, Resolver, gather, is_async, layer
@@ -25,6 +26,7 @@ __all__ = [
     "AsyncResolver",
     "Catalog",
     "Diagnostic",
+    "Globs",
     "Hook",
     "Instructions",
     "Listing",
@@ -45,6 +47,7 @@ __all__ = [
     "expanded",
     "fs",
     "gather",
+    "git",
     "holds_secrets",
     "is_async",
     "layer",

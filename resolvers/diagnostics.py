@@ -47,6 +47,9 @@ class BadFile(ValueError):
     def at(self, source: str) -> Diagnostic:
         return Diagnostic(self.code, source, self.line, self.fix)
 
+    def warning_at(self, source: str) -> Diagnostic:
+        return Diagnostic(self.code, source, self.line, self.fix, "warning")
+
 
 def _printable(text: str) -> str:
     if text.isprintable():

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from resolvers.sources.gitignore import IgnoreFile
+from resolvers.gitignore import IgnoreFile
 
 MAX_ALTERNATIVES = 1000
 

@@ -58,11 +58,14 @@ def gist(content: str) -> str:
 def each_once(found: Sequence[Instructions]) -> Iterator[Instructions]:
     """Each text once in the prompt, or else once for each place that it governs. The host's own are all kept."""
     in_prompt = {gist(item.content) for item in found if not item.nested}
+    files_in_prompt = {item.source for item in found if not item.nested}
     seen = set()
     for item in found:
         text = gist(item.content)
         reach = item.reach if item.nested else None
-        is_a_repeat = (text, reach) in seen or (item.nested and text in in_prompt)
+        # In another folder, the same `@path` imports another file.
+        is_in_prompt = text in in_prompt and ("@" not in text or item.source in files_in_prompt)
+        is_a_repeat = (text, reach) in seen or (item.nested and is_in_prompt)
         seen.add((text, reach))
         if item.source == "code" or not is_a_repeat:
             yield item

@@ -29,9 +29,11 @@ def settle(found: Iterable[Plugin]) -> tuple[dict[str, Plugin], list[Diagnostic]
     in_effect = {plugin.name: plugin for plugin in found if plugin.loaded}
     folders = {plugin.dir for plugin in in_effect.values()}
     idle: dict[str, list[Plugin]] = {}
+    first_told: dict[str | None, str] = {}  # A folder may have a manifest for each product, and be in a marketplace.
     for plugin in found:
         is_in_effect = plugin.name in in_effect or (plugin.dir is not None and plugin.dir in folders)
-        if not is_in_effect:
+        is_told = plugin.dir is not None and first_told.setdefault(plugin.dir, plugin.source) != plugin.source
+        if not is_in_effect and not is_told:
             idle.setdefault(plugin.source, []).append(plugin)
     return in_effect, [_not_loaded(source, plugins) for source, plugins in idle.items()]
 

@@ -1,11 +1,12 @@
-"""Instructions from below the workdir, delivered when a tool first touches their folder."""
+"""Instructions for a folder below the workdir or for some globs, delivered when a tool first touches such a path."""
 
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from durable import Call, Middleware, NextTool, Pause, Reply, RunContext, ToolError, ToolResult, text
-from resolvers import Instructions
+from prompt import quoted
+from resolvers import Globs, Instructions
 
 
 class NestedInstructions(Middleware):
@@ -17,9 +18,11 @@ class NestedInstructions(Middleware):
     required = False
 
     def __init__(self, instructions: Sequence[Instructions]) -> None:
-        self._rules: dict[Path, list[str]] = {}
+        self._by_reach: dict[str, list[Instructions]] = {}
         for item in instructions:
-            self._rules.setdefault(Path(item.dir or ""), []).append(item.content)
+            self._by_reach.setdefault(item.reach, []).append(item)
+        firsts = {reach: items[0] for reach, items in self._by_reach.items()}
+        self._with_globs = {reach: (item.dir or ".", Globs(item.globs)) for reach, item in firsts.items() if item.globs}
 
     async def wrap_tool(self, run: RunContext, call: Call, next: NextTool) -> ToolResult:
         self.deliver(run, call)
@@ -28,9 +31,9 @@ class NestedInstructions(Middleware):
     def deliver(self, run: RunContext, call: Call) -> None:
         """Give the model those for the call's paths. Refuse a call that would change something without them."""
         unread = []
-        for folder in self._folders(run.workdir, call):
-            if self._given(run, folder) > _last_reply(run):
-                unread.append(f"{folder.as_posix()}/")
+        for reach in self._reaches(run.workdir, touched(run, call)):
+            if self._given(run, reach) > _last_reply(run):
+                unread.append(reach)
         if unread and not call.tool.read_only:
             why = (
                 f"{' and '.join(unread)} has instructions that you have not seen. They follow. "
@@ -38,24 +41,26 @@ class NestedInstructions(Middleware):
             )
             raise ToolError(run.refusal(call.call_id, why))
 
-    def _given(self, run: RunContext, folder: Path) -> int:
-        """The id of the entry with the folder's instructions, which is added unless it is there."""
-        pin = f"instructions:{folder.as_posix()}"
-        rules = "\n\n".join(self._rules[folder])
-        note = f"These instructions apply in {folder.as_posix()}/:\n<instructions>\n{rules}\n</instructions>"
+    def _given(self, run: RunContext, reach: str) -> int:
+        """The id of the entry with these instructions, which is added unless it is there."""
+        pin = f"instructions:{reach.removesuffix('/')}"
+        where = f"to {reach}" if reach in self._with_globs else f"in {reach}"
+        note = "\n".join([f"These instructions apply {where}:", *map(quoted, self._by_reach[reach])])
         earlier = run.log.pins.get(pin)
         if earlier is not None and earlier.text == note:
             return earlier.id
         return run.add(text(note, injection="meta", pin=pin)).id
 
-    def _folders(self, workdir: Path, call: Call) -> list[Path]:
-        """Those with rules for the call's paths, outermost first, both as written and where links lead."""
-        folders = []
-        for path in _paths_of(call):
-            for locate in (os.path.abspath, os.path.realpath):
-                inside = Path(os.path.relpath(locate(workdir / path), locate(workdir)))
-                folders += [*reversed(inside.parents), inside]
-        return [folder for folder in dict.fromkeys(folders) if folder in self._rules]
+    def _reaches(self, workdir: Path, paths: Sequence[Path]) -> list[str]:
+        """The folders with instructions for these paths, outermost first, and then the globs that match."""
+        folders = (f"{folder.as_posix()}/" for path in paths for folder in (*reversed(path.parents), path))
+        found = [folder for folder in dict.fromkeys(folders) if folder in self._by_reach]
+        if paths and self._with_globs:
+            real = Path(os.path.realpath(workdir))
+            for reach, (folder, globs) in self._with_globs.items():
+                if any(globs.matches(Path(os.path.relpath(real / path, real / folder)).as_posix()) for path in paths):
+                    found.append(reach)
+        return list(dict.fromkeys(found))
 
 
 class InstructionsBeforeQuestions(Middleware):
@@ -73,6 +78,15 @@ class InstructionsBeforeQuestions(Middleware):
             if not call.tool.read_only:
                 self._nested.deliver(run, call)
             raise
+
+
+def touched(run: RunContext, call: Call) -> list[Path]:
+    """The paths that a call names, relative to the workdir, both as written and where links lead."""
+    paths = []
+    for path in _paths_of(call):
+        for locate in (os.path.abspath, os.path.realpath):
+            paths.append(Path(os.path.relpath(locate(run.workdir / path), locate(run.workdir))))
+    return list(dict.fromkeys(paths))
 
 
 def _paths_of(call: Call) -> Iterator[str]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from resolvers.sources.tree import Tree
 
-MAX_SOURCES = 512
+MAX_SOURCES = 2048
 MAX_BYTES = 256_000_000
 
 

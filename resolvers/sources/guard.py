@@ -25,7 +25,9 @@ class Guard:
         if found is None:
             return None
         if self._is_outside(found.path):
-            raise BadFile("outside-repository", "copy the target in: links and imports stay in the repository's files")
+            raise BadFile(
+                "outside-repository", "copy the target in: links and imports stay in the repository or plugin"
+            )
         if found.kind == "link":
             raise BadFile("dangling-link", "point the link at something that exists, or remove it")
         is_indirect = imported or found.through_link

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from resolvers.diagnostics import BadFile
-from resolvers.sources.gitignore import IgnoreFile
+from resolvers.gitignore import IgnoreFile
 from resolvers.sources.local import LiveTree, LocalTree
 from resolvers.sources.repository import repository
 from resolvers.sources.tree import Kind, read_one

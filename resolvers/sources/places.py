@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, Self, TypeAlias
 
 from resolvers.artifacts import Access
+from resolvers.diagnostics import SourceError
 from resolvers.secrets import without_credentials
 from resolvers.sources.guard import Guard
 from resolvers.sources.local import LocalTree
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from importlib.resources.abc import Traversable
 
 Location: TypeAlias = "str | os.PathLike[str] | Traversable"
-Base = Literal["given", "root", "workdir"]  # A host's own path, or a conventional place in the project.
+Base = Literal["given", "root", "workdir"]  # A host's own path, or a place in the project that a session stored.
 
 
 class Opened(NamedTuple):
@@ -41,6 +42,8 @@ class Place:
     base: Base = "given"
     options: Mapping[str, object] = field(default_factory=dict, hash=False)
     package: "Traversable | None" = field(default=None, hash=False)
+    guard: Guard | None = None
+    """The rules for its links, where those are known from how it was found."""
 
     @classmethod
     def of(cls, where: Location, options: Mapping[str, object] | None = None, base: Base = "given") -> Self:
@@ -90,6 +93,8 @@ class Place:
 
     def local_path(self, workdir: Path) -> str:
         """The absolute path of a local source, with links left as they are."""
+        if self.guard:
+            return self.text
         base = repository(workdir) if self.base == "root" else os.path.realpath(workdir)
         return os.path.abspath(os.path.join(base, os.path.expanduser(self.text)))
 
@@ -98,6 +103,8 @@ class Place:
             tree = self.remote_tree()
             return Opened(tree, tree.root, Guard())
         path = self.local_path(workdir)
+        if self.guard:
+            return Opened(LocalTree(self.guard.fence), path, self.guard)
         repo = str(repository(workdir))
         own = str(home())
         if self._is_the_projects(path, repo, own):
@@ -105,6 +112,21 @@ class Place:
         in_home = inside(path, own) or inside(path, os.path.expanduser("~"))
         project = None if inside(own, repo) else repo
         return Opened(LocalTree(project), path, Guard(users_own=in_home), project)
+
+    def open_existing(self, workdir: Path) -> Opened:
+        """A local folder may be made later, but a URL with nothing at it is a mistake, or has lost its files."""
+        opened = self.open(workdir)
+        if isinstance(opened.tree, RemoteTree) and opened.tree.locate(opened.root) is None:
+            raise SourceError(f"there is nothing at {self._shown}: correct the URL, or remove the source")
+        return opened
+
+    def label(self, opened: Opened, repo: Path) -> str:
+        """A name for it that is the same on every machine, wherever the project and the host are checked out."""
+        if self.text.startswith("~/"):
+            return self.text
+        if opened.guard.fence and inside(opened.root, str(repo)):
+            return Path(opened.root).relative_to(repo).as_posix()
+        return os.path.basename(opened.root)
 
     def remote_tree(self) -> RemoteTree | PackageTree:
         if self.package is not None:

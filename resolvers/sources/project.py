@@ -1,65 +1,114 @@
-"""Finding a project's AGENTS.md files: above the workdir, in it and below it."""
+"""The folders of a project: those from its root down to the workdir, and those below that hold something."""
 
 import os
 import posixpath
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from resolvers.diagnostics import Diagnostic
-from resolvers.sources.cache import Pass
+from resolvers.products import KEPT
+from resolvers.sources.cache import Pass, cached
 from resolvers.sources.guard import Guard
-from resolvers.sources.instructions import NAMES, InstructionsReader
 from resolvers.sources.listing import Listing
 from resolvers.sources.local import LocalTree
-from resolvers.sources.repository import home, repository
+from resolvers.sources.repository import enclosing, home, main_checkout, repository
 from resolvers.sources.tree import MAX_ENTRIES, SKIPPED
 
 MAX_FOLDERS = 10_000
 _BYTES_PER_FOLDER = 400  # Roughly what a tree keeps of each.
+# What is in a product's own folders is read as that product means it.
+_NOT_SEARCHED = SKIPPED | {".svn", ".jj", ".claude", ".agents", ".codex", ".cursor", ".disabled"}
+_NOT_SEARCHED_IN_GITHUB = {kept.path.split("/")[1] for kept in KEPT if kept.path.startswith(".github/")}
 
 
-def scan_project(workdir: Path, repo: Path, name: str) -> Pass:
-    """Each file of this name from the repository's root down to the workdir, then those below it."""
-    tree = LocalTree(str(repo))
-    reader = InstructionsReader(tree)
-    is_standard = name == "AGENTS.md"
-    names = NAMES if is_standard else (name,)
+class Folder(NamedTuple):
+    """`governs` is its path from the workdir, and `label` that from the project's root."""
 
-    above = [folder for folder in reversed(workdir.parents) if folder.is_relative_to(repo)]
-    for folder in (*above, workdir):
-        governs = Path(os.path.relpath(folder, workdir)).as_posix()
-        is_home = folder == home()
-        # In the home folder, .claude/CLAUDE.md is a source of its own.
-        choices = (*names, ".claude/CLAUDE.md") if is_standard and not is_home else names
-        reader.add_first(str(folder), choices, governs, Guard(fence=str(repo), users_own=is_home))
-
-    top = Listing.of(workdir, workdir, tree)
-    for path, governs in sorted(_folders_with(names, top, reader.result)):
-        reader.add_first(path, names, governs, _guard_below(path, repo))
-    return reader.result
+    path: str
+    governs: str
+    label: str
+    guard: Guard
+    names: frozenset[str]
+    """Those of the names that were looked for which it has."""
+    in_main_checkout: "Folder | None" = None
+    """In a worktree, the same folder of the main checkout."""
 
 
-def _guard_below(folder: str, repo: Path) -> Guard:
-    """A clone below the workdir, or a download below the home folder, may not import its neighbours' files."""
-    nearest = repository(Path(folder))
-    if os.path.lexists(nearest / ".git") or home().is_relative_to(repo):
-        return Guard(fence=str(nearest))
-    return Guard(fence=str(repo))
+class Project:
+    """The repository around a workdir. A submodule is part of its parent's project, though its links stay inside it."""
+
+    def __init__(self, workdir: Path) -> None:
+        self.workdir = Path(os.path.realpath(workdir))
+        self._repos = enclosing(repository(self.workdir))
+        self.root = self._repos[0]
+        self.repo = self._repos[-1]
+
+    def down_to_workdir(self, names: frozenset[str]) -> list[Folder]:
+        """Each folder from the root to the workdir."""
+        main = main_checkout(self.root)
+        own = home()
+        folders = []
+        for path in (*reversed(self.workdir.parents), self.workdir):
+            if not path.is_relative_to(self.root):
+                continue
+            fence = max(repo for repo in self._repos if path.is_relative_to(repo))
+            folder = self._folder(str(path), Guard(str(fence), users_own=path == own), _held(str(path), names))
+            if main:
+                twin = str(main / folder.label)
+                borrowed = folder._replace(path=twin, guard=Guard(str(main)), names=_held(twin, names))
+                folder = folder._replace(in_main_checkout=borrowed)
+            folders.append(folder)
+        return folders
+
+    def below_workdir(self, names: frozenset[str]) -> tuple[list[Folder], list[Diagnostic]]:
+        """The folders that have any of these names, in order of path, and a warning if the search was cut short."""
+        found = cached((Project, self.workdir, self.root, self.repo, names), lambda _: self._search(names))
+        folders = [item for item in found if isinstance(item, Folder)]
+        return folders, [item for item in found if isinstance(item, Diagnostic)]
+
+    def _folder(self, path: str, guard: Guard, names: frozenset[str]) -> Folder:
+        return Folder(path, relative(path, self.workdir), relative(path, self.root), guard, names)
+
+    def _search(self, names: frozenset[str]) -> Pass:
+        tree = LocalTree(str(self.repo))
+        result = Pass(tree)
+        # The dot folders of a home are caches and settings, and would use up the search.
+        with_dots = not home().is_relative_to(self.workdir)
+        folders = [
+            self._folder(listing.path, self._guard_below(listing.path), names.intersection(listing.entries))
+            for listing in _walk(Listing.of(self.workdir, self.workdir, tree), with_dots, result)
+            if not names.isdisjoint(listing.entries)
+        ]
+        result.items += sorted(folders, key=lambda folder: folder.path)
+        return result
+
+    def _guard_below(self, folder: str) -> Guard:
+        """A clone below the workdir, or a download below the home folder, may not import its neighbours' files."""
+        nearest = repository(Path(folder))
+        if os.path.lexists(nearest / ".git") or home().is_relative_to(self.repo):
+            return Guard(fence=str(nearest))
+        return Guard(fence=str(self.repo))
 
 
-def _folders_with(names: Sequence[str], top: Listing, result: Pass) -> Iterator[tuple[str, str]]:
-    """The path of each folder below `top` that has such a file, whole and relative.
+def relative(path: str | Path, start: str | Path) -> str:
+    return os.path.relpath(path, start).replace(os.sep, "/")
 
-    Breadth first, so that a walk cut short has still seen the folders nearest the top.
-    """
-    queue = deque((top, name, name) for name in _subfolders(top))
+
+def _held(folder: str, names: frozenset[str]) -> frozenset[str]:
+    return frozenset(name for name in names if os.path.lexists(f"{folder}/{name}"))
+
+
+def _walk(top: Listing, with_dots: bool, result: Pass) -> Iterator[Listing]:
+    """The folders below `top`. Breadth first, so that a walk cut short has still seen those nearest the top."""
+    queue = deque((top, name) for name in _subfolders(top, with_dots))
     folders = 1
     work = len(top.entries)
     while queue:
-        parent, name, relative = queue.popleft()
+        parent, name = queue.popleft()
         if folders >= MAX_FOLDERS or work > MAX_ENTRIES:
-            result.items.append(_stopped(posixpath.join(parent.path, name), names[0]))
+            result.items.append(_stopped(posixpath.join(parent.path, name)))
             break
         folders += 1
         effort_before = parent.effort  # It is counted so that a vast .gitignore ends the walk too.
@@ -68,26 +117,29 @@ def _folders_with(names: Sequence[str], top: Listing, result: Pass) -> Iterator[
             continue
         listing = parent.below(name)
         work += len(listing.entries) + listing.effort - effort_before
-        if "pyvenv.cfg" in listing.entries:
+        # Tools keep worktrees and downloaded clones under dot folders.
+        is_a_hidden_copy = ".git" in listing.entries and "/." in listing.path.removeprefix(top.path)
+        if is_a_hidden_copy or "pyvenv.cfg" in listing.entries:
             continue
-        if not listing.entries.keys().isdisjoint(names):
-            yield listing.path, relative
-        for child in _subfolders(listing):
-            queue.append((listing, child, f"{relative}/{child}"))
+        yield listing
+        queue.extend((listing, child) for child in _subfolders(listing, with_dots))
     result.size += _BYTES_PER_FOLDER * folders
 
 
-def _subfolders(listing: Listing) -> list[str]:
-    return sorted([name for name, kind in listing.entries.items() if kind == "dir" and _is_searched(name)])
+def _subfolders(listing: Listing, with_dots: bool) -> list[str]:
+    names = [name for name, kind in listing.entries.items() if kind == "dir" and _is_searched(name, with_dots)]
+    if listing.path.endswith("/.github"):
+        names = [name for name in names if name not in _NOT_SEARCHED_IN_GITHUB]
+    return sorted(names)
 
 
-def _is_searched(folder: str) -> bool:
-    return not folder.startswith(".") and folder not in SKIPPED and folder.isprintable()
+def _is_searched(folder: str, with_dots: bool) -> bool:
+    return (with_dots or not folder.startswith(".")) and folder not in _NOT_SEARCHED and folder.isprintable()
 
 
-def _stopped(folder: str, name: str) -> Diagnostic:
+def _stopped(folder: str) -> Diagnostic:
     fix = (
-        f"{name} was not looked for from here on, past {MAX_FOLDERS:,} folders or {MAX_ENTRIES:,} files: "
+        f"instructions were not looked for from here on, past {MAX_FOLDERS:,} folders or {MAX_ENTRIES:,} files: "
         "list generated folders in .gitignore, or choose a narrower workdir"
     )
     return Diagnostic("walk-stopped", folder, 1, fix, "warning")

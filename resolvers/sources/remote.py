@@ -4,6 +4,7 @@ import hashlib
 import posixpath
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 from resolvers.diagnostics import BadFile, SourceError
@@ -37,7 +38,7 @@ class RemoteTree:
         if path.startswith(("/", "../")):
             return None
         with self._reaching():
-            info = self._info(path)
+            info = self._root_info if path == self.root else self._info(path)
         if info is None:
             return None
         is_index_page = info.get("mimetype") == "text/html" and ".md" not in path.lower()
@@ -85,6 +86,10 @@ class RemoteTree:
 
     def unchanged(self) -> bool:
         return False
+
+    @cached_property
+    def _root_info(self) -> Mapping[str, Any] | None:
+        return self._info(self.root)
 
     def _info(self, path: str) -> Mapping[str, Any] | None:
         try:

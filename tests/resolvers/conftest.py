@@ -5,7 +5,8 @@ import pytest
 def home(tmp_path, monkeypatch):
     (path := tmp_path / "home").mkdir()
     monkeypatch.setenv("HOME", str(path))
-    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    for name in "XDG_CACHE_HOME", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "COPILOT_HOME":
+        monkeypatch.delenv(name, raising=False)
     return path
 
 

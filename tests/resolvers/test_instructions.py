@@ -23,11 +23,12 @@ def test_the_users_come_first_then_root_to_workdir_then_the_nested(repo, home):
     assert load(repo / "a/b")[0] == [
         ("user", None),
         ("AGENTS.md", "../.."),
+        ("CLAUDE.md", "../.."),
         ("a/CLAUDE.md", ".."),
         ("a/b/AGENTS.md", "."),
         ("a/b/c/d/CLAUDE.md", "c/d"),
     ]
-    assert [item.nested for item in gather(fs.standard_instructions(), repo / "a/b")[0]] == [False] * 4 + [True]
+    assert [item.nested for item in gather(fs.standard_instructions(), repo / "a/b")[0]] == [False] * 5 + [True]
     assert load(repo, fs.instructions("other/AGENTS.md"), fs.instructions(repo / "a"))[0] == [
         ("other/AGENTS.md", None),
         ("a/CLAUDE.md", None),
@@ -79,11 +80,11 @@ def test_a_home_kept_in_git_does_not_widen_a_download(home):
     assert load(home / "download")[0] == [("@../secret.md", ".")]
 
 
-def test_the_walk_skips_ignored_dot_and_linked_folders(repo):
+def test_the_walk_skips_ignored_and_linked_folders(repo):
     write(repo / ".gitignore", "build/\n/top\ngen/**\n!gen/keep\n*.eg[g]\n!\n[\n")
     write(repo / ".git/info/exclude", "mine")
     write(repo / "web/.gitignore", "out\n!build")
-    kept = ["gen", "gen/keep", "out", "web/build", "web/build/sub", "web/top"]
+    kept = [".github/workflows", "gen", "gen/keep", "out", "web/build", "web/build/sub", "web/top"]
     for folder in [
         *kept,
         "build",
@@ -93,7 +94,7 @@ def test_the_walk_skips_ignored_dot_and_linked_folders(repo):
         "mine",
         "web/out",
         "web/build/out",
-        ".hidden",
+        ".claude/worktrees/x",
         "node_modules/x",
     ]:
         write(repo / folder / "AGENTS.md", folder)
@@ -165,7 +166,7 @@ def test_an_import_names_its_importer_and_that_is_no_part_of_its_digest(repo):
         (str(real), str(top)),
         (str(last), str(real)),
     ]
-    stored = f'{{"source":"{last}","content":"Last.","dir":"."}}'
+    stored = f'{{"source":"{last}","content":"Last.","dir":".","label":"docs/last.md"}}'
     assert items[2].digest == hashlib.sha256(stored.encode()).hexdigest()
 
 

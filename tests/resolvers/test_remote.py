@@ -105,7 +105,9 @@ def test_the_top_of_an_archive_is_a_source(repo):
 
 def test_s3_is_listed_once_read_only_where_changed_and_never_stale(s3, repo, monkeypatch):
     url, options, put = s3
-    assert len(layer([fs.skills(f"{url}/skills", storage_options=options)], repo)) == 0
+    assert len(layer([fs.skills(url, storage_options=options)], repo)) == 0
+    with pytest.raises(SourceError, match=r"there is nothing at s3://.*/skills: correct the URL"):
+        layer([fs.skills(f"{url}/skills", storage_options=options)], repo)
     for n in range(12):
         put(f"s{n}/SKILL.md", document(f"s{n}", "one"))
     resolver = fs.skills(url, storage_options=options)
@@ -139,7 +141,8 @@ def web(tmp_path):
 def test_a_web_server_is_a_source_and_its_credentials_are_not_kept(web, repo):
     found, _ = gather([fs.instructions(f"http://me:hunter2@{web}/AGENTS.md?token=hunter2")], repo)
     assert [item.source for item in found] == [f"http://{web}/AGENTS.md", f"http://{web}/docs/more.md"]
-    assert gather([fs.instructions(f"http://{web}/missing.md")], repo) == ((), ())
+    with pytest.raises(SourceError, match=f"there is nothing at http://{web}/missing.md: correct"):
+        gather([fs.instructions(f"http://me:hunter2@{web}/missing.md")], repo)
     for path in "skills", "skills/":
         assert layer([fs.skills(f"http://{web}/{path}")], repo).find("a").dir == f"http://{web}/skills/web/a"
     assert list(layer([fs.skills(f"http://{web}/skills/web/a/SKILL.md")], repo)) == ["a"]

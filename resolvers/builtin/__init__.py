@@ -1,0 +1,1 @@
+"""The resolvers that `fs` and `git` give."""
