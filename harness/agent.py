@@ -71,7 +71,7 @@ class Agent(Session, durable.Agent):
 
     def skill(self, name: str, arguments: str = "") -> list[Message]:
         """Input that loads a skill directly, as in `agent.run(agent.skill("deploy", "staging"))`."""
-        return self.snapshot.library.invoke(name, arguments)
+        return self.snapshot.library.invoke(name, arguments, self)
 
     @verb
     async def changes(self) -> list[Change]:

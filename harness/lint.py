@@ -2,9 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from pathlib import Path
 from typing import TypeAlias
 from urllib.parse import unquote
@@ -12,11 +11,13 @@ from urllib.parse import unquote
 from pydantic_core import to_json
 
 from durable import AnyTool, estimate_tokens, toolbox
+from harness.builtin.skills import forking
 from harness.factory import Harness
 from harness.options import RESERVED_TOOLS, Folder
+from harness.roles import agents_named_by
 from harness.snapshot import Snapshot
-from harness.tool_names import forbids, grants
-from resolvers import AgentDef, Diagnostic, Instructions, Skill, bundle, mentions, prose
+from harness.tool_names import grants, is_group, is_of_server, slip_for
+from resolvers import AgentDef, Diagnostic, Instructions, Server, Skill, bundle, mentions, prose
 
 __all__ = ["Findings", "check"]
 
@@ -44,13 +45,13 @@ def check(h: Harness, workdir: Folder = None, *, strict: bool = False, ignore: C
     """Lint what `h` compiles in `workdir`. `strict` makes each breach of the Agent Skills specification an error."""
     snap = h.snapshot(workdir)
     tools = _tools_of(h, snap)
+    servers = [item.name for item in snap.settings if isinstance(item, Server)]  # They are not started to be asked.
     found = [*snap.diagnostics, *_shadowed(snap), *_unknown_skills(snap), *_unknown_agents(snap)]
     for agent in snap.agents.values():
-        found += _granted_tools(agent, tools)
-        found += _forbidden_tools(agent, tools)
+        found += _unknown_tools(agent, tools, servers)
     for skill in snap.skills.values():
         found += _broken_references(skill, skill.body)
-        if strict:
+        if strict and (skill.dir or not os.path.isabs(skill.source)):  # No specification covers a lone file.
             found += _unknown_fields(skill)
     for item in snap.instructions:
         found += _broken_references(item, item.content)
@@ -76,32 +77,17 @@ def _shadowed(snap: Snapshot) -> Iterator[Diagnostic]:
                 yield Diagnostic("shadowed-name", old.source, old.lines.of("name"), fix, "warning")
 
 
-def _granted_tools(agent: AgentDef, tools: _Tools) -> Iterator[Diagnostic]:
+def _unknown_tools(agent: AgentDef, tools: _Tools, servers: Collection[str]) -> Iterator[Diagnostic]:
     """Only warnings: definitions are shared between products, and the agent works with the tools that exist."""
-    line = agent.lines.of("tools")
     for written in agent.tools or ():
-        bare, bracket, _ = written.partition("(")
-        meant = [name for name, tool in tools.items() if grants(bare, tool)]
-        if not meant:
-            fix = f"this harness has no tool {written!r}: {_remedy(bare, tools)}"
-            yield Diagnostic("unknown-tool", agent.source, line, fix, "warning")
-        elif bracket:
-            yield _scoped(agent, line, f"{written!r} grants nothing: write the bare name to grant", meant)
-
-
-def _forbidden_tools(agent: AgentDef, tools: _Tools) -> Iterator[Diagnostic]:
-    """A name that forbids nothing is not among these, since every build reports it."""
-    for written in agent.disallowed_tools:
-        bare, bracket, _ = written.partition("(")
-        meant = [name for name in tools if forbids(bare, name)]
-        if meant and bracket:
-            yield _scoped(agent, agent.lines.of("disallowedTools"), f"{written!r} forbids all of", meant)
-
-
-def _scoped(agent: AgentDef, line: int, effect: str, tools: list[str]) -> Diagnostic:
-    """For a name with a scope, such as `Bash(git *)`."""
-    fix = f"{effect} {', '.join(tools)}, and limit its use with a Permissions rule"
-    return Diagnostic("scoped-tool", agent.source, line, fix, "warning")
+        bare, _, _ = written.partition("(")
+        if any(grants(bare, tool) for tool in tools.values()) or any(is_of_server(bare, name) for name in servers):
+            continue
+        # Following the advice must not give the agent a tool that its author did not ask for.
+        meant = slip_for(bare, tools)
+        remedy = f"did you mean {meant!r}?" if meant else "it grants nothing here, and can stay for other products"
+        fix = f"this harness has no tool {written!r}: {remedy}"
+        yield Diagnostic("unknown-tool", agent.source, agent.lines.of("tools"), fix, "warning")
 
 
 def _unknown_skills(snap: Snapshot) -> Iterator[Diagnostic]:
@@ -120,17 +106,28 @@ def _unknown_agents(snap: Snapshot) -> Iterator[Diagnostic]:
             if name not in known and name != "*":
                 fix = f"there is no agent {name!r}: {_remedy(name, known)}"
                 yield Diagnostic("unknown-agent", skill.source, skill.lines.of("applies_to"), fix)
+        is_built_in = skill.agent in (*forking.GENERAL, *forking.READ_ONLY)
+        if not is_built_in and forking.agent_named_by(skill, snap.agents) is None:
+            fix = f"there is no one agent {skill.agent!r}: {_remedy(skill.agent, snap.agents)}"
+            yield Diagnostic("unknown-agent", skill.source, skill.lines.of("agent"), fix)
+    in_lower_case = {name.lower() for name in known}
+    for agent in snap.agents.values():
+        for name in agents_named_by(agent):
+            if name.lower() not in in_lower_case and not is_group(name):
+                fix = f"there is no agent {name!r} to delegate to: {_remedy(name, known)}"
+                yield Diagnostic("unknown-agent", agent.source, agent.lines.of("tools"), fix, "warning")
 
 
 def _unknown_fields(skill: Skill) -> Iterator[Diagnostic]:
     for key in skill.extra:
-        fix = f'move "{key}" under "metadata": the specification has no such field'
+        fix = f'the specification has no field "{key}": it keeps data of your own under "metadata"'
         yield Diagnostic("unknown-field", skill.source, skill.lines.of(key), fix, spec=True)
 
 
-def _remedy(name: str, known: Iterable[str]) -> str:
-    near = get_close_matches(name.lower(), known, n=1, cutoff=0.7)
-    return f"did you mean {near[0]!r}?" if near else "add it, or remove the name"
+def _remedy(name: str, known: Collection[str]) -> str:
+    """It never says to remove the name: without its last one, a list would limit nothing."""
+    meant = slip_for(name, known)
+    return f"did you mean {meant!r}?" if meant else "add it, or correct the name"
 
 
 def _broken_references(item: Skill | Instructions, body: str) -> Iterator[Diagnostic]:

@@ -1,7 +1,8 @@
 """What running as an agent definition changes. A definition can narrow what the host allows, never widen it."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from fnmatch import fnmatchcase
 from typing import Any, TypeGuard
 
 from durable import AnyTool
@@ -13,27 +14,51 @@ _SHARED_LIMITS = ("tool_calls", "tokens", "cost", "seconds")
 
 
 def tools_of(role: AgentDef | None, tools: Iterable["AnyTool | str"]) -> list[str]:
-    """The host's tools that the role may use, by name. `Bash(make *)` grants nothing, and forbids all of `shell`."""
+    """The host's tools that the role may use, by name. `Bash(make *)` grants `shell`, and a rule limits its use."""
     by_name = {tool if isinstance(tool, str) else tool.name: tool for tool in tools}
     allowed = not_forbidden(role, by_name)
     if role is None or role.tools is None:
         return allowed
-    return [name for name in allowed if any(grants(written, by_name[name]) for written in role.tools)]
+    granted = [_without_scope(written) for written in role.tools if _scope_of(written)]
+    return [name for name in allowed if any(grants(bare, by_name[name]) for bare in granted)]
 
 
 def not_forbidden(role: AgentDef | None, names: Collection[str]) -> list[str]:
     """For tools that a role need not list, those of middleware and of skills, but can forbid."""
     if role is None:
         return list(names)
-    forbidden = {name for written in role.disallowed_tools for name in _forbidden_by(written, names)}
+    whole = [written for written in role.disallowed_tools if _scope_of(written) in ("", "*")]
+    forbidden = {name for written in whole for name in _forbidden_by(written, names)}
     return [name for name in names if name not in forbidden]
 
 
-def may_delegate(role: AgentDef | None) -> bool:
-    """A role that lists its tools must list `agent` too, or it could act through others. One with none is a planner."""
-    if role and role.tools:
-        return bool(tools_of(role, ["agent"]))
-    return bool(not_forbidden(role, ["agent"]))
+def may_delegate_to(role: AgentDef | None, agent: AgentDef, *, is_named: bool = False) -> bool:
+    """Whether the role may hand a task to this agent. `is_named` says that a skill, not the model, has chosen it."""
+    is_offered = is_named or not agent.disable_model_invocation
+    if role is None:
+        return is_offered
+    if _is_among(agent, _agents_in(role.disallowed_tools, forbids)):
+        return False
+    # A role that lists its tools must list `agent` too, or it could act through others. One with none is a planner.
+    lists = [_agents_in(role.tools, grants) if role.tools else ["*"], ["*"] if role.agents is None else role.agents]
+    if not all(_is_among(agent, names) for names in lists):
+        return False
+    return is_offered or any(agent.key in names or agent.name in names for names in lists)
+
+
+def agents_named_by(role: AgentDef) -> list[str]:
+    """Those that it says it may delegate to."""
+    return [*_agents_in(role.tools or (), grants), *(role.agents or ())]
+
+
+def _agents_in(tools: Iterable[str], stands_for: Callable[[str, str], bool]) -> list[str]:
+    """The names in each `Agent(a, b)` among these tools. `Agent` alone gives "*"."""
+    scopes = [_scope_of(written) for written in tools if stands_for(_without_scope(written), "agent")]
+    return [name.strip(" \"'") for scope in scopes for name in scope.split(",")]
+
+
+def _is_among(agent: AgentDef, names: Iterable[str]) -> bool:
+    return any(fnmatchcase(own.lower(), name.lower()) for name in names for own in (agent.key, agent.name))
 
 
 def may_use(role: AgentDef | None, skill: Skill) -> bool:
@@ -107,6 +132,12 @@ def _forbidden_by(written: str, names: Iterable[str]) -> list[str]:
 
 def _without_scope(written: str) -> str:
     return written.partition("(")[0]
+
+
+def _scope_of(written: str) -> str:
+    """What is in the brackets of `Bash(make *)`. With no brackets it is "*"."""
+    _, bracket, rest = written.partition("(")
+    return rest.rstrip().removesuffix(")").strip() if bracket else "*"
 
 
 def _limits_in(role: AgentDef) -> dict[str, Any]:

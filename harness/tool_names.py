@@ -6,14 +6,13 @@ In doubt, a name does not grant a tool, and does forbid it.
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
-from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any
 
 from durable import AnyTool, Tool
 
-__all__ = ["ServerTool", "advice", "forbids", "grants", "is_group"]
+__all__ = ["ServerTool", "advice", "forbids", "grants", "is_group", "is_of_server", "slip_for"]
 
 # Other products' names for our tools, in lower case.
 _OTHER_NAMES = {
@@ -78,12 +77,38 @@ def is_group(written: str) -> bool:
     return tool == "*" or _WILDCARD.search(written) is not None
 
 
+def is_of_server(written: str, server: str) -> bool:
+    """Whether it stands for tools of this MCP server."""
+    named, _ = _server_and_tool(written.strip().lower())
+    return bool(named) and _acceptable(named) == _acceptable(server)
+
+
 def advice(written: str, names: Collection[str]) -> str:
     """What to do about a name that matches none of these tools."""
-    meant = [name for name in names if forbids(written, name)] or get_close_matches(written.lower(), names, 1, 0.7)
+    meant = next((name for name in names if forbids(written, name)), None) or slip_for(written, names)
     if meant:
-        return f"did you mean {meant[0]!r}?"
+        return f"did you mean {meant!r}?"
     return "correct it, unless it is meant for a build with other tools"
+
+
+def slip_for(written: str, names: Collection[str]) -> str | None:
+    """The one name of which this is a slip of the pen: one letter is wrong, missing, extra or swapped with the next.
+
+    A name that merely looks like another, as `TodoWrite` does like `write`, is something else.
+    """
+    written = written.strip().lower()
+    if written in _OTHER_NAMES or any(written in others for others in _OTHER_NAMES.values()):
+        return None
+    found = [name for name in names if _is_one_slip_from(written, name.lower())]
+    return found[0] if len(found) == 1 else None
+
+
+def _is_one_slip_from(written: str, name: str) -> bool:
+    is_long = len(name) > 5  # With another letter, a short word is another word: `Exit` is not `edit`.
+    while written and written[0] == name[:1]:
+        written, name = written[1:], name[1:]
+    is_swapped = written[:2] == name[1::-1] and written[2:] == name[2:]
+    return is_swapped or written[1:] == name or written == name[1:] or (is_long and written[1:] == name[1:])
 
 
 @lru_cache(maxsize=4096)

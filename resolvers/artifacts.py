@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_valid
 from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import to_json
 
-from resolvers.inline import Command, commands_in
+from resolvers.inline import commands_in
 from resolvers.secrets import without_credentials
 
 if TYPE_CHECKING:
@@ -98,7 +98,6 @@ class Artifact(BaseModel):
         """A copy, with a digest of its own."""
         copy = super().model_copy(update=update, deep=deep)
         vars(copy).pop("_digest", None)
-        vars(copy).pop("_commands", None)
         return copy
 
 
@@ -165,11 +164,8 @@ class Skill(Named):
     @property
     def commands(self) -> tuple[str, ...]:
         """The inline shell in its body."""
-        return tuple(command.script for command in self._commands) if self._commands else ()
-
-    @cached_property
-    def _commands(self) -> tuple[Command, ...]:
-        return commands_in(self.body)
+        found = commands_in(self.body)
+        return tuple(command.script for command in found) if found else ()
 
     @field_serializer("files", when_used="json")
     def _store_files(self, files: dict[str, str | bytes]) -> dict[str, str | dict[str, str]]:

@@ -7,7 +7,7 @@ from harness.build.idle_guards import idle_guards
 from harness.builtin.delegation import delegate
 from harness.builtin.skills.library import Library
 from harness.options import RESERVED_TOOLS, Options
-from harness.roles import may_delegate, not_forbidden, tools_of
+from harness.roles import may_delegate_to, not_forbidden, tools_of
 from harness.snapshot import Artifacts, Snapshot
 from prompt import Env
 from resolvers import (
@@ -78,10 +78,10 @@ def _role(options: Options, artifacts: Artifacts, above: Snapshot | None) -> Age
 
 
 def _subagents(options: Options, artifacts: Artifacts, role: AgentDef | None, depth: int) -> dict[str, AgentDef]:
-    if depth >= options.max_depth or not may_delegate(role):
+    if depth >= options.max_depth:
         return {}
     own_key = role.key if role else None
-    return {key: agent for key, agent in artifacts.agents.items() if key != own_key}
+    return {key: agent for key, agent in artifacts.agents.items() if key != own_key and may_delegate_to(role, agent)}
 
 
 def _host_tools(options: Options, role: AgentDef | None, library: Library) -> list[AnyTool]:

@@ -28,7 +28,7 @@ from harness.builtin import tracing
 from harness.builtin.nested import InstructionsBeforeQuestions, NestedInstructions
 from harness.builtin.recording import Recording, RecordingAnyway
 from harness.builtin.seeding import Seeding
-from harness.builtin.skills.preloading import Preloading
+from harness.builtin.skills.middleware import skills_middleware
 from harness.options import SOURCE_OPTIONS, Folder, Options, Overlay, SessionRef
 from harness.policies.bounds import Clamping
 from harness.policies.concealing import Concealing
@@ -170,7 +170,7 @@ class Plan:
             *tracing.middleware(),
             RecordingAnyway(recording),
             Seeding(self.options.seed, snapshot.env),
-            Preloading(snapshot.library),
+            *skills_middleware(snapshot),
         ]
         if amounts := budget_of(snapshot.env.role):
             middleware.append(_RoleLimits(**amounts))

@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 
-from durable import Arguments, RunContext, ToolContext, ToolError, tool
+from durable import Arguments, Message, RunContext, ToolContext, ToolError, tool
 from harness.agent import Agent
 from harness.builtin.names import spelling
+from harness.options import Overlay
 from resolvers import Catalog, UnknownName
 
 _WORDS_FOR_A_TASK = ("task", "prompt", "input", "query", "question", "request", "message")
@@ -20,18 +22,23 @@ async def _delegate(ctx: ToolContext, name: str, task: str) -> str:
         name: The agent's name.
         task: All that it needs to know, as it sees nothing of this conversation.
     """
-    parent = _agent_of(ctx.run)
+    parent = agent_of(ctx.run)
     try:
         role = Catalog(parent.snapshot.env.agents.values()).find(name)
     except UnknownName as error:
         raise ToolError(str(error)) from None
     if not task.strip():
         raise ToolError("The task is empty. Say what the agent should do.")
+    return await hand_over(ctx, task, role.key, Overlay(role=role.key))
 
+
+async def hand_over(ctx: ToolContext, task: str | Sequence[Message], name: str, overlay: Overlay) -> str:
+    """The answer of a sub-agent that has the caller's options under this overlay."""
+    parent = agent_of(ctx.run)
     turn = ctx.run.locals.setdefault(delegate, asyncio.Semaphore(parent.options.max_subagents))
     async with turn:
-        child = await parent.harness.open(ctx.subagent_id, create=True, caller=ctx.run, role=role.key)
-        result = await ctx.delegate(child, task, name=role.key)
+        child = await parent.harness.open(ctx.subagent_id, create=True, caller=ctx.run, **overlay)
+        result = await ctx.delegate(child, task, name=name)
 
     if result.status == "cancelled":
         raise ToolError("The agent was cancelled before it finished. It may have done part of the task.")
@@ -42,7 +49,7 @@ async def _delegate(ctx: ToolContext, name: str, task: str) -> str:
 
 def _claim(run: RunContext, called: str, arguments: Arguments) -> Arguments | None:
     """A call of an agent by its own name hands that agent whatever the call says."""
-    name = spelling(called, _agent_of(run).snapshot.env.agents.values())
+    name = spelling(called, agent_of(run).snapshot.env.agents.values())
     if name is None:
         return None
     given = {key: value for key, value in arguments.items() if value is not None}
@@ -61,7 +68,7 @@ def _task_in(given: Arguments) -> str:
     return json.dumps(given, ensure_ascii=False)
 
 
-def _agent_of(run: RunContext) -> Agent:
+def agent_of(run: RunContext) -> Agent:
     assert isinstance(run.agent, Agent)
     return run.agent
 

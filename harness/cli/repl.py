@@ -11,7 +11,7 @@ from prompt_toolkit.history import FileHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
 from durable import Reply, UsageError
-from harness import Agent
+from harness import Agent, Skill
 from harness.cli import turns
 from harness.cli.errors import report
 from harness.cli.flags import Flags
@@ -30,7 +30,8 @@ _UNFINISHED = "the last turn is unfinished: /resume carries it on, and new input
 
 def converse(agent: Agent, flags: Flags) -> None:
     """Read and answer until the user leaves. An error or Ctrl-C ends the turn alone."""
-    skills = {f"/{line(key)}": line(skill.description, 70) for key, skill in agent.snapshot.skills.items()}
+    usable = agent.snapshot.library.usable
+    skills = {f"/{line(key)}": _about(skill) for key, skill in usable.items() if skill.user_invocable}
     editor = _editor(skills | _COMMANDS)
     _greet(agent)
     while True:
@@ -52,6 +53,10 @@ def converse(agent: Agent, flags: Flags) -> None:
             report(error)
     if agent.state().wait().status != "idle":
         note(f"To carry on: harness chat --session {shlex.quote(agent.session_id)}")
+
+
+def _about(skill: Skill) -> str:
+    return f"{line(skill.argument_hint, 40)}  {line(skill.description, 70)}".strip()
 
 
 def _greet(agent: Agent) -> None:

@@ -110,7 +110,7 @@ def _take_permissions(doc: Document) -> list[grants.Grant]:
             continue  # It narrows nothing, and may be another product's, such as GitHub's `contents: read`.
         grant = _take_clear(doc, key, grants.permitted)
         if grant.ask:
-            fix = f'an agent file cannot ask first, so {", ".join(grant.ask)} is forbidden: write "allow" or "deny"'
+            fix = f'an agent file cannot ask first, so {", ".join(grant.ask)} is forbidden: write "deny" to say so'
             doc.warn("bad-value", key, fix)
         found.append(grant)
     return found

@@ -1,18 +1,18 @@
 """What the fields of a skill or a command mean."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
-from resolvers.artifacts import Lines, Skill
+from resolvers import globs
+from resolvers.artifacts import PLUGIN_ROOT, Lines, Skill
 from resolvers.diagnostics import Diagnostic
 from resolvers.formats import frontmatter, grants
 from resolvers.formats.document import Document
 from resolvers.formats.fields import GRANTING_KEY
-from resolvers.formats.vocabulary import COMMAND_SUFFIX, UNSUPPORTED_IN_SKILLS
+from resolvers.formats.vocabulary import COMMAND_SUFFIX, UNFILLED, UNSUPPORTED_IN_SKILLS
 
 _GRANTING = re.compile(GRANTING_KEY)
-_GLOB = re.compile(r"(?:\{[^{}]*\}|[^,\n])+")  # A comma parts two, unless it is in braces.
 _COMMENT = re.compile(r"(?s)<!--.*?-->")
 _COUNTS_FROM_ZERO = re.compile(r"\$0(?!\.?\d)|\$ARGUMENTS\[")
 _OPENING_CHARS = 10_000
@@ -44,6 +44,7 @@ def read_skill(text: str, *, stem: str, source: str, **known: Any) -> tuple[Skil
 def read_command(text: str, *, stem: str, source: str, **known: Any) -> tuple[Skill, list[Diagnostic]]:
     """As `read_skill`, for a command or a prompt file. It needs no frontmatter, and no specification covers it."""
     doc = Document(frontmatter.parse_optional(text), source)
+    doc.warnings = [item for item in doc.warnings if not item.spec]  # `argument-hint: [a] [b]` is no YAML, and usual.
     description = doc.take_description("command", default=_first_line(doc.body))
     name = COMMAND_SUFFIX.sub("", stem)
     if name != stem:
@@ -56,10 +57,19 @@ def read_command(text: str, *, stem: str, source: str, **known: Any) -> tuple[Sk
     return _with_triggers(_skill(doc, name, description, known), doc), doc.warnings
 
 
-def _skill(doc: Document, name: str, description: str, known: Mapping[str, Any]) -> Skill:
-    further = _take_further_fields(doc) if doc.fields else {}  # Most skills have a name and a description alone.
-    fields = {**further, **known}
+def _skill(doc: Document, name: str, description: str, known: dict[str, Any]) -> Skill:
+    fields = _take_further_fields(doc) | known if doc.fields else known  # Most have a name and a description alone.
+    if "$" in doc.body:
+        _warn_of_unfilled_placeholders(doc, is_in_a_plugin="plugin_root" in known)
     return Skill(name=name, description=description, body=doc.body, source=doc.source, lines=Lines(doc.lines), **fields)
+
+
+def _warn_of_unfilled_placeholders(doc: Document, *, is_in_a_plugin: bool) -> None:
+    for placeholder in dict.fromkeys(UNFILLED.findall(doc.body)):
+        doc.warn("unfilled-placeholder", "", f"{placeholder} is left as it is: say in words what it stands for")
+    if not is_in_a_plugin and PLUGIN_ROOT in doc.body:
+        fix = f"{PLUGIN_ROOT} is left as it is: load the skill's folder as a plugin, or write ${{CLAUDE_SKILL_DIR}}"
+        doc.warn("unfilled-placeholder", "", fix)
 
 
 def _with_triggers(skill: Skill, doc: Document) -> Skill:
@@ -88,7 +98,7 @@ def _take_further_fields(doc: Document) -> dict[str, Any]:
         "user_invocable": doc.take_switch("user_invocable", default=True),
         "argument_hint": _take_hint(doc),
         "arguments": _take_arguments(doc),
-        "paths": _take_paths(doc),
+        "paths": globs.listed(doc.take(doc.key_for("paths"))),
         "applies_to": doc.take_names(doc.key_for("applies_to")) or (),
         "license": doc.take_text("license") or None,
         "compatibility": doc.take_text("compatibility") or None,
@@ -114,11 +124,6 @@ def _take_arguments(doc: Document) -> tuple[str, ...]:
     if isinstance(written, list):
         written = [item.get("name") if isinstance(item, dict) else item for item in written]
     return grants.names(written)
-
-
-def _take_paths(doc: Document) -> tuple[str, ...]:
-    globs = [glob.strip() for item in _as_list(doc.take(doc.key_for("paths"))) for glob in _GLOB.findall(item)]
-    return tuple(filter(None, globs))
 
 
 def _as_list(value: object) -> list[str]:

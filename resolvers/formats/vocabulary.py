@@ -34,6 +34,11 @@ AGENT_SUFFIX = re.compile(r"(?i)\.(agent|chatmode)$")
 SKILL_POLICY = ("agents", "openai.yaml")
 """The folder and the file, beside a SKILL.md, in which Codex keeps a skill's settings."""
 
+UNFILLED = re.compile(
+    r"\$\{(?:CLAUDE_EFFORT|CLAUDE_PLUGIN_DATA|user_config\.\w+|selectedText|fileBasename|fileDirname)\}"
+)
+"""Placeholders that other products fill."""
+
 NO_EFFECT = {
     "agent": ("agent",),
     "background": (False,),

@@ -35,7 +35,9 @@ class Candidate(NamedTuple):
 
     @property
     def paths(self) -> tuple[str, ...]:
-        return tuple(filter(None, (self.path, self.impl, self.policy)))
+        if self.impl or self.policy:
+            return tuple(filter(None, (self.path, self.impl, self.policy)))
+        return (self.path,)
 
 
 class Layout:

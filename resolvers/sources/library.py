@@ -18,6 +18,7 @@ from resolvers.sources.tree import MAX_FILE, MAX_TOTAL
 
 _BYTES_PER_ENTRY = 200  # Roughly what a tree keeps of each file and folder.
 _NOTES = frozenset({"readme", "license", "changelog", "contributing", "agents", "claude", "index"})
+_LOCAL_ACCESS = {known: Access(files_digest=known) for known in (None, "")}
 _SETTINGS_IN_TOML = ("config", "pyproject")
 
 
@@ -39,6 +40,7 @@ class Library:
         plugin_root: str | None = None,
     ) -> None:
         self._place = place
+        self._is_local = place.is_local
         self._source = source
         self._tree = source.tree
         self._of_skills = of_skills
@@ -150,7 +152,9 @@ class Library:
         return [agent, *warnings]
 
     def _access(self, folder: str, files_digest: str | None) -> Access:
-        access = Access() if self._place.is_local else self._place.access_to(folder)
+        if self._is_local:
+            return _LOCAL_ACCESS[files_digest]
+        access = self._place.access_to(folder)
         access.files_digest = files_digest
         return access
 

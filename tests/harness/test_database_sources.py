@@ -140,7 +140,9 @@ async def test_carried_files_are_served_as_a_folders_are(tmp_path):
         agent = harness(*script, "Done.", skills=[code.skills(skill)]).agent("s")
         await agent.run("Go.")
         served.append([(result.content, result.is_error) for result in await results_of(agent)])
-    assert served[0] == served[1]
+    carried, in_a_folder = served
+    assert in_a_folder[0][0] == (f"{carried[0][0][0]}\nIts folder, where its relative paths start: {tmp_path}",)
+    assert carried[1:] == in_a_folder[1:]
     assert served[0][1:5] == [
         (("Noté.",), False),
         (("docs/deep/x.txt",), False),

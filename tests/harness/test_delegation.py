@@ -99,8 +99,8 @@ async def test_depth_is_capped():
         ({"tools": ("Read", "Task")}, {"read", "agent"}),
         ({"tools": ("mcp__pantry__list",)}, {"pantry_list"}),
         ({"tools": ("pantry/*",)}, set()),
-        ({"tools": ("Bash(git log:*)",)}, set()),
-        ({"disallowed_tools": ("Write", "Bash(rm *)", "Task")}, {"read", "pantry_list"}),
+        ({"tools": ("Bash(git log:*)",)}, {"shell"}),
+        ({"disallowed_tools": ("Write", "Bash(rm *)", "Task")}, {"read", "shell", "pantry_list"}),
     ],
 )
 async def test_a_definition_narrows_the_tools_by_any_products_names(fields, expected):

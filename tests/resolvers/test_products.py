@@ -5,6 +5,8 @@ import shutil
 import fsspec
 import pytest
 
+from harness import Harness
+from harness.testing import ScriptedModel
 from resolvers import AgentDef, Skill, bundle, fs, layer, parse_agent, parse_skill
 
 
@@ -143,3 +145,38 @@ def test_content_is_the_same_wherever_a_skill_is_kept_and_includes_its_files(tmp
             True,
             False,
         ]
+
+
+def test_commands_need_no_frontmatter(repo):
+    commands = {
+        ".claude/commands/fix.md": "\ufeff<!-- Ours. -->\r\n\r\n# Fix an issue\r\nFix $1.\r\n",
+        ".claude/commands/web/changelog.md": "---\nargument-hint: [a] [b]\n---\nWrite $0 and $1.",
+        ".claude/commands/README.md": "About these.",
+        ".claude/commands/empty.md": "",
+        ".github/prompts/form.prompt.md": "---\nagent: agent\ndescription: Makes a form.\n---\nMake ${input:form}.",
+    }
+    put(repo, commands)
+    snap = Harness.new(sources=fs.standard()).snapshot(repo)
+    found = {key: (item.description, item.disable_model_invocation) for key, item in snap.skills.items()}
+    assert found == {
+        "fix": ("Fix an issue", False),
+        "web:changelog": ("Write $0 and $1.", False),
+        "form": ("Makes a form.", True),
+    }
+    assert [item.code for item in snap.diagnostics] == ["missing-description"]
+    agent = Harness.new(model=ScriptedModel([]), sources=fs.standard(), store="memory://").agent("s", repo)
+    assert "Fix 7." in agent.skill("fix", "7")[0].text
+    assert "Write x and y." in agent.skill("changelog", "x y")[0].text
+
+
+def test_a_plugins_root_is_filled_in_and_is_no_part_of_its_content(tmp_path):
+    digests = []
+    for root in (tmp_path / "v1", tmp_path / "v2"):
+        text = named("a") + " ${CLAUDE_PLUGIN_ROOT}/x"
+        put(root, {".claude-plugin/plugin.json": '{"name": "kit"}', "skills/a/SKILL.md": text, "agents/a.md": text})
+        agent = Harness.new(model=ScriptedModel([]), sources=[fs.plugin(root)], store="memory://").agent("s")
+        snap = agent.snapshot
+        assert snap.agents["kit:a"].prompt == f"Body. {root}/x"
+        assert f"Body. {root}/x\n</skill>\nIt is part of the plugin kit." in agent.skill("kit:a")[0].text
+        digests.append((snap.skills["kit:a"].content_digest, snap.agents["kit:a"].content_digest))
+    assert digests[0] == digests[1]

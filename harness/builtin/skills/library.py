@@ -1,10 +1,14 @@
 """The skills that one agent may use."""
 
-from durable import AnyTool, Log, Message, UsageError, text
-from harness.builtin.skills import functions, loading
+from collections.abc import Sequence
+
+from durable import Agent, AnyTool, Log, Message, UsageError
+from harness.builtin.skills import commands, forking, functions, loading
+from harness.builtin.skills.placeholders import Placeholders
+from harness.builtin.skills.requests import request_for
 from harness.builtin.skills.tools import tools_for
 from harness.options import Options
-from harness.roles import may_use, not_forbidden
+from harness.roles import may_use, not_forbidden, tools_of
 from resolvers import AgentDef, Catalog, Diagnostic, Skill, UnknownName
 
 
@@ -21,6 +25,12 @@ class Library:
 
         others = {key: skill for key, skill in self.offered.items() if key not in self.given}
         pinned = [_find(skills, name, "pin_skills").key for name in options.pin_skills]
+        self.for_paths: list[Skill] = []
+        """Those that are kept out of the index until a tool touches one of their files."""
+        if any(tool.paths for tool in options.tools):
+            self.for_paths = [
+                others.pop(key) for key, skill in list(others.items()) if skill.paths and key not in pinned
+            ]
         self.listed = _index(others, pinned, options.skill_budget)
         """Those in the prompt's index."""
         self.unlisted = len(others) - len(self.listed)
@@ -33,30 +43,60 @@ class Library:
         for skill in skills.values():
             if skill.code is not None or skill.functions:
                 self._add_functions(skill, role, options.allow_tools)
+            if not skill.trusted and skill.commands:
+                self.diagnostics.append(commands.untrusted(skill))
+            if skill.fork:
+                self.diagnostics += forking.idle_model(skill, options)
+
+        self.acting = [skill for skill in self.usable.values() if skill.fork or skill.trusted]
+        """Those that may run a sub-agent or commands when they are loaded."""
+        self._may_use_the_shell = bool(self.acting) and _may_use_the_shell(role, options)
 
     def tools(self) -> list[AnyTool]:
         """The tools through which the model reaches these skills."""
         return tools_for(self)
 
-    def invoke(self, name: str, arguments: str) -> list[Message]:
-        """The skill's text for the model, and one line for the transcript."""
+    def invoke(self, name: str, arguments: str, agent: Agent) -> list[Message]:
+        """The skill for the model, and one line for the transcript."""
         skill = _find(self.usable, name, "skill")
-        return [self._as_message(skill, arguments), text(f"/{skill.key} {arguments}".strip())]
+        if not skill.user_invocable:
+            raise UsageError(f'only the model can load the skill {skill.key!r}: it says "user-invocable: false"')
+        if self.is_forked(skill) and "skill" not in agent.tools:
+            raise UsageError(
+                f"the skill {skill.key!r} runs in a sub-agent, which needs the tool that this role forbids"
+            )
+        return [self.input_for(Placeholders(skill, arguments, agent), agent), loading.as_typed(skill, arguments)]
 
-    def preloaded(self) -> list[Message]:
-        """The skills that the role lists. One that does not exist is for `harness check` to report."""
-        return [self._as_message(skill) for skill in self.given.values()]
+    def input_for(self, values: Placeholders, agent: Agent) -> Message:
+        """The skill's text, or a request for it if loading it does more than read."""
+        skill = values.skill
+        if "skill" in agent.tools and (self.is_forked(skill) or self.runs_commands(skill)):
+            return request_for(skill, values.arguments)
+        return self.as_message(values, self.without_running(skill))
 
-    def text_of(self, skill: Skill, arguments: str | None = None) -> str:
-        """All that loading the skill gives the model. This lists its files, so it may block."""
-        return loading.heading(skill, arguments) + loading.appendix(skill, self.functions.get(skill.key, {}))
+    def text_of(self, values: Placeholders, outputs: Sequence[str]) -> str:
+        """All that loading a skill gives the model. This lists its files, so it may block."""
+        skill = values.skill
+        return loading.heading(values, outputs) + loading.appendix(skill, self.functions.get(skill.key, {}))
+
+    def as_message(self, values: Placeholders, outputs: Sequence[str]) -> Message:
+        return Message((self.text_of(values, outputs),), "meta", pin=loading.pin(values.skill), foldable=True)
 
     def is_open(self, log: Log, skill: Skill) -> bool:
         """Whether the model may use the skill in this session: it is offered, or the user has loaded it."""
         return skill.key in self.offered or loading.was_loaded(log, skill)
 
-    def _as_message(self, skill: Skill, arguments: str | None = None) -> Message:
-        return Message((self.text_of(skill, arguments),), "meta", pin=loading.pin(skill), foldable=True)
+    def is_forked(self, skill: Skill) -> bool:
+        """An agent that starts with a skill is the one to carry it out."""
+        return skill.fork and skill.key not in self.given
+
+    def runs_commands(self, skill: Skill) -> bool:
+        return skill.trusted and self._may_use_the_shell and bool(skill.commands)
+
+    def without_running(self, skill: Skill) -> list[str]:
+        """What the model reads in place of the output of commands that are not run."""
+        why = "this agent may not run it" if skill.trusted else "the skill's source is not trusted"
+        return commands.not_run(skill, why)
 
     def _add_functions(self, skill: Skill, role: AgentDef | None, allowed: frozenset[str] | None) -> None:
         found, problem = functions.of(skill)
@@ -74,6 +114,14 @@ def _find(skills: Catalog[Skill], name: str, option: str) -> Skill:
         return skills.find(name)
     except UnknownName as error:
         raise UsageError(f"{option}: {error}") from None
+
+
+def _may_use_the_shell(role: AgentDef | None, options: Options) -> bool:
+    """The host need not offer the tool, unless a role lists its tools: its scopes bind only tools that exist."""
+    if options.allow_tools is not None and "shell" not in options.allow_tools:
+        return False
+    is_listed = role is not None and role.tools is not None
+    return "shell" in tools_of(role, options.tools if is_listed else ["shell"])
 
 
 def _named_by(role: AgentDef | None, skills: Catalog[Skill]) -> dict[str, Skill]:
@@ -95,4 +143,5 @@ def _index(skills: dict[str, Skill], pinned: list[str], budget: int) -> dict[str
 
 
 def _bytes_in_index(skill: Skill) -> int:
-    return len(f"- {skill.key}: {skill.description}\n".encode(errors="replace"))
+    hint = f" (arguments: {skill.argument_hint})" if skill.argument_hint else ""
+    return len(f"- {skill.key}: {skill.description}{hint}\n".encode(errors="replace"))

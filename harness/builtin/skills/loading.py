@@ -3,11 +3,12 @@
 import json
 import mimetypes
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from pydantic_core import to_json
 
 from durable import AnyTool, Content, File, Log, Message, ToolContext, ToolError, get_logger, visual_type
+from harness.builtin.skills.placeholders import Placeholders, folder_of
 from harness.workdir import Places
 from resolvers import Skill, SourceError, bundle, holds_secrets
 
@@ -47,15 +48,28 @@ def repeats_a_skill(log: Log, message: Message) -> bool:
     return in_view(log, message.pin, message.text)
 
 
-def heading(skill: Skill, arguments: str | None = None) -> str:
-    """The whole body, as it was at the build."""
-    body = skill.body if arguments is None else skill.body.replace("$ARGUMENTS", arguments)
-    return f"<skill name={to_json(skill.key).decode()}>\n{body}\n</skill>"
+def entry_for(skill: Skill) -> str:
+    """The skill's line in a list."""
+    hint = f" (arguments: {skill.argument_hint})" if skill.argument_hint else ""
+    return f"- {skill.key}: {' '.join((skill.description + hint).split())}"
+
+
+def as_typed(skill: Skill, arguments: str) -> Message:
+    """What the transcript shows of a skill that was asked for."""
+    return Message((f"/{skill.key} {arguments}".strip(),))
+
+
+def heading(values: Placeholders, outputs: Sequence[str]) -> str:
+    """The whole body, as it was at the build, and any arguments that it has no place for."""
+    text = f"<skill name={to_json(values.skill.key).decode()}>\n{values.body(outputs)}\n</skill>"
+    if values.arguments and not values.uses_the_arguments():
+        text += f"\nARGUMENTS: {values.arguments}"
+    return text
 
 
 def appendix(skill: Skill, functions: Mapping[str, AnyTool]) -> str:
-    """Its functions and its files. Trouble with the files does not cost the body."""
-    text = ""
+    """Where it applies, its functions and its files. Trouble with the files does not cost the body."""
+    text = _where_it_applies(skill)
     # Spelt out whole, or a small model calls the function as if it were a tool.
     for name, function in functions.items():
         call = f'{{"name": "skill_call", "arguments": {{"function": "{name}", "arguments": ARGS}}}}'
@@ -67,10 +81,29 @@ def appendix(skill: Skill, functions: Mapping[str, AnyTool]) -> str:
             text += f"\nRead its files with the skill tool's `file`:\n{_listing(files)}"
         if any(name.startswith("scripts/") or name.endswith(_SCRIPTS) for name in files):
             text += f"\nTo run a script, put this folder before its path: {shlex.quote(str(bundle.local_dir(skill)))}"
+        elif not _is_off_the_disk(skill) and (folder := folder_of(skill)):
+            text += f"\nIts folder, where its relative paths start: {shlex.quote(folder)}"
     except (OSError, SourceError) as error:
         logger.warning("the files of skill %r are out of reach: %s", skill.key, error)
         text += f"\nIts files are out of reach ({type(error).__name__})."
     return text
+
+
+def _where_it_applies(skill: Skill) -> str:
+    text = ""
+    if skill.plugin_root:
+        plugin, _, _ = skill.scope.partition(":")
+        text += f"\nIt is part of the plugin {plugin}."
+    elif skill.scope:
+        folder, _, _ = skill.scope.partition(":")
+        text += f"\nIt applies to work in {folder}."
+    if skill.paths:
+        text += f"\nIt is for files that match {', '.join(skill.paths)}."
+    return text
+
+
+def _is_off_the_disk(skill: Skill) -> bool:
+    return bool(skill.files) or "://" in (skill.dir or "")
 
 
 def read(ctx: ToolContext, skill: Skill, path: str) -> str | File:
@@ -80,8 +113,7 @@ def read(ctx: ToolContext, skill: Skill, path: str) -> str | File:
         with Places.of(ctx.run).open_bundled(ctx.call, file) as opened:
             return opened.read()
 
-    is_off_the_disk = bool(skill.files) or "://" in (skill.dir or "")
-    if is_off_the_disk and holds_secrets(path.replace("\\", "/")):
+    if _is_off_the_disk(skill) and holds_secrets(path.replace("\\", "/")):
         ctx.ask(f"{path!r} usually holds secrets")
     try:
         data = bundle.read(skill, path, read_local=through_the_gate)

@@ -8,7 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from durable import AnyTool, Arguments, File, Log, RunContext, ToolContext, ToolError, ToolResult, in_thread, tool
 from harness.builtin.names import spelling
-from harness.builtin.skills import loading, search
+from harness.builtin.skills import commands, loading, search
+from harness.builtin.skills.forking import Fork
+from harness.builtin.skills.placeholders import Placeholders, takes_arguments
+from harness.builtin.skills.requests import was_requested
 from resolvers import Skill, UnknownName
 
 if TYPE_CHECKING:
@@ -19,8 +22,8 @@ def tools_for(library: "Library") -> list[AnyTool]:
     """Those that have something to offer. The list is the same whichever skills are loaded, so requests only grow."""
     tools = []
     has_files = any(item.dir or item.files for item in library.usable.values())
-    if len(library.offered) > len(library.given) or has_files:
-        tools.append(replace(_tool_of(skill, library), claim=partial(_claim_skill, library)))
+    if len(library.offered) > len(library.given) or has_files or library.acting:
+        tools.append(_loading_tool(library))
     if library.unlisted:
         tools.append(_tool_of(skill_search, library))
     if library.functions:
@@ -33,6 +36,20 @@ def tools_for(library: "Library") -> list[AnyTool]:
             )
         )
     return tools
+
+
+def _loading_tool(library: "Library") -> AnyTool:
+    """It shows `arguments` only if a skill has a use for them."""
+    found = _tool_of(skill, library)
+    properties = dict(found.parameters["properties"])
+    if not any(map(takes_arguments, library.usable.values())):
+        del properties["arguments"]
+    return replace(
+        found,
+        parameters={**found.parameters, "properties": properties},
+        delegates=any(item.fork for item in library.acting),
+        claim=partial(_claim_skill, library),
+    )
 
 
 def _tool_of(function: Callable[..., Any], library: "Library") -> AnyTool:
@@ -48,15 +65,19 @@ def _template(function: Callable[..., Any]) -> AnyTool:
 # Loading
 
 
-async def skill(library: "Library", ctx: ToolContext, name: str, file: str = "") -> ToolResult | str | File:
+async def skill(
+    library: "Library", ctx: ToolContext, name: str, file: str = "", arguments: str = ""
+) -> ToolResult | str | File:
     """Load a skill's instructions.
 
     Args:
         name: A name from the list of skills.
         file: Only to read a file that a loaded skill lists.
+        arguments: What the skill is to work on, if it takes any, as on a command line.
     """
     log = ctx.run.log
-    found = _find(library, log, name)
+    is_requested = bool(library.acting) and was_requested(ctx.run, ctx.call)
+    found = library.usable[name] if is_requested and name in library.usable else _find(library, log, name)
     pin = loading.pin(found)
     path = file.strip()
     if path and path.lower() != "skill.md":
@@ -65,12 +86,43 @@ async def skill(library: "Library", ctx: ToolContext, name: str, file: str = "")
         except ToolError:
             if pin in log.pins:  # Otherwise the path was a guess, and the skill lists the real ones.
                 raise
-    if loading.in_view(log, pin, loading.heading(found)):
-        return f"The skill {found.key!r} is already loaded, above. Follow it."
+    values = Placeholders(found, arguments, ctx.run.agent)
+    if not is_requested and (earlier := _as_loaded_before(library, log, values)):
+        return earlier
+    # The sub-agent that carries a skill out has it loaded, and must not hand it on.
+    is_forked = library.is_forked(found) and (is_requested or not loading.was_loaded(log, found))
+    fork = Fork(ctx, found) if is_forked else None
+    if library.runs_commands(found) and (is_requested or not found.disable_model_invocation):
+        outputs = await commands.outputs(ctx, values)
+    else:
+        outputs = library.without_running(found)
+    loaded = await in_thread(library.as_message, values, outputs)
+    if fork:
+        return await fork.answer([loaded, loading.as_typed(found, values.arguments)])
+    if loading.in_view(log, pin, loaded.text):
+        return _already_loaded(found)
+    return ToolResult(loaded.content, pin=pin)
+
+
+def _as_loaded_before(library: "Library", log: Log, values: Placeholders) -> ToolResult | str | None:
+    """Asking again for a skill does not lose the arguments that it had, nor repeat what only the user may start."""
+    skill = values.skill
+    pin = loading.pin(skill)
+    is_the_users = skill.disable_model_invocation
+    if values.arguments and not is_the_users:
+        return None
+    if loading.in_view(log, pin, "") and values.could_give(log.pins[pin].text):
+        wants_fresh_output = library.runs_commands(skill) and not is_the_users and not skill.fork
+        return None if wants_fresh_output else _already_loaded(skill)
     earlier = loading.set_aside_text(log, pin)
-    if earlier and found.disable_model_invocation:  # It comes back as the user loaded it, with their arguments.
+    was_filled_in = takes_arguments(skill) or library.runs_commands(skill)
+    if earlier and (is_the_users or (was_filled_in and values.could_give(earlier))):
         return ToolResult((earlier,), pin=pin)
-    return ToolResult((await in_thread(library.text_of, found),), pin=pin)
+    return None
+
+
+def _already_loaded(skill: Skill) -> str:
+    return f"The skill {skill.key!r} is already loaded, above. Follow it."
 
 
 def _find(library: "Library", log: Log, name: str) -> Skill:
@@ -89,11 +141,18 @@ def _find(library: "Library", log: Log, name: str) -> Skill:
 
 
 def _claim_skill(library: "Library", run: RunContext, called: str, arguments: Arguments) -> Arguments | None:
-    """A call of a skill by its own name loads it. Its arguments are dropped: a skill takes none, and does nothing."""
+    """A call of a skill by its own name loads it. Arguments are kept if they are one text, and it takes any."""
     name = _skill_named(library, run.log, called)
     if name is None or _is_loaded_function(library, run.log, called):
         return None
+    match list(arguments.values()):
+        case [str(given)] if given not in (name, called) and any(map(takes_arguments, _named(library, name))):
+            return {"name": name, "arguments": given}
     return {"name": name}
+
+
+def _named(library: "Library", name: str) -> list[Skill]:
+    return [item for item in library.usable.values() if name in (item.key, item.name)]
 
 
 def _skill_named(library: "Library", log: Log, called: str) -> str | None:
@@ -113,7 +172,7 @@ def skill_search(library: "Library", query: str) -> str:
 
 
 def _lines(skills: list[Skill]) -> str:
-    return "\n".join(f"- {item.key}: {' '.join(item.description.split())}" for item in skills)
+    return "\n".join(map(loading.entry_for, skills))
 
 
 # Calling

@@ -83,15 +83,13 @@ def test_lint_finds_what_is_wrong_between_files(repo):
     found = {(item.source.removeprefix(f"{repo}/"), item.line, item.code): item.fix for item in report.findings}
     assert list(found) == [
         ("AGENTS.md", 2, "broken-reference"),
-        ("agents/pilot.md", 3, "scoped-tool"),
         ("agents/pilot.md", 3, "unknown-tool"),
         ("agents/pilot.md", 4, "unknown-skill"),
         ("low/ship/SKILL.md", 3, "shadowed-name"),
         ("skills/ship/SKILL.md", 4, "unknown-agent"),
         ("skills/ship/SKILL.md", 6, "broken-reference"),
     ]
-    assert (len(report.findings), report.errors) == (7, 4)
-    assert "'Bash(git *)' grants nothing" in found["agents/pilot.md", 3, "scoped-tool"]
+    assert (len(report.findings), report.errors) == (6, 4)
     assert "did you mean 'shell'?" in found["agents/pilot.md", 3, "unknown-tool"]
 
 

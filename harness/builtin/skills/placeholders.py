@@ -1,0 +1,134 @@
+"""Filling in the placeholders of a skill's body. Each is filled once, so a value is never read for more of them."""
+
+import os
+import re
+import shlex
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import zip_longest
+
+from durable import Agent
+from resolvers import Skill, bundle, commands_in, repository
+
+_ARGUMENT = re.compile(r"\$(?:\{?ARGUMENTS|\d|\{input:)")
+_PLACEHOLDER = r"""(?x)
+    (?P<escape>(?<!\\)\\)? \$ (?:
+        ARGUMENTS\[(?P<index>\d{1,3})\]
+      | \{input:(?P<input>[\w-]+)(?::[^{}\n]*)?\}
+      | \{(?P<braced>\w+)\}
+      | (?P<bare>%s[A-Za-z_]\w*|\d{1,3}(?![.,]\d))(?!\w)  # $1.50 is a price.
+    )"""
+
+
+def takes_arguments(skill: Skill) -> bool:
+    if skill.argument_hint or skill.arguments or skill.fork:
+        return True
+    return "$" in skill.body and _ARGUMENT.search(skill.body) is not None
+
+
+def folder_of(skill: Skill) -> str | None:
+    """Where the skill is on this machine. One that is kept elsewhere is copied here, so this may block."""
+    if skill.dir or skill.files:
+        return str(bundle.local_dir(skill))
+    return os.path.dirname(skill.source) if os.path.isabs(skill.source) else None
+
+
+class Placeholders:
+    """The values for one loading of a skill, by one agent."""
+
+    def __init__(self, skill: Skill, arguments: str, agent: Agent) -> None:
+        self.skill = skill
+        self.arguments = arguments.strip()
+        self.words = _words(self.arguments)
+        self._agent = agent
+        self._by_name = dict(word.split("=", 1) for word in self.words if "=" in word)
+        declared = sorted(skill.arguments, key=len, reverse=True)
+        self._pattern = re.compile(
+            _PLACEHOLDER % "".join(f"{re.escape(name)}|" for name in declared if not name.isdigit())
+        )
+
+    def body(self, outputs: Sequence[str]) -> str:
+        """The skill's body, with these in place of its commands."""
+        between = [self.fill(text, lambda value, _: value) for text in self._between_commands]
+        return "".join(text + output for text, output in zip_longest(between, outputs, fillvalue=""))
+
+    def fill(self, text: str, write: Callable[[str, re.Match[str]], str]) -> str:
+        """`write` gives what to put for each value. A placeholder that has no value stays as it is."""
+
+        def replacement(match: re.Match[str]) -> str:
+            if match["escape"] and self._stands_for_an_argument(match):
+                return match[0].removeprefix("\\")
+            value = self._value(match)
+            return match[0] if value is None else (match["escape"] or "") + write(value, match)
+
+        return self._pattern.sub(replacement, text) if "$" in text else text
+
+    def uses_the_arguments(self) -> bool:
+        matches = (match for match in self._pattern.finditer(self.skill.body) if not match["escape"])
+        return any(self._argument(match) for match in matches)
+
+    def could_give(self, text: str) -> bool:
+        """Whether the text may hold this very body, whatever the arguments and the commands' output were."""
+        fixed = (piece for part in self._between_commands for piece in self._pattern.sub("\0", part).split("\0"))
+        return all(piece in text for piece in fixed)
+
+    @cached_property
+    def _between_commands(self) -> list[str]:
+        body = self.skill.body
+        commands = commands_in(body)
+        starts = [0, *(command.end for command in commands)]
+        ends = [*(command.start for command in commands), len(body)]
+        return [body[start:end] for start, end in zip(starts, ends, strict=True)]
+
+    def _stands_for_an_argument(self, match: re.Match[str]) -> bool:
+        name = match["bare"] or ""
+        return bool(match["index"]) or name.isdigit() or name in ("ARGUMENTS", *self.skill.arguments)
+
+    def _value(self, match: re.Match[str]) -> str | None:
+        match match["braced"] or match["bare"]:
+            case "CLAUDE_SKILL_DIR":
+                return self._folder
+            case "CLAUDE_PLUGIN_ROOT":
+                return self.skill.plugin_root or None
+            case "CLAUDE_PROJECT_DIR" | "workspaceFolder":
+                return str(repository(self._agent.workdir))
+            case "CLAUDE_SESSION_ID":
+                return self._agent.session_id
+        return self._argument(match)
+
+    def _argument(self, match: re.Match[str]) -> str | None:
+        if match["index"]:
+            return self._word(int(match["index"]))
+        if match["input"]:
+            return self._by_name.get(match["input"])
+        name = match["braced"] or match["bare"]
+        if name == "ARGUMENTS":
+            return self.arguments
+        if name.isdigit():
+            if match["braced"]:
+                return None  # That is the shell's, in an example.
+            return self._word(self.skill.arguments.index(name) if name in self.skill.arguments else int(name))
+        if name in self.skill.arguments:
+            return self._by_name.get(name) or self._word(self.skill.arguments.index(name)) or ""
+        return self._by_name.get(name) if name.isupper() else None  # Codex's prompts take FILE=x for $FILE.
+
+    def _word(self, position: int) -> str | None:
+        return self.words[position] if position < len(self.words) else None
+
+    @cached_property
+    def _folder(self) -> str | None:
+        try:
+            return folder_of(self.skill)
+        except OSError:  # The list of its files says that they are out of reach.
+            return None
+
+
+def _words(arguments: str) -> list[str]:
+    """Quotes hold words together. A backslash is kept, as in a Windows path, and so is a lone apostrophe."""
+    lexer = shlex.shlex(arguments, posix=True)
+    lexer.whitespace_split = True
+    lexer.commenters = lexer.escape = ""
+    try:
+        return list(lexer)
+    except ValueError:
+        return arguments.split()

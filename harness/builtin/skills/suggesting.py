@@ -1,0 +1,40 @@
+"""Skills with `paths`, which the model is told of when a tool first touches a file that they are for."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from durable import Call, Middleware, NextTool, RunContext, ToolResult, text
+from harness.builtin.nested import touched
+from harness.builtin.skills import loading
+from resolvers import Globs, Skill, repository
+
+_NOTE = "There is a skill for {}. When the task fits it, load it with the `skill` tool."
+
+
+class Suggesting(Middleware):
+    """Each note is pinned, so it arrives once and outlasts compaction, as a line of the prompt would."""
+
+    required = False
+
+    def __init__(self, skills: Iterable[Skill]) -> None:
+        self._skills = [(skill, Globs(skill.paths)) for skill in skills]
+
+    async def wrap_tool(self, run: RunContext, call: Call, next: NextTool) -> ToolResult:
+        result = await next(call)
+        if paths := touched(run, call):
+            self._suggest(run, [run.workdir / path for path in paths])
+        return result
+
+    def _suggest(self, run: RunContext, files: list[Path]) -> None:
+        project = Path(run.workdir, os.path.relpath(repository(run.workdir), os.path.realpath(run.workdir)))
+        for skill, globs in self._skills:
+            pin = f"skill-for-paths:{skill.key}"
+            if pin in run.log.pins or loading.was_loaded(run.log, skill):
+                continue
+            folders = (project, project / skill.scope, run.workdir)
+            if any(
+                globs.matches(Path(os.path.relpath(file, folder)).as_posix()) for file in files for folder in folders
+            ):
+                note = f"{_NOTE.format(', '.join(skill.paths))}\n{loading.entry_for(skill)}"
+                run.add(text(note, injection="meta", pin=pin))
