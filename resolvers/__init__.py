@@ -2,7 +2,7 @@
 
 from resolvers import bundle, code, fs, git
 from resolvers.artifacts import WRITING_TOOLS, AgentDef, Artifact, Skill
-from resolvers.diagnostics import Diagnostic, SourceError, UnknownName
+from resolvers.diagnostics import BadFile, Diagnostic, SourceError, UnknownName
 from resolvers.formats.markdown import Mention, mentions, prose
 from resolvers.globs import Globs
 from resolvers.inline import commands_in
@@ -18,17 +18,21 @@ from resolvers.sources.layers import expanded
 from resolvers.sources.listing import Listing
 from resolvers.sources.repository import repository
 from resolvers.sources.screening import screening
+from resolvers.sources.tree import Found, Kind, Tree
 
 __all__ = [
     "WRITING_TOOLS",
     "AgentDef",
     "Artifact",
     "AsyncResolver",
+    "BadFile",
     "Catalog",
     "Diagnostic",
+    "Found",
     "Globs",
     "Hook",
     "Instructions",
+    "Kind",
     "Listing",
     "LocalResolver",
     "Mention",
@@ -40,6 +44,7 @@ __all__ = [
     "Setting",
     "Skill",
     "SourceError",
+    "Tree",
     "UnknownName",
     "bundle",
     "code",

@@ -2,7 +2,21 @@
 
 from dataclasses import replace
 
-from durable import Custom, Entry, Log, Message, Middleware, NextRun, Result, RunContext, UsageError, clean, text
+from durable import (
+    Custom,
+    Entry,
+    Log,
+    Message,
+    Middleware,
+    NextRun,
+    Result,
+    RunContext,
+    UsageError,
+    clean,
+    in_thread,
+    text,
+)
+from harness.workdir import Places, site
 from prompt import Env, Seeder, surroundings
 
 _CHANGED = "Things have changed. "
@@ -19,19 +33,28 @@ class Seeding(Middleware):
         self._env = env
 
     async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
+        env = await self._env_of(run)
         if run.log.started is None and self not in run.locals:
             run.locals[self] = True  # The hook is entered again if steering ahead of the first input is refused.
-            for number, entry in enumerate(self._seeder(self._env)):
+            for number, entry in enumerate(self._seeder(env)):
                 run.add(_lasting(entry, f"harness.seed:{number}"))
-        elif self._was_told_otherwise(run.log):
-            run.add(text(_CHANGED + surroundings(self._env), injection="meta", pin="harness.surroundings"))
+        elif self._was_told_otherwise(run.log, env):
+            run.add(text(_CHANGED + surroundings(env), injection="meta", pin="harness.surroundings"))
         return await next()
 
-    def _was_told_otherwise(self, log: Log) -> bool:
+    async def _env_of(self, run: RunContext) -> Env:
+        """With the workdir that the model's tools have. A workspace that is out of reach stops the run here."""
+        places = Places.of(run)
+        remote = await in_thread(lambda: places.workspace) if places.is_remote else None
+        if run.caller is None:
+            site.remember(run, remote)
+        return replace(self._env, workdir=remote.named_workdir) if remote else self._env
+
+    def _was_told_otherwise(self, log: Log, env: Env) -> bool:
         """Whether the model's latest word on its surroundings is out of date. Another seeder may have given none."""
         told = [entry for entry in log.pins.values() if isinstance(entry, Message) and entry.text.startswith(_TOLD)]
         latest = max(told, key=lambda entry: entry.id, default=None)
-        return latest is not None and clean(surroundings(self._env)) not in latest.text
+        return latest is not None and clean(surroundings(env)) not in latest.text
 
 
 def _lasting(entry: Entry, pin: str) -> Entry:

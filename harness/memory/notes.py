@@ -16,7 +16,7 @@ from durable import (
     text,
     tool,
 )
-from harness.workdir import FileTool, Places
+from harness.workdir import FileTool, Places, Unreachable
 
 logger = get_logger(__name__)
 _MAX_NOTES_BYTES = 100_000
@@ -53,8 +53,8 @@ class Notes(Middleware):
         """Save one short fact for later sessions. Where notes disagree, the later one holds."""
         if not note.strip():
             raise ToolError("The note is empty.")
-        if self._is_in_workdir(ctx.run):
-            with Places.of(ctx.run).change(ctx.call, str(self._path), reads=False) as file:
+        if places := self._gate(ctx.run):
+            with places.change(ctx.call, str(self._path), reads=False) as file:
                 if addition := self._addition(ctx.run, note):
                     file.append(addition)
         elif addition := self._addition(ctx.run, note):
@@ -77,18 +77,26 @@ class Notes(Middleware):
             raise ToolError(f"Not saved: the notes are full. Ask the user to shorten {self._path}.")
         return addition
 
-    def _is_in_workdir(self, run: RunContext) -> bool:
-        """Such a file may be a stranger's link. Working in the home folder does not make the user's own one."""
+    def _gate(self, run: RunContext) -> Places | None:
+        """That of the workdir which holds the file, where it may be a stranger's link. None for the host's own file."""
+        places = Places.of(run)
         if not self._path.is_absolute():
-            return True
-        return self._path.is_relative_to(run.workdir) and not Path.home().is_relative_to(run.workdir)
+            return places
+        for gate in (places, places.on_host):
+            workdir = gate.workspace.named_workdir
+            # Working in the home folder does not make the user's own file a stranger's.
+            if self._path.is_relative_to(workdir) and not Path.home().is_relative_to(workdir):
+                return gate
+        return None
 
     def _read(self, run: RunContext) -> bytes | None:
         """Empty if there is no file yet, and None if it may not be shown."""
         try:
-            if self._is_in_workdir(run):
-                return Places.of(run).load(str(self._path))
+            if places := self._gate(run):
+                return places.load(str(self._path))
             return self._read_hosts_file()
+        except Unreachable:
+            raise
         except ToolError:
             problem = f"{self._path} leads out of the workdir: remove the link, or give Notes a path outside it"
             raise UsageError(problem) from None

@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 from durable import AnyTool, Call, Tool, get_logger
 from harness.policies import conditions
 from harness.policies.rules import Rule
-from harness.workdir import FileTool, Verdict, globs
+from harness.workdir import FileTool, Unreachable, Verdict, globs, workspace_at
 from resolvers import holds_secrets
 
 logger = get_logger(__name__)
@@ -97,7 +97,7 @@ class FileJudge:
         """To edit a file is to write it, and to write over one is to edit it. This is for rules on paths alone."""
         if not isinstance(call.tool, FileTool) or call.tool.use not in ("write", "edit"):
             return []
-        writers = ("write", "edit") if os.path.lexists(file) else ("write",)
+        writers = ("write", "edit") if workspace_at(self._workdir).exists(Path(file)) else ("write",)
         on_paths = [rule for rule in self._rules if rule.arguments.keys() == {"path"} and rule.when is None]
         against = [rule for rule in on_paths if rule.effect != "allow" and not rule.names(call.name)]
         return [_Test(rule, call, self._workdir) for rule in against if any(map(rule.names, writers))]
@@ -145,15 +145,21 @@ class _Test:
         self._call = call
         self._workdir = workdir
         self._is_written_absolute = os.path.isabs(call.values["path"])
-        self._covers: Callable[[str], bool] = lambda file: True
-        if self._has_paths:
-            self._covers = conditions.path_test(self._paths(), workdir, surely=rule.effect == "allow")
+
+    @cached_property
+    def _covers(self) -> Callable[[str], bool]:
+        """Not before it is needed, as this looks at the files, which may be far away."""
+        if not self._has_paths:
+            return lambda file: True
+        return conditions.path_test(self._paths(), self._workdir, surely=self.rule.effect == "allow")
 
     def allows(self, file: str) -> bool:
         if self.rule.effect != "allow":
             return False
         try:
             return self._covers(file) and self._when(file, absolute=self._is_written_absolute)
+        except Unreachable:
+            raise
         except Exception:
             self._log_failure()
             return False
@@ -168,6 +174,8 @@ class _Test:
                 return self._verdict(is_specific=self._singles_out(absolute=is_absolute))
             if is_absolute and self._singles_out(absolute=False) and self._when(file, absolute=False):
                 return self._verdict(is_specific=True)
+        except Unreachable:
+            raise
         except Exception as error:
             self._log_failure()
             reason = f"The permissions could not judge it ({type(error).__name__})."

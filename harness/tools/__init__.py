@@ -3,26 +3,33 @@
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from durable import AnyTool, ToolContext, tool
+from durable import AnyTool, ToolContext, UsageError, tool
+from harness.workdir import Backends, FileTool, Remote, Site
 
 if TYPE_CHECKING:
     from harness.tools.shell import Sandboxing
 
-__all__ = ["ask_user", "workspace"]
+__all__ = ["Remote", "ask_user", "workspace"]
 
 
 def workspace(
-    *, sandbox: "Sandboxing" = False, timeout: float = 600, env: Iterable[str] | Mapping[str, str] = ()
+    *,
+    backend: Backends | None = None,
+    sandbox: "Sandboxing" = False,
+    timeout: float = 600,
+    env: Iterable[str] | Mapping[str, str] = (),
 ) -> list[AnyTool]:
     """The tools `read`, `write`, `edit`, `list`, `grep` and `shell`, for each agent's own workdir.
 
+    With a `backend`, or a function of the session that returns one, they work on that machine instead.
     For the shell: bubblewrap (True, or more places to read), the most seconds, and more variables to pass on or set.
     """
     from harness.tools.files import changing, reading, search
     from harness.tools.shell import Shell
-    from harness.workdir import FileTool
 
-    return [
+    if backend is not None and sandbox is not False:
+        raise UsageError("sandbox= confines commands on this machine, and backend= runs them on another: choose one")
+    tools: list[AnyTool] = [
         FileTool.of(reading.read, "read"),
         FileTool.of(changing.write, "write"),
         FileTool.of(changing.edit, "edit"),
@@ -30,6 +37,7 @@ def workspace(
         FileTool.of(search.grep, "read"),
         Shell(sandbox, timeout, env).tool(),
     ]
+    return tools if backend is None else list(map(Site(backend).mark, tools))
 
 
 @tool(idempotent=True, read_only=True)

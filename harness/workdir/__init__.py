@@ -1,28 +1,48 @@
-"""The gate through which a workdir's files are judged, read and written."""
+"""Where a session's files are, and the gate through which they are judged, read and written."""
 
 from harness.workdir import globs
+from harness.workdir.backend import Backend, Remote
 from harness.workdir.change import FileChange
-from harness.workdir.disk import MAX_BYTES, OpenFile
+from harness.workdir.command import Command, Exit, OnOutput, ShouldStop
+from harness.workdir.disk import Disk
+from harness.workdir.far import workspace_at
 from harness.workdir.guarded import is_git_folder, is_guarded_name
 from harness.workdir.places import Places
 from harness.workdir.preview import preview
+from harness.workdir.running import capture, execute
 from harness.workdir.screen import Judge, PathPolicy, Screen, Verdict
 from harness.workdir.search import Search
+from harness.workdir.site import Backends, Site
 from harness.workdir.tool import FileTool
+from harness.workdir.workspace import MAX_BYTES, OpenFile, Unreachable, Workspace
 
 __all__ = [
     "MAX_BYTES",
+    "Backend",
+    "Backends",
+    "Command",
+    "Disk",
+    "Exit",
     "FileChange",
     "FileTool",
     "Judge",
+    "OnOutput",
     "OpenFile",
     "PathPolicy",
     "Places",
+    "Remote",
     "Screen",
     "Search",
+    "ShouldStop",
+    "Site",
+    "Unreachable",
     "Verdict",
+    "Workspace",
+    "capture",
+    "execute",
     "globs",
     "is_git_folder",
     "is_guarded_name",
     "preview",
+    "workspace_at",
 ]

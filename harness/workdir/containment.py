@@ -5,21 +5,21 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from durable import SQLiteStore, Store, ToolError
-from harness.workdir.disk import Disk
+from harness.workdir.workspace import Workspace
 
 
-def locate(disk: Disk, path: str, *, store: Collection[Path], skills: Collection[Path] = ()) -> Path:
+def locate(workspace: Workspace, path: str, *, store: Collection[Path], skills: Collection[Path] = ()) -> Path:
     """Where the path leads, if that is in the workdir or in a skill's folder."""
     first, _, _ = path.partition("/")
     if "\0" in path or first == "~":
         raise ToolError(f"{path!r} is not a path here. Give one relative to the workdir.")
-    real = disk.real(path)
-    if real != disk.real(real):  # At a loop, realpath gives up and leaves the links after it unresolved.
+    real = workspace.real(path)
+    if real != workspace.real(real):  # At a loop, realpath gives up and leaves the links after it unresolved.
         raise ToolError(f"{path} leads through a loop of links.")
     if is_within(real, store):
         raise ToolError(f"{path} belongs to the session store, which is off limits.")
-    if not real.is_relative_to(disk.workdir) and not any(place in skills for place in (real, *real.parents)):
-        raise ToolError(f"{path} leads outside the workdir, {disk.workdir}. File tools stay inside it.")
+    if not real.is_relative_to(workspace.workdir) and not any(place in skills for place in (real, *real.parents)):
+        raise ToolError(f"{path} leads outside the workdir, {workspace.workdir}. File tools stay inside it.")
     return real
 
 
@@ -29,9 +29,9 @@ def is_within(path: Path, places: Iterable[Path]) -> bool:
     return any(str(place).casefold() in above for place in places)
 
 
-def store_files(disk: Disk, store: Store) -> list[Path]:
+def store_files(store: Store) -> list[Path]:
     """The real paths of a local store's files, whether or not each exists now."""
     if not isinstance(store, SQLiteStore) or not store.path:
         return []
-    database = disk.real(os.path.abspath(store.path))
+    database = os.path.realpath(store.path)
     return [Path(f"{database}{ending}") for ending in ("", "-wal", "-shm", "-journal")]

@@ -1,44 +1,25 @@
-"""What the gate does to the local disk. Each path that is opened here is real, and has been judged already."""
+"""The local disk as a `Workspace`. Each path that is opened here is real, and has been judged already."""
 
 import os
 import secrets
+import shutil
 import stat
-import threading
-import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
+from harness.workdir import locks
+from harness.workdir.command import Command, Exit, OnOutput, ShouldStop
+from harness.workdir.process import run_here
+from harness.workdir.workspace import MAX_BYTES, NOT_THE_USERS, Identity, OpenFile, too_large
 from resolvers import Listing, open_below
 
-MAX_BYTES = 64_000_000
 _CHUNK_BYTES = 262_144
-_NOT_THE_USERS = (".git", "node_modules", "site-packages")
-
-_locks: "weakref.WeakValueDictionary[str, threading.Lock]" = weakref.WeakValueDictionary()
-_finding_a_lock = threading.Lock()
 
 
-def _forget_locks() -> None:
-    global _finding_a_lock
-    _finding_a_lock = threading.Lock()
-    _locks.clear()
-
-
-if hasattr(os, "register_at_fork"):  # The threads that held them are not in the child.
-    os.register_at_fork(after_in_child=_forget_locks)
-
-
-class Identity(NamedTuple):
-    """What all the names of a hard-linked file have in common."""
-
-    device: int
-    inode: int
-
-
-class OpenFile:
-    """A regular file, open for reading, of `size` bytes. Close it with `with`."""
+class _LocalFile:
+    """An `OpenFile` that is read a piece at a time."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
@@ -74,7 +55,6 @@ class OpenFile:
             yield chunk
 
     def read(self) -> bytes:
-        """All of the file."""
         return b"".join(self.chunks())
 
 
@@ -83,12 +63,25 @@ class Disk:
 
     def __init__(self, workdir: str | Path) -> None:
         self.workdir = Path(os.path.realpath(workdir))
+        self.named_workdir = Path(workdir)
         self._top = str(self.workdir)
+
+    @property
+    def shell(self) -> str:
+        return shutil.which("bash") or "/bin/sh"
+
+    def run(self, command: Command, on_output: OnOutput, should_stop: ShouldStop) -> Exit:
+        return run_here(command, self.named_workdir, on_output, should_stop)
 
     # Looking
 
+    def expect(self, paths: Iterable[Path]) -> None:
+        pass
+
+    def with_home(self, path: Path) -> Path:
+        return Path(os.path.expanduser(path))
+
     def real(self, path: str | Path) -> Path:
-        """Where a path leads from the workdir, whether or not anything is there."""
         return Path(os.path.realpath(self.workdir / path))
 
     def exists(self, path: Path) -> bool:
@@ -98,13 +91,11 @@ class Disk:
         return os.path.isdir(path)
 
     def listing(self, folder: Path) -> Listing | None:
-        """None if it is no folder. Raises `OSError` if nothing is there."""
         if not stat.S_ISDIR(folder.stat().st_mode):
             return None
         return Listing.of(folder, self.workdir)
 
     def shared_identity(self, file: str | Path) -> Identity | None:
-        """None unless the file has several names."""
         try:
             return _shared_identity(os.lstat(file))
         except OSError:
@@ -113,15 +104,14 @@ class Disk:
     def own_files(self) -> Iterator[str]:
         """Each file in the workdir, ignored or not, apart from git's and those of installed packages."""
         for folder, folders, names in os.walk(self._top):
-            folders[:] = [name for name in folders if name not in _NOT_THE_USERS]
+            folders[:] = [name for name in folders if name not in NOT_THE_USERS]
             for name in names:
                 yield os.path.join(folder, name)
 
     # Reading
 
     def open(self, file: str | Path) -> OpenFile:
-        """Anything but a regular file is an `OSError`, and never a wait."""
-        return OpenFile(open_below(self._top, str(file), os.O_RDONLY))
+        return _LocalFile(open_below(self._top, str(file), os.O_RDONLY))
 
     @contextmanager
     def opener(self) -> Iterator[Callable[[str], OpenFile]]:
@@ -138,25 +128,22 @@ class Disk:
             if folder not in folders:
                 close_folder()
                 folders[folder] = open_below(self._top, folder or "/", os.O_RDONLY | os.O_DIRECTORY)
-            return OpenFile(os.open(name, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=folders[folder]))
+            return _LocalFile(os.open(name, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=folders[folder]))
 
         try:
             yield open_file
         finally:
             close_folder()
 
+    def read_ahead(self, files: Iterable[str], is_wanted: Callable[[str], bool], /) -> Iterator[str]:
+        return iter(files)
+
     # Writing
 
-    @contextmanager
-    def locked(self, file: Path) -> Iterator[None]:
-        """Sessions and sub-agents work side by side, and one's change of a file must not undo another's."""
-        with _finding_a_lock:
-            lock = _locks.setdefault(str(file).casefold(), threading.Lock())
-        with lock:
-            yield
+    def locked(self, file: Path) -> AbstractContextManager[None]:
+        return locks.locked(file)
 
     def save(self, file: Path, data: bytes) -> None:
-        """Create the file and its folders, or replace it at one stroke, keeping its owner and mode."""
         draft = f".{secrets.token_hex(8)}.tmp"
         folder = self._made_folder(file.parent)
         try:
@@ -206,7 +193,7 @@ def _fault_in(status: os.stat_result) -> str | None:
     if not stat.S_ISREG(status.st_mode):
         return "it is a folder" if stat.S_ISDIR(status.st_mode) else "it is not a regular file"
     if status.st_size > MAX_BYTES:
-        return f"it has {status.st_size:,} bytes, and file tools take up to {MAX_BYTES:,}"
+        return too_large(status.st_size)
     return None
 
 

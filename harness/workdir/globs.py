@@ -9,6 +9,9 @@ from pathlib import Path, PurePath
 from typing import NamedTuple, Self
 from unicodedata import normalize
 
+from harness.workdir.far import workspace_at
+from harness.workdir.workspace import Workspace
+
 __all__ = ["covers", "fits", "parse", "possible_cover", "real_places", "sure_cover", "written_places"]
 
 _MOST_ALTERNATIVES = 256
@@ -45,10 +48,11 @@ def covers(glob: Sequence[str], names: Sequence[str]) -> bool:
 
 def sure_cover(glob: str, workdir: Path) -> Callable[[str], bool]:
     """A test for real paths. Links inside the workdir do not widen the glob: a stranger may have made them."""
+    workspace = workspace_at(workdir)
     readings = []
     for parts in parse(glob):
-        start, rest = _split(parts, at_any_of="*?[")
-        top = os.path.realpath(start) if start.is_absolute() else os.path.normpath(workdir / start)
+        start, rest = _split(workspace, parts, at_any_of="*?[")
+        top = str(workspace.real(start)) if start.is_absolute() else os.path.normpath(workdir / start)
         readings.append((parts, top, rest))
 
     def test(path: str) -> bool:
@@ -57,7 +61,7 @@ def sure_cover(glob: str, workdir: Path) -> Callable[[str], bool]:
             if names is None:
                 continue
             for depth in _depths_matched(rest, names, strictly=True):
-                if depth == len(names) or _surely_names_a_folder(parts, Path(top, *names[:depth])):
+                if depth == len(names) or _surely_names_a_folder(workspace, parts, Path(top, *names[:depth])):
                     return True
         return False
 
@@ -66,15 +70,18 @@ def sure_cover(glob: str, workdir: Path) -> Callable[[str], bool]:
 
 def possible_cover(glob: str, workdir: Path) -> Callable[[str], bool]:
     """A test that holds in any letter case, inside any folder that matches, and also where the glob names a link."""
+    workspace = workspace_at(workdir)
     readings: set[_Reading] = set()
     outside: set[_Reading] = set()
     for parts in parse(glob):
-        readings.update(_possible_readings(workdir, parts))
+        readings.update(_possible_readings(workspace, workdir, parts))
         if parts[0] == "**":
             outside.add(_Reading.of(workdir.anchor, parts))
-            readings.update(_possible_readings(workdir, parts[1:]))  # This finds a link in the workdir itself.
-        elif _is_rooted_as_in_gitignore(parts):
-            readings.update(_possible_readings(workdir, parts[1:]))
+            readings.update(
+                _possible_readings(workspace, workdir, parts[1:])
+            )  # This finds a link in the workdir itself.
+        elif _is_rooted_as_in_gitignore(workspace, parts):
+            readings.update(_possible_readings(workspace, workdir, parts[1:]))
     inside = os.path.join(workdir, "")
 
     def test(path: str) -> bool:
@@ -88,17 +95,18 @@ def possible_cover(glob: str, workdir: Path) -> Callable[[str], bool]:
 
 def real_places(path: Path, workdir: Path) -> set[str]:
     """Where a tool's path argument may lead, once links are followed."""
-    return {os.path.realpath(workdir / spelling) for spelling in _spellings(path)}
+    workspace = workspace_at(workdir)
+    return {str(workspace.real(spelling)) for spelling in _spellings(workspace, path)}
 
 
 def written_places(path: Path, workdir: Path) -> set[str]:
     """What a tool's path argument may name, with no link followed."""
-    return {os.path.normpath(workdir / spelling) for spelling in _spellings(path)}
+    return {os.path.normpath(workdir / spelling) for spelling in _spellings(workspace_at(workdir), path)}
 
 
-def _spellings(path: Path) -> set[Path]:
+def _spellings(workspace: Workspace, path: Path) -> set[Path]:
     """Whether the tool expands `~` is not known here."""
-    return {path, Path(os.path.expanduser(path))}
+    return {path, workspace.with_home(path)}
 
 
 class _Reading(NamedTuple):
@@ -119,15 +127,15 @@ class _Reading(NamedTuple):
         return names is not None and bool(_depths_matched(self.rest, names))
 
 
-def _is_rooted_as_in_gitignore(parts: Sequence[str]) -> bool:
+def _is_rooted_as_in_gitignore(workspace: Workspace, parts: Sequence[str]) -> bool:
     """Where the disk has no `/src`, `/src/**` can only mean the workdir's."""
-    return len(parts) > 1 and os.path.isabs(parts[0]) and not os.path.lexists(Path(*parts[:2]))
+    return len(parts) > 1 and os.path.isabs(parts[0]) and not workspace.exists(Path(*parts[:2]))
 
 
-def _possible_readings(workdir: Path, parts: Sequence[str]) -> Iterator[_Reading]:
-    for start, rest in {_split(parts, at_any_of="*?["), _split(parts, at_any_of="*?")}:
+def _possible_readings(workspace: Workspace, workdir: Path, parts: Sequence[str]) -> Iterator[_Reading]:
+    for start, rest in {_split(workspace, parts, at_any_of="*?["), _split(workspace, parts, at_any_of="*?")}:
         yield _Reading.of(os.path.normpath(workdir / start), rest)
-        yield _Reading.of(os.path.realpath(workdir / start), rest)
+        yield _Reading.of(str(workspace.real(start)), rest)
 
 
 def _names_below(top: str, path: str) -> list[str] | None:
@@ -204,20 +212,20 @@ def _may_name_a_folder(glob: Sequence[str]) -> bool:
     return "[" not in _BRACKETED_STEM.sub("", glob[-1])
 
 
-def _surely_names_a_folder(glob: Sequence[str], matched: Path) -> bool:
+def _surely_names_a_folder(workspace: Workspace, glob: Sequence[str], matched: Path) -> bool:
     """`README.md` means a file, unless a folder of that name is there already."""
     has_extension = re.search(r"[^.\[]\.\w+$", glob[-1]) is not None
-    return _may_name_a_folder(glob) and (not has_extension or matched.is_dir())
+    return _may_name_a_folder(glob) and (not has_extension or workspace.is_folder(matched))
 
 
-def _split(parts: Sequence[str], *, at_any_of: str) -> tuple[Path, tuple[str, ...]]:
+def _split(workspace: Workspace, parts: Sequence[str], *, at_any_of: str) -> tuple[Path, tuple[str, ...]]:
     """The plain names at the start, as a path, and the rest."""
     plain = []
     for part in parts:
         if any(character in part for character in at_any_of):
             break
         plain.append(part)
-    return Path(os.path.expanduser(Path(*plain))), tuple(parts[len(plain) :])
+    return workspace.with_home(Path(*plain)), tuple(parts[len(plain) :])
 
 
 def _folded(text: str) -> str:

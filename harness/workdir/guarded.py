@@ -1,11 +1,11 @@
 """The files that git or some agent obeys. Whoever can change one can have commands run, or later agents misled."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from harness.snapshot import Artifacts
-from harness.workdir.disk import Disk
+from harness.workdir.workspace import Workspace
 from resolvers import holds_secrets, mentions
 
 # A file or folder of this name at any depth, or of this name in a folder of that one.
@@ -52,41 +52,48 @@ def has_guarded_name(path: Path, workdir: Path) -> bool:
     return False
 
 
-def shapes_a_repository(disk: Disk, file: Path) -> bool:
+def shapes_a_repository(workspace: Workspace, file: Path) -> bool:
     """Whether writing this file would change a repository that is not called `.git`, or help to make one."""
     if file.name.casefold() == "head":
         return True
     for entry in (file, *file.parents):
         folder = entry.parent
-        if not folder.is_relative_to(disk.workdir):
+        if not folder.is_relative_to(workspace.workdir):
             break
-        has_head = disk.exists(folder / "HEAD") and not disk.is_folder(folder / "HEAD")
-        if has_head and (entry.name.casefold() in _GIT_PARTS or _is_repository(disk, folder)):
+        has_head = workspace.exists(folder / "HEAD") and not workspace.is_folder(folder / "HEAD")
+        if has_head and (entry.name.casefold() in _GIT_PARTS or _is_repository(workspace, folder)):
             return True
     return False
 
 
-def obeyed_places(disk: Disk, artifacts: Artifacts) -> Iterator[Path]:
+def looked_at(workdir: Path, paths: Iterable[Path]) -> Iterator[Path]:
+    """What the functions here look at to judge a write to these paths."""
+    yield from (workdir / name for name in _NAMES)
+    for path in paths:
+        yield from (folder / "HEAD" for folder in (workdir / path).parents)
+
+
+def obeyed_places(workspace: Workspace, artifacts: Artifacts) -> Iterator[Path]:
     """The real places that git, an agent or the next build will obey, whether or not they exist yet."""
     for name in _NAMES:
-        yield disk.real(name)
+        yield workspace.real(name)
     for root in artifacts.roots:
-        if not disk.workdir.is_relative_to(root):
+        if not workspace.workdir.is_relative_to(root):
             yield root
     for item in (*artifacts.skills.values(), *artifacts.agents.values(), *artifacts.instructions):
         if os.path.isabs(item.source):
-            yield disk.real(item.source)
+            yield workspace.real(item.source)
     # An import that is missing or empty today is not among the instructions.
     for rules in artifacts.instructions:
         for mention in mentions(rules.content):
             for path in mention.targets(rules.source):
-                if os.path.isabs(path) and _may_be_imported(disk, Path(path)):
-                    yield disk.real(path)
+                if os.path.isabs(path) and _may_be_imported(workspace, Path(path)):
+                    yield workspace.real(path)
 
 
-def _may_be_imported(disk: Disk, path: Path) -> bool:
-    return not disk.is_folder(path) and not (holds_secrets(path) and disk.exists(path))
+def _may_be_imported(workspace: Workspace, path: Path) -> bool:
+    return not workspace.is_folder(path) and not (holds_secrets(path) and workspace.exists(path))
 
 
-def _is_repository(disk: Disk, folder: Path) -> bool:
-    return is_git_folder(lambda name: disk.exists(folder / name))
+def _is_repository(workspace: Workspace, folder: Path) -> bool:
+    return is_git_folder(lambda name: workspace.exists(folder / name))

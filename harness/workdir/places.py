@@ -1,6 +1,7 @@
 """One run's gate: where its tools may read and write, and when a person is asked first."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,17 +9,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
-from durable import Call, Decision, RunContext, ToolError, UsageError
+from durable import Call, Decision, RunContext, ToolError, UsageError, in_thread
 from harness.agent import Agent
 from harness.snapshot import Artifacts
-from harness.workdir import guarded
+from harness.workdir import copying, guarded, site
 from harness.workdir.change import FileChange
 from harness.workdir.containment import is_within, locate, store_files
-from harness.workdir.disk import Disk, OpenFile
+from harness.workdir.disk import Disk
 from harness.workdir.loading import SourceScreen, may_load
 from harness.workdir.screen import SECRETS, Judge, PathPolicy, Screen, Verdict, policies_among, specific
 from harness.workdir.search import Search
 from harness.workdir.tool import FileTool, Use
+from harness.workdir.workspace import OpenFile, Workspace
 from resolvers import Catalog, Skill, bundle
 
 T = TypeVar("T")
@@ -41,9 +43,14 @@ class _Judged:
 class Places:
     """Its methods block, and raise `ToolError` to refuse. Every path that it gives is real."""
 
-    def __init__(self, run: RunContext) -> None:
+    def __init__(self, run: RunContext, remote: site.Site | None = None) -> None:
         self._run = run
-        self._artifacts = run.agent.snapshot if isinstance(run.agent, Agent) else _NO_ARTIFACTS
+        self._site = remote
+        self._snapshot = run.agent.snapshot if isinstance(run.agent, Agent) else _NO_ARTIFACTS
+        self._artifacts = _NO_ARTIFACTS if remote else self._snapshot  # Their paths are the host's.
+        self._connected: Workspace | None = None
+        self._connecting = threading.Lock()
+        self._calls_met: set[str] = set()
         self._protected: set[Path] = set()
         self._policies: list[PathPolicy] = []
         self._judging: dict[str, list[PathPolicy]] = {}
@@ -52,24 +59,48 @@ class Places:
     @classmethod
     def of(cls, run: RunContext) -> "Places":
         if cls not in run.locals:
-            run.locals.setdefault(cls, cls(run))  # Another thread may have been first.
+            run.locals.setdefault(cls, cls(run, site.site_of(run)))  # Another thread may have been first.
         places: Places = run.locals[cls]
         return places
 
     # Where things are
 
-    @cached_property
-    def _disk(self) -> Disk:
-        return Disk(self._run.workdir)
+    @property
+    def is_remote(self) -> bool:
+        return self._site is not None
+
+    @property
+    def workspace(self) -> Workspace:
+        """Where the run's files are and its commands run. What is done through it directly passes no rule."""
+        with self._connecting:
+            if self._connected is None:
+                self._connected = self._connect()
+            return self._connected
+
+    def _connect(self) -> Workspace:
+        if self._site is None:
+            return Disk(self._run.workdir)
+        if self._run.caller:
+            return Places.of(self._run.root).workspace
+        return self._site.connect(site.session_of(self._run))
 
     @property
     def workdir(self) -> Path:
-        return self._disk.workdir
+        return self.workspace.workdir
+
+    @cached_property
+    def on_host(self) -> "Places":
+        """The gate to the host's own disk, under the same rules. It is this one, unless the workspace is remote."""
+        if not self.is_remote:
+            return self
+        host = Places(self._run)
+        host._policies, host._judging, host._protected = self._policies, self._judging, self._protected
+        return host
 
     @cached_property
     def store(self) -> list[Path]:
         """The session store's files."""
-        return store_files(self._disk, self._run.agent.store)
+        return [] if self.is_remote else store_files(self._run.agent.store)
 
     @cached_property
     def copied_skills(self) -> list[Path]:
@@ -79,24 +110,41 @@ class Places:
 
     @cached_property
     def skills(self) -> set[Path]:
-        """The local skills' folders."""
+        """The skills' folders: those that are local, or in a remote workspace, where each would be copied to."""
+        if self.is_remote:
+            return {self._far_skill_cache / skill.digest for skill in self._snapshot.skills.values()}
         folders = [skill.dir for skill in self._artifacts.skills.values()]
-        return {self._disk.real(folder) for folder in folders if folder and os.path.isabs(folder)}
+        return {self.workspace.real(folder) for folder in folders if folder and os.path.isabs(folder)}
+
+    def skill_folder(self, skill: Skill) -> Path:
+        """A folder from which commands can run a skill's scripts. A remote workspace gets a copy, once."""
+        if not self.is_remote:
+            return bundle.local_dir(skill)
+        screen = self.on_host.screen()
+        folder = skill.dir if skill.dir and not _is_remote(skill) else os.sep
+        names = [name for name in bundle.files(skill) if not _is_kept_back(screen, Path(folder, name))]
+        files = {name: bundle.read(skill, name) for name in names}
+        return copying.copy_once(self.workspace, files, self._far_skill_cache / skill.digest)
+
+    @cached_property
+    def _far_skill_cache(self) -> Path:
+        return self.workspace.real(self.workspace.with_home(copying.CACHE))
 
     def obeyed(self) -> Iterator[Path]:
         """What git, an agent or the next build will obey, whether or not it exists yet."""
-        yield from guarded.obeyed_places(self._disk, self._artifacts)
-        yield from self._protected
+        yield from guarded.obeyed_places(self.workspace, self._artifacts)
+        if not self.is_remote:
+            yield from self._protected
 
     async def off_loop(self, judge: Callable[[], T]) -> T:
         """Call a function that looks at paths. It gets a thread if the files are far away, and so slow to look at."""
-        return judge()
+        return await in_thread(judge) if self.is_remote else judge()
 
     # What middleware adds
 
     def protect(self, path: str | Path) -> None:
-        """For the rest of this run, ask a person before this file is changed. Middleware calls it for its own files."""
-        self._protected.add(self._disk.real(os.path.abspath(path)))
+        """For the rest of this run, ask a person before this file of the host's is changed."""
+        self._protected.add(Path(os.path.realpath(path)))
 
     def obey(self, policy: PathPolicy) -> None:
         """For the rest of this run, bind every reader by a policy, even if other middleware has hidden it.
@@ -105,7 +153,7 @@ class Places:
         """
         if policy in self._policies:
             return
-        if policy.judge_files(self.workdir, None, None) is not None:
+        if policy.judge_files(self.on_host.workdir, None, None) is not None:
             self._check_what_is_loaded(policy)
         self._policies.append(policy)
 
@@ -113,6 +161,7 @@ class Places:
     def judging(self, policy: PathPolicy, call: Call) -> Iterator[None]:
         """While a call runs, have the policy judge it again on the very file that is opened."""
         self.obey(policy)
+        self._meet(call)
         policies = self._judging.setdefault(call.call_id, [])
         policies.append(policy)
         try:
@@ -124,6 +173,7 @@ class Places:
 
     def ask(self, call: Call, reasons: Sequence[str]) -> None:
         """Like `run.ask`, with all that the gate would ask of this call later, so that a person is asked once."""
+        self._meet(call)
         questions = list(reasons)
         if isinstance(call.tool, FileTool):
             path = call.tool.file or call.values["path"]
@@ -131,27 +181,30 @@ class Places:
         for name in call.tool.paths:
             path = call.values.get(name)
             if isinstance(path, str | Path) and "\0" not in str(path):
-                questions += self._detour(path, self._disk.real(path))
+                questions += self._detour(path, self.workspace.real(path))
         self._ask(call, questions)
 
     # Reading and writing
 
     def open(self, call: Call, path: str) -> OpenFile:
         """A file in the workdir or in a skill's folder."""
-        return self._disk.open(self._admit(call, path, "read").real)
+        return self.workspace.open(self._admit(call, path, "read").real)
 
     def open_bundled(self, call: Call, path: str) -> OpenFile:
-        """Like `open`, for a file that came with a skill, which need not be on an allow-list."""
-        return self._disk.open(self._admit(call, path, "bundle").real)
+        """Like `open`, for a skill's file on the host, which need not be on an allow-list."""
+        if self.is_remote:
+            return self.on_host.open_bundled(call, path)
+        return self.workspace.open(self._admit(call, path, "bundle").real)
 
     @contextmanager
     def search(self, call: Call, path: str, *, reads: bool) -> Iterator[Search]:
         """A walk from this folder or file. One that `reads` nothing shows only names."""
         judged = self._admit(call, path, "read" if reads else "list")
-        with self._disk.opener() as open_file:
+        with self.workspace.opener() as open_file:
             yield Search(
                 judged.real,
-                self._disk.listing(judged.real),
+                self.workspace.listing(judged.real),
+                workspace=self.workspace,
                 screen=self.screen(call),
                 judges=self._judges_of(call),
                 approved=judged.rules,
@@ -162,28 +215,41 @@ class Places:
     def change(self, call: Call, path: str, *, reads: bool) -> Iterator[FileChange]:
         """A file in the workdir. A change that `reads` it may tell the model of what it holds."""
         judged = self._admit(call, path, "edit" if reads else "write")
-        with self._disk.locked(judged.real):
-            yield FileChange(self._disk, judged.real, is_private=judged.is_private)
+        with self.workspace.locked(judged.real):
+            yield FileChange(self.workspace, judged.real, is_private=judged.is_private)
 
     def load(self, path: str) -> bytes | None:
         """A file that the host has named, to show unasked. Empty if it is missing, and None if it may not be shown."""
+        self.workspace.expect([Path(path)])
         real = self._locate(path)
         if not self._may_load(path, real, self._all_policies()):
             return None
-        if not self._disk.exists(real):
+        if not self.workspace.exists(real):
             return b""
         self._loaded[path] = real
-        with self._disk.open(real) as opened:
+        with self.workspace.open(real) as opened:
             return opened.read()
 
     def screen(self, call: Call | None = None) -> Screen:
         """What stands against reading each file, for a reader such as a sandbox that opens files by itself."""
         judges = [policy.judge_files(self.workdir, self._run, call) for policy in self._all_policies()]
-        return Screen(self._disk, judges, self.store)
+        return Screen(self.workspace, judges, self.store)
 
     # Judging
 
+    def _meet(self, call: Call) -> None:
+        """Each call is judged on a fresh look at a remote workspace, and all that it needs comes in one round trip."""
+        if not self.is_remote or call.call_id in self._calls_met:
+            return
+        self._calls_met.add(call.call_id)
+        named = [call.values.get(name) for name in call.tool.paths]
+        if isinstance(call.tool, FileTool):
+            named.append(call.tool.file)
+        paths = [Path(path) for path in named if isinstance(path, str | Path) and "\0" not in str(path)]
+        self.workspace.expect([*paths, *guarded.looked_at(self.workdir, paths)])
+
     def _admit(self, call: Call, path: str, use: Use) -> _Judged:
+        self._meet(call)
         judged = self._judge(call, path, use)
         if judged.questions:
             self._ask(call, judged.questions)
@@ -201,7 +267,7 @@ class Places:
         questions = self._questions(call, path, of_call)
         if use != "write":
             questions += self._questions(call, path, of_reading)
-        elif _takes_a_path(call) and self._disk.exists(real):  # Git is unlikely to have a copy.
+        elif _takes_a_path(call) and self.workspace.exists(real):  # Git is unlikely to have a copy.
             questions += [f"{item.reason}, which this would replace" for item in of_reading if item.rule == SECRETS]
         if writes and self._is_obeyed(path, real):
             questions.append(f"{real.relative_to(self.workdir)} controls what git or later agents do")
@@ -212,7 +278,9 @@ class Places:
         return _Judged(real, questions, rules, is_private=use == "write" and bool(of_reading))
 
     def _against_reading(self, call: Call, path: str, real: Path, use: Use) -> list[Verdict]:
-        if use == "list" or self._disk.is_folder(real):  # Each file in a folder is judged when a search comes to it.
+        if use == "list" or self.workspace.is_folder(
+            real
+        ):  # Each file in a folder is judged when a search comes to it.
             return []
         objections = self.screen(call).on_any_path(path, real)
         return specific(objections) if use == "bundle" else objections
@@ -235,9 +303,10 @@ class Places:
         return [f"a link leads it to {os.path.relpath(real, self.workdir)!r}"]
 
     def _is_obeyed(self, path: str, real: Path) -> bool:
-        if guarded.has_guarded_name(self._run.workdir / path, self._run.workdir):
+        named = self.workspace.named_workdir
+        if guarded.has_guarded_name(named / path, named):
             return True
-        if guarded.has_guarded_name(real, self.workdir) or guarded.shapes_a_repository(self._disk, real):
+        if guarded.has_guarded_name(real, self.workdir) or guarded.shapes_a_repository(self.workspace, real):
             return True
         # Of a source that holds the whole workdir only the Markdown counts, or every write would ask.
         if real.suffix.casefold() == ".md" and is_within(real, self._artifacts.roots):
@@ -245,7 +314,7 @@ class Places:
         return is_within(real, self.obeyed())
 
     def _locate(self, path: str) -> Path:
-        return locate(self._disk, path, store=self.store, skills=self.skills)
+        return locate(self.workspace, path, store=self.store, skills=self.skills)
 
     @cached_property
     def _listed_policies(self) -> list[PathPolicy]:
@@ -264,11 +333,13 @@ class Places:
 
     def _may_load(self, path: str, real: Path, policies: Iterable[PathPolicy]) -> bool:
         """By the rules of every mode, as what is loaded stays in the conversation."""
-        screen = Screen(self._disk, [policy.judge_files(self.workdir, None, None) for policy in policies], self.store)
+        screen = Screen(
+            self.workspace, [policy.judge_files(self.workdir, None, None) for policy in policies], self.store
+        )
         return may_load(screen.on_any_path(path, real), is_indirect=bool(self._detour(path, real)))
 
     def _check_what_is_loaded(self, policy: PathPolicy) -> None:
-        loaded = list(SourceScreen(self.workdir, [policy]).ruled_out(self._artifacts))
+        loaded = list(SourceScreen(self.on_host.workdir, [policy]).ruled_out(self._snapshot))
         loaded += [str(real) for path, real in self._loaded.items() if not self._may_load(path, real, [policy])]
         if loaded:
             raise UsageError(
@@ -285,6 +356,11 @@ def _settles(decision: Decision, questions: Sequence[str]) -> bool:
     # Beside a question that says why, this one adds nothing.
     reasons = set(questions) - {f"{asked.name} needs approval"} or set(questions)
     return not decision.approved or all(f"{_AND}{reason}{_AND}" in f"{_AND}{asked.reason}{_AND}" for reason in reasons)
+
+
+def _is_kept_back(screen: Screen, file: Path) -> bool:
+    """Whether a skill's file on the host is one that the sandbox would hide."""
+    return bool(specific(screen.on_any_path(str(file), Path(os.path.realpath(file)))))
 
 
 def _is_remote(skill: Skill) -> bool:

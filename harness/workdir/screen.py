@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, Protocol, runtime_checkable
 
 from durable import Call, RunContext
-from harness.workdir.disk import Disk, Identity
+from harness.workdir.workspace import Identity, Workspace
 from resolvers import holds_secrets
 
 
@@ -54,11 +54,11 @@ SECRETS = "secrets"
 class Screen:
     """One reader's view of the files."""
 
-    def __init__(self, disk: Disk, judges: Iterable[Judge | None], store: Sequence[Path] = ()) -> None:
-        self._disk = disk
+    def __init__(self, workspace: Workspace, judges: Iterable[Judge | None], store: Sequence[Path] = ()) -> None:
+        self._workspace = workspace
         self._judges = [judge for judge in judges if judge is not None]
         self._store = store
-        self._prefix = os.path.join(disk.workdir, "")
+        self._prefix = os.path.join(workspace.workdir, "")
 
     def objections(self, file: str) -> list[Verdict]:
         """All that is against reading a file by this path."""
@@ -83,9 +83,9 @@ class Screen:
     def on_any_path(self, written: str, real: Path) -> list[Verdict]:
         """The objections to a file, its other names, and the link to it. Only the file need be on an allow-list."""
         found = self.objections(str(real))
-        if shared := self._disk.shared_identity(real):
+        if shared := self._workspace.shared_identity(real):
             found += self.of_other_names(str(real), shared)
-        link = os.path.normpath(self._disk.workdir / written)
+        link = os.path.normpath(self._workspace.workdir / written)
         if link != str(real):
             found += specific(self.objections(link))
         return found
@@ -99,12 +99,12 @@ class Screen:
     def _of_hard_links(self) -> dict[Identity, list[tuple[str, Verdict]]]:
         """Each name that has an objection, of each file that has several. Nothing short of a walk finds those."""
         found: dict[Identity, list[tuple[str, Verdict]]] = defaultdict(list)
-        for file in self._disk.own_files():
+        for file in self._workspace.own_files():
             for verdict in specific(self.objections(file)):
-                if shared := self._disk.shared_identity(file):
+                if shared := self._workspace.shared_identity(file):
                     found[shared].append((file, self._of_a_hard_link(verdict, file)))
         for part in self._store:
-            if shared := self._disk.shared_identity(part):
+            if shared := self._workspace.shared_identity(part):
                 found[shared].append((str(part), Verdict("deny", "It belongs to the session store.", rule=part)))
         return found
 

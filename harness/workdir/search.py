@@ -1,10 +1,10 @@
 """What one search may look at."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from harness.workdir.disk import OpenFile
 from harness.workdir.screen import SECRETS, Judge, Screen, Verdict, specific
+from harness.workdir.workspace import OpenFile, Workspace
 from resolvers import Listing
 
 
@@ -19,6 +19,7 @@ class Search:
         top: Path,
         listing: Listing | None,
         *,
+        workspace: Workspace,
         screen: Screen,
         judges: Sequence[Judge],
         approved: Collection[object],
@@ -31,6 +32,7 @@ class Search:
         """Those passed over so far because they usually hold secrets."""
         self.ruled_out = 0
         """How many files and folders the host's rules have kept from it so far."""
+        self._workspace = workspace
         self._screen = screen
         self._judges = judges
         self._approved = approved
@@ -40,6 +42,10 @@ class Search:
         """Whether no rule would stop the same search if it started in this folder."""
         verdicts = [verdict for judge in self._judges for verdict in specific(judge.on_call(folder))]
         return self._passes(folder, verdicts)
+
+    def read_ahead(self, files: Iterable[str]) -> Iterator[str]:
+        """The same files, to `open` in turn. From a remote workspace they then come many to a round trip."""
+        return self._workspace.read_ahead(files, lambda file: not self._screen.objections(file))
 
     def open(self, file: str) -> OpenFile | None:
         """None if the file is passed over. That never depends on what it holds."""

@@ -1,6 +1,5 @@
-"""Local folders as git sees them, for any walk that leaves out what git ignores."""
+"""Folders as git sees them, for any walk that leaves out what git ignores."""
 
-import os
 import posixpath
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,13 +9,13 @@ from resolvers.diagnostics import BadFile
 from resolvers.gitignore import IgnoreFile
 from resolvers.sources.local import LiveTree, LocalTree
 from resolvers.sources.repository import repository
-from resolvers.sources.tree import Kind, read_one
+from resolvers.sources.tree import Kind, Tree, read_one
 
 
 class Listing:
     """One folder. `entries` maps each name to "file", "dir", "link" or "other", and is empty if it cannot be listed."""
 
-    def __init__(self, tree: LocalTree, path: str, above: tuple[IgnoreFile, ...]) -> None:
+    def __init__(self, tree: Tree, path: str, above: tuple[IgnoreFile, ...]) -> None:
         self.path = path
         self.entries: Mapping[str, Kind]
         try:
@@ -33,13 +32,18 @@ class Listing:
     def of(cls, folder: Path, workdir: Path, tree: LocalTree | None = None) -> Self:
         """A walk's first folder, by its real path. The ignore files above it in the workdir's repository apply."""
         repo = repository(workdir)
-        tree = tree or LiveTree(str(repo))
+        return cls.within(repo, folder, tree or LiveTree(str(repo)))
+
+    @classmethod
+    def within(cls, repo: Path, folder: Path, tree: Tree) -> Self:
+        """Like `of`, for a repository that is known, in a tree that may be on another machine."""
         above = []
         if folder.is_relative_to(repo):
             for parent in folder.parents:
                 if parent.is_relative_to(repo):
                     above += _read(tree, str(parent), str(parent / ".gitignore"))
-            above += _read(tree, str(repo), posixpath.join(os.path.realpath(repo / ".git/info"), "exclude"))
+            if info := tree.locate(str(repo / ".git/info")):
+                above += _read(tree, str(repo), posixpath.join(info.path, "exclude"))
         return cls(tree, str(folder), tuple(above))
 
     def below(self, name: str) -> "Listing":
@@ -62,10 +66,10 @@ class Listing:
         return sum(file.effort for file in self._ignore_files)
 
 
-def _read(tree: LocalTree, folder: str, path: str) -> list[IgnoreFile]:
+def _read(tree: Tree, folder: str, path: str) -> list[IgnoreFile]:
     """The ignore file, if there is a regular one. Like git, it follows no link."""
-    tree.stamp(path)  # Even if it is missing, so that a rebuild notices a new one.
-    if not os.path.isfile(path):
+    found = tree.locate(path)
+    if found is None or found.kind != "file":
         return []
     try:
         return [IgnoreFile(folder, read_one(tree, path).decode("utf-8-sig", "replace"))]

@@ -156,9 +156,9 @@ class _Grep:
         if self._files.listing is None:
             yield from self._hits_in(str(self._files.top))
             return
-        for entry in self._walk.entries(deep=True):
-            if entry.kind == "file":
-                yield from self._hits_in(entry.path)
+        files = (entry.path for entry in self._walk.entries(deep=True) if entry.kind == "file")
+        for file in self._files.read_ahead(files):
+            yield from self._hits_in(file)
 
     def _hits_in(self, path: str) -> Iterator[str]:
         try:

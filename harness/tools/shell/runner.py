@@ -1,32 +1,20 @@
 """The tool `shell`."""
 
-import asyncio
 import inspect
 import os
-import shutil
-import signal
-import subprocess
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated, Any, TypeAlias
 
 from pydantic import Field
 
-from durable import AnyTool, RunContext, Tool, ToolContext, ToolError, UsageError, in_thread, tool
+from durable import AnyTool, RunContext, Tool, ToolContext, ToolError, UsageError, tool
 from harness import Agent
 from harness.tools.files.text import PAGE_CHARS
-from harness.tools.shell.sandbox import Sandbox
-from harness.workdir import Places
+from harness.tools.shell.sandbox import Confined, Sandbox
+from harness.workdir import Command, OnOutput, Places, Unreachable, Workspace, execute
 
 Sandboxing: TypeAlias = bool | Iterable[str | os.PathLike[str]]
-OnOutput: TypeAlias = Callable[[bytes], None] | None
-_INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR", "VIRTUAL_ENV")
-_SET = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0"}
-# Only the host holds the other end of stdin, so however the host dies, the watcher wakes and kills the group.
-_WATCHED = 'exec 3<&0 </dev/null; ( (read _ <&3; kill -9 0) >/dev/null 2>&1 & ); exec "$@" 3<&-'
 _KEPT_AT_EACH_END = PAGE_CHARS // 2
 
 
@@ -65,7 +53,7 @@ class Shell:
         if isinstance(env, str):
             raise UsageError("env= takes a list of variable names, or a dict of names and values")
         self._given = dict(env) if isinstance(env, Mapping) else {}
-        self._inherited = (*_INHERITED, *env)
+        self._inherited = tuple(env)
         self._most_seconds = most_seconds
         self._follows_agent = sandbox is None
         self.sandbox: Sandbox | None = None
@@ -100,69 +88,46 @@ class Shell:
             return _with_note(output, f"Ended by signal {-code}.")
         return output or "[No output.]"
 
-    async def run(self, run: RunContext, command: str, seconds: float, on_output: OnOutput = None) -> tuple[int, str]:
-        """The exit code, and the start and end of the output. `on_output` is given all of it, piece by piece.
+    async def run(
+        self, run: RunContext, command: str, seconds: float, on_output: OnOutput | None = None
+    ) -> tuple[int, str]:
+        """The exit code, and the start and end of the output. `on_output` gets all of it in pieces, on a thread.
 
         Raises `ToolError` if the command cannot start, or does not end in time.
         """
-        argv = [shutil.which("bash") or "/bin/sh", "-c", "--", command]
         seconds = min(seconds, self._most_seconds)
-        sandbox = _sandbox_of_agent(run) if self._follows_agent else self.sandbox
-        if sandbox is None:
-            return await self._spawn(run, argv, seconds, on_output)
-        places = Places.of(run)
-        survey = await in_thread(sandbox.survey, places)
+        workspace = await Places.of(run).off_loop(lambda: self.workspace(run))
+        line = Command([workspace.shell, "-c", "--", command], seconds, self._given, self._inherited)
+        output = _Output(on_output)
         try:
-            with TemporaryDirectory(prefix="harness-sandbox-") as scratch:
-                prefix = await in_thread(sandbox.prefix, places, survey, Path(scratch))
-                code, output = await self._spawn(run, prefix + argv, seconds, on_output)
-        finally:
-            renamed = ", ".join(await in_thread(survey.set_aside_new))
-        if renamed:
-            note = f"A command may not create files that git or agents obey. Renamed to: {renamed:.2000}."
-            output = _with_note(output, note)
-        return code, output
-
-    async def _spawn(self, run: RunContext, argv: list[str], seconds: float, on_output: OnOutput) -> tuple[int, str]:
-        inherited = {name: os.environ[name] for name in self._inherited if name in os.environ}
-        watched = ["/bin/sh", "-c", _WATCHED, "sh", *argv]
-        try:
-            process, output = await asyncio.get_running_loop().subprocess_exec(
-                lambda: _Output(on_output),
-                *watched,
-                cwd=run.workdir,
-                env=_SET | inherited | self._given,
-                stdin=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
+            ended = await execute(workspace, line, output.add)
+        except Unreachable as error:
+            raise Unreachable(_with_note(output.text(), str(error))) from error
         except (OSError, ValueError) as error:
-            raise ToolError(
-                f"The command could not be started: {error.strerror if isinstance(error, OSError) else error}."
-            ) from None
-        try:
-            finished, _ = await asyncio.wait([output.exited], timeout=seconds)
-        finally:
-            await _end(process, output)
-        code = process.get_returncode()
-        if not finished or code is None:
-            note = f"Killed after {seconds:g} seconds. It may have done part of its work."
-            raise ToolError(_with_note(output.text(), note))
-        return code, output.text()
+            cause = error.strerror if isinstance(error, OSError) and error.strerror else error
+            raise ToolError(f"The command could not be started: {cause}.") from None
+        text = _with_note(output.text(), ended.note) if ended.note else output.text()
+        if ended.code is None:
+            raise ToolError(_with_note(text, f"Killed after {seconds:g} seconds. It may have done part of its work."))
+        return ended.code, text
+
+    def workspace(self, run: RunContext) -> Workspace:
+        """The run's own, under the sandbox if there is one."""
+        places = Places.of(run)
+        sandbox = _sandbox_of_agent(run) if self._follows_agent else self.sandbox
+        return places.workspace if sandbox is None else Confined(sandbox, places)
 
 
-class _Output(asyncio.SubprocessProtocol):
-    """Keeps the head and the tail. `Process.wait` would not do: it waits for background jobs to close the pipe."""
+class _Output:
+    """Keeps the head and the tail."""
 
-    def __init__(self, on_output: OnOutput) -> None:
-        self.exited: asyncio.Future[None] = asyncio.Future()
-        self.closed: asyncio.Future[None] = asyncio.Future()
+    def __init__(self, on_output: OnOutput | None) -> None:
         self._on_output = on_output
         self._head = bytearray()
         self._tail = bytearray()
         self._size = 0
 
-    def pipe_data_received(self, fd: int, data: bytes) -> None:
+    def add(self, data: bytes) -> None:
         self._size += len(data)
         room = _KEPT_AT_EACH_END - len(self._head)
         self._head += data[:room]
@@ -171,28 +136,11 @@ class _Output(asyncio.SubprocessProtocol):
         if self._on_output:
             self._on_output(data)
 
-    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
-        if fd == 1:
-            self.closed.set_result(None)
-
-    def process_exited(self) -> None:
-        self.exited.set_result(None)
-
     def text(self) -> str:
         dropped = self._size - len(self._head) - len(self._tail)
         gap = f"\n[{dropped:,} bytes left out.]\n" if dropped else ""
         kept = self._head + gap.encode() + self._tail
         return kept.decode(errors="replace").rstrip("\n")
-
-
-async def _end(process: asyncio.SubprocessTransport, output: _Output) -> None:
-    """Kill what is left of the command's process group, and read the last of its output."""
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.get_pid(), signal.SIGKILL)
-    try:  # A daemon that left the group may hold the pipe open for ever.
-        await asyncio.wait([output.exited, output.closed], timeout=1)
-    finally:
-        process.close()
 
 
 def _with_note(output: str, note: str) -> str:

@@ -5,12 +5,14 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from durable import ToolError, UsageError
 from harness.tools.shell import git_index
 from harness.tools.shell.survey import Survey, outermost
-from harness.workdir import Places
+from harness.workdir import Command, Disk, Exit, OnOutput, Places, ShouldStop
 from resolvers import repository
 
 _ISOLATION = (
@@ -84,6 +86,30 @@ class Sandbox:
             copy.write_bytes(content)
             argv += ["--ro-bind", str(copy), str(index)]
         return argv + end
+
+
+class Confined(Disk):
+    """A run's local workspace, with its commands in a sandbox."""
+
+    def __init__(self, sandbox: Sandbox, places: Places) -> None:
+        if places.is_remote:
+            raise UsageError("the sandbox is on this machine, and this workspace is on another: leave sandbox= out")
+        super().__init__(places.workspace.named_workdir)
+        self._sandbox = sandbox
+        self._places = places
+
+    def run(self, command: Command, on_output: OnOutput, should_stop: ShouldStop) -> Exit:
+        survey = self._sandbox.survey(self._places)
+        try:
+            with TemporaryDirectory(prefix="harness-sandbox-") as scratch:
+                prefix = self._sandbox.prefix(self._places, survey, Path(scratch))
+                ended = super().run(replace(command, argv=[*prefix, *command.argv]), on_output, should_stop)
+        finally:
+            renamed = ", ".join(survey.set_aside_new())
+        if not renamed:
+            return ended
+        note = f"A command may not create files that git or agents obey. Renamed to: {renamed:.2000}."
+        return replace(ended, note=note)
 
 
 def _programs() -> Iterator[Path]:

@@ -1,0 +1,139 @@
+"""Reading and writing files on the far side. Each script first goes to the file's folder, by a path with no link."""
+
+import io
+import os
+import posixpath
+import secrets
+import tarfile
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Self
+
+from harness.workdir.remote.facts import Status
+from harness.workdir.remote.link import Link
+from harness.workdir.remote.quoting import printing, word, words
+from harness.workdir.workspace import MAX_BYTES, Identity, too_large
+
+_CHUNK_BYTES = 262_144
+_MOST_IN_A_BATCH = 200_000  # Bytes of one file.
+
+_REGULAR = """
+[ ! -L "$file" ] || fail 'Too many levels of symbolic links'
+[ ! -d "$file" ] || fail 'it is a folder'
+[ ! -e "$file" ] || [ -f "$file" ] || fail 'it is not a regular file'
+"""
+# Where the system can tell, what was opened is compared with the name, in case a link took its place just then.
+_READ = f"""
+{_REGULAR}
+[ -e "$file" ] || fail 'No such file or directory'
+[ -r "$file" ] || fail 'Permission denied'
+exec <"$file"
+if [ -e /proc/self/fd/0 ]; then
+    [ ! -L "$file" ] && [ "$file" -ef /proc/self/fd/0 ] || fail 'it was replaced while it was opened'
+fi
+status=$(ls -dlin "$file") || exit
+printf '%s' "$status"; part
+set -f; set -- $status
+[ "$6" -gt {MAX_BYTES} ] || [ "$6" = 0 ] || head -c "$6"
+"""
+_SAVE = """
+{regular}
+draft=./.{name}.tmp
+trap 'rm -f "$draft"' EXIT
+if [ -e "$file" ]; then
+    [ -w "$file" ] || fail 'the file is read-only'
+    (umask 077; cp -p "$file" "$draft") || exit
+fi
+{content} >"$draft" || exit
+sync "$draft" 2>/dev/null
+{regular}
+mv -f "$draft" "$file" || exit
+sync . 2>/dev/null || :
+"""
+
+
+class FetchedFile:
+    """An `OpenFile` that is in memory."""
+
+    def __init__(self, data: bytes, shared_identity: Identity | None = None) -> None:
+        self._data = data
+        self.size = len(data)
+        self.shared_identity = shared_identity
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+    def chunks(self) -> Iterator[bytes]:
+        for start in range(0, self.size, _CHUNK_BYTES):
+            yield self._data[start : start + _CHUNK_BYTES]
+
+    def read(self) -> bytes:
+        return self._data
+
+
+def fetch(link: Link, file: Path) -> FetchedFile:
+    line, data = link.ask(f"enter {word(file.parent)}\n{_naming(file)}\n{_READ}")
+    status = Status.of(line)
+    if status.size > MAX_BYTES:
+        raise OSError(too_large(status.size))
+    return FetchedFile(data, status.shared_identity)
+
+
+def fetch_small(link: Link, files: Iterable[str]) -> dict[str, bytes]:
+    """In one round trip, those of the files that are small and regular, and have no other name."""
+    folders: dict[str, set[str]] = defaultdict(set)
+    for file in files:
+        folder, name = posixpath.split(file)
+        folders[folder].add(f"./{name}")
+    if not folders:
+        return {}
+    packing = f"-prune -type f -links 1 -size -{_MOST_IN_A_BATCH}c -exec tar cf - {{}} +"
+    lines = [f"(enter {word(folder)}; find {words(names)} {packing}); part" for folder, names in folders.items()]
+    *archives, _ = link.ask("\n".join(lines))
+    return {
+        posixpath.join(folder, name.removeprefix("./")): data
+        for (folder, names), archive in zip(folders.items(), archives, strict=True)
+        for name, data in _unpacked(archive)
+        if name in names
+    }
+
+
+def save(link: Link, file: Path, data: bytes) -> None:
+    body = _SAVE.format(regular=_REGULAR, name=secrets.token_hex(8), content=printing(data))
+    link.ask(f"{_making(file.parent)}\n{_naming(file)}\n{body}", changes=True)
+
+
+def append(link: Link, file: Path, data: bytes) -> None:
+    link.ask(f'{_making(file.parent)}\n{_naming(file)}\n{_REGULAR}\n{printing(data)} >>"$file"', changes=True)
+
+
+def _naming(file: Path) -> str:
+    return f"file={word(f'./{file.name}')}"
+
+
+def _making(folder: Path) -> str:
+    """Enter a folder, and make it if need be: a step at a time, so that none is made beyond a link."""
+    lines = ["enter /"]
+    for step in reversed((folder, *folder.parents[:-1])):
+        name = word(f"./{step.name}")
+        lines.append(f"[ -e {name} ] || mkdir {name} || [ -d {name} ] || exit; enter {word(step)}")
+    return "\n".join(lines)
+
+
+def _unpacked(archive: bytes) -> Iterator[tuple[str, bytes]]:
+    if not archive:
+        return
+    try:
+        with tarfile.open(fileobj=io.BytesIO(archive), mode="r:", ignore_zeros=True) as packed:
+            for member in packed:
+                if member.isreg() and (content := packed.extractfile(member)):
+                    yield os.fspath(member.name), content.read()
+    except tarfile.TarError:  # What is missing from a batch is fetched by itself.
+        return

@@ -1,0 +1,131 @@
+"""Which workspace a session has. Its tools carry the choice, and its log remembers that it was remote."""
+
+import inspect
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial, update_wrapper
+from typing import TypeAlias
+
+from durable import AnyTool, BuildChanged, Custom, Json, Log, Remedy, RunContext, Setup, UsageError
+from harness.agent import Agent
+from harness.options import SessionRef
+from harness.workdir.backend import Backend
+from harness.workdir.workspace import Workspace
+
+Backends: TypeAlias = Backend | Callable[[SessionRef], Backend]
+_ATTRIBUTE = "workspace_site"
+_RECORD = "harness.workspace"
+_NEED = "a workspace with a backend"
+
+
+class Site:
+    """What `workspace(backend=)` was given."""
+
+    def __init__(self, backends: Backends) -> None:
+        self._backends = backends
+        self.is_fixed = hasattr(backends, "run") and not isinstance(backends, type)
+        """Whether it is one backend, and not a function that gives each session its own."""
+        self._owner: Mapping[str, Json] = {}
+        self._claiming = threading.Lock()
+        if self.is_fixed:
+            _check(backends)
+        elif not callable(backends) or inspect.iscoroutinefunction(backends):
+            raise UsageError(
+                f"backend= takes a Remote, an object with root and run(script), or a plain function of the session "
+                f"that returns one, not {backends!r:.60}"
+            )
+
+    def mark(self, tool: AnyTool) -> AnyTool:
+        """The mark is on the function, so that it outlasts `dataclasses.replace` and `functools.wraps`."""
+        function = update_wrapper(partial(tool.function), tool.function)
+        setattr(function, _ATTRIBUTE, self)
+        return replace(tool, function=function)
+
+    def connect(self, session: SessionRef) -> Workspace:
+        """This blocks. Nothing is kept from one call to the next, so no session can be given another's backend."""
+        from harness.workdir.remote.workspace import RemoteWorkspace
+
+        if self.is_fixed:
+            self._claim(session)
+            return RemoteWorkspace(_check(self._backends))
+        assert callable(self._backends)
+        return RemoteWorkspace(_check(self._backends(session)))
+
+    def _claim(self, session: SessionRef) -> None:
+        with self._claiming:
+            self._owner = self._owner or session.meta
+        if session.meta and session.meta != self._owner:
+            raise UsageError(
+                f"session {session.id!r} would share its files with a session that has other meta: "
+                "give each owner a backend, with workspace(backend=lambda session: ...)"
+            )
+
+
+def site_among(tools: Iterable[AnyTool]) -> Site | None:
+    """Of two tools with one name, the later counts."""
+    sites = {_site_of(tool) for tool in {tool.name: tool for tool in tools}.values()} - {None}
+    if len(sites) > 1:
+        raise UsageError("an agent has one workspace, and these tools have several backends: call workspace() once")
+    return next(iter(sites), None)
+
+
+def site_of(run: RunContext) -> Site | None:
+    """That of the root's tools, even of those that its role may not use. None for the host's own disk."""
+    site = site_among(_tools_of(run.root))
+    if site is None and run.caller and site_among(_tools_of(run)):
+        raise UsageError("a sub-agent works where its root does: give the backend to the root's workspace()")
+    return site
+
+
+def session_of(run: RunContext) -> SessionRef:
+    root = run.root
+    return SessionRef(root.session_id, root.meta, root.workdir)
+
+
+def remember(run: RunContext, workspace: Workspace | None) -> None:
+    """Record a root's remote workspace, or with None, refuse the host's disk to a session that last ran elsewhere."""
+    if workspace is None and recorded_session(run.log) and _insists(run):
+        problem = f"session {run.session_id!r} was built with {_NEED}, which this build lacks"
+        raise BuildChanged(problem, remedy=Remedy.SUPPLY)
+    record = {"session": run.session_id, "root": str(workspace.named_workdir)} if workspace else {}
+    if record != (_record_in(run.log) or {}) or (record and not run.log.state(_RECORD)):
+        run.add(Custom(_RECORD, record))
+
+
+def recorded_session(log: Log) -> str | None:
+    """The id for which the session's backend was last chosen. None if it last ran on the host's disk, or never."""
+    session: str | None = (_record_in(log) or {}).get("session")
+    return session
+
+
+def _record_in(log: Log) -> Json:
+    if log.started is not None:
+        return log.state(_RECORD)
+    records = [entry.data for entry in log.everywhere(Custom) if entry.kind == _RECORD]  # It may have been rewound.
+    return records[-1] if records else None
+
+
+def _insists(run: RunContext) -> bool:
+    """False only after `open(allow_changes=True)`. With meta, even a build that is named in full must meet a need."""
+    return _NEED in run.agent.lacks(Setup("", build={"needs": {_NEED: 1}}, meta={"is": "someone's"}))
+
+
+def _tools_of(run: RunContext) -> list[AnyTool]:
+    listed = run.agent.options.tools if isinstance(run.agent, Agent) else ()
+    return [*run.agent.tools.values(), *listed]
+
+
+def _site_of(tool: AnyTool) -> Site | None:
+    inner = getattr(tool.function, "function", None)  # A function that wraps a whole tool has the tool's fields.
+    sites = (getattr(function, _ATTRIBUTE, None) for function in (tool.function, inner))
+    return next((site for site in sites if isinstance(site, Site)), None)
+
+
+def _check(backend: object) -> Backend:
+    run = getattr(backend, "run", None)
+    if not callable(run) or inspect.iscoroutinefunction(run) or inspect.isasyncgenfunction(run):
+        raise UsageError(
+            f"a backend needs a method run(script) that is not async, and {type(backend).__name__} has none"
+        )
+    return backend  # type: ignore[return-value]
