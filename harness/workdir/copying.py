@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import tarfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -40,6 +39,8 @@ def copy_once(workspace: Workspace, files: Mapping[str, bytes], parent: Path) ->
 
 
 def _packed(files: Mapping[str, bytes]) -> bytes:
+    import tarfile
+
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as packing:
         for name, data in files.items():
