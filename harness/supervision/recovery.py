@@ -1,12 +1,14 @@
 """How an unfinished run is carried on when nobody is waiting for it."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from durable import (
     Handle,
     HarnessError,
     KeyConflict,
+    Middleware,
     ModelUnavailable,
     Result,
     Run,
@@ -20,15 +22,20 @@ from durable import (
 )
 
 if TYPE_CHECKING:
-    from harness import Harness
+    from harness import Agent, Harness
 
 MOST_DEATHS = 8  # More than the five after which a call that may be the cause is given up, and the run goes on.
 
 
-async def carry_on(h: "Harness", session_id: str) -> Result[Any]:
-    """Resume the session as it was built, on its recorded snapshot. One that keeps killing its process is failed."""
-    await _fail_if_it_keeps_dying(await h.session(session_id))
-    agent = await h.open(session_id, recorded=True)
+async def reopen(h: "Harness", info: SessionInfo, middleware: Sequence[Middleware] = ()) -> "Agent":
+    """The session's agent as it was built, on its recorded snapshot. One that keeps killing its process is failed."""
+    if await _keeps_dying(h.store, info):
+        await _give_up(await h.session(info.id), info)
+    return await h.open(info.id, recorded=True, middleware=middleware)
+
+
+async def carry_on(agent: "Agent") -> Result[Any]:
+    """Resume the session with nobody waiting for its result."""
     log = await agent.log()
     is_typed = log.unfinished and log.setup is not None and "Output" in log.setup.middleware
     # The type is the host's code, so all that can be asked of the answer here is that it is JSON.
@@ -53,10 +60,7 @@ def may_pass(error: Exception) -> bool:
     return isinstance(error, StoreError | SessionError | ModelUnavailable)
 
 
-async def _fail_if_it_keeps_dying(session: Handle) -> None:
-    info = await session.info()
-    if not await _keeps_dying(session.store, info):
-        return
+async def _give_up(session: Handle, info: SessionInfo) -> None:
     async with session.edit() as held:
         log = held.log
         if log.head != info.head:  # Someone else has carried it on meanwhile.

@@ -7,13 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
-from durable import Log, SessionBusy, SessionInfo, SessionNotFound, StoreError, UsageError, get_logger, verb
+from durable import Handle, Log, SessionBusy, SessionInfo, SessionNotFound, StoreError, UsageError, get_logger, verb
 from durable.stores import directory_of
-from harness.supervision.recovery import carry_on, may_pass
+from harness.supervision.recovery import carry_on, may_pass, reopen
 from harness.supervision.suspects import Suspects
 
 if TYPE_CHECKING:
-    from harness import Harness
+    from harness import Agent, Harness
 
 logger = get_logger(__name__)
 _POLL_SECONDS = 0.5
@@ -100,15 +100,16 @@ class Supervisor:
 
     async def _attend_to(self, listed: SessionInfo) -> None:
         try:
-            session = await self._h.session(listed.id)
-            log = await session.log()
-            if log.head != listed.head:  # Someone else has been at it since.
+            session = await self._h.session(listed.id, missing_ok=True)
+            info = await session.info()
+            if info.head != listed.head:  # Someone else has been at it since.
                 return
-            if not self._knows_its_build(log):
+            agent = await self._reopen(session, info)
+            if agent is None:
                 self._left_alone[listed.id] = listed.head
                 logger.warning("session %r did not record what it was built with, so you must resume it", listed.id)
                 return
-            await carry_on(self._h, listed.id)
+            await carry_on(agent)
             self._setbacks.pop(listed.id, None)
         except (SessionBusy, SessionNotFound):
             pass
@@ -118,10 +119,14 @@ class Supervisor:
             self._suspects.dismiss(listed.id)
             del self._running[listed.id]
 
-    def _knows_its_build(self, log: Log) -> bool:
-        """A run of version 0.1, or of a bare agent, may have had a key or `deps` of which its log says nothing."""
-        is_configured = self._h.options.configure is not None and bool(log.meta)
-        return is_configured or (log.setup is not None and "needs" in log.setup.build)
+    async def _reopen(self, session: Handle, info: SessionInfo) -> "Agent | None":
+        """None if neither the log nor the `configure` hook can say how the session was built."""
+        if self._h.options.configure is None:
+            agent = await reopen(self._h, info)
+            return agent if _records_its_build(await agent.log()) else None
+        if info.meta or _records_its_build(await session.log()):
+            return await reopen(self._h, info)
+        return None
 
     async def _set_back(self, session_id: str, error: Exception) -> None:
         """A session that is still due waits here. One whose run has failed is made due again, if that may help."""
@@ -137,3 +142,8 @@ class Supervisor:
             info = await (await self._h.session(session_id)).info()
             if info.status == "failed":
                 await self._directory.postpone(session_id, info.head, wait)
+
+
+def _records_its_build(log: Log) -> bool:
+    """A run of version 0.1, or of a bare agent, may have had a key or `deps` of which its log says nothing."""
+    return log.setup is not None and "needs" in log.setup.build

@@ -17,7 +17,7 @@ from durable import (
     get_logger,
 )
 from harness import Harness
-from harness.supervision import Suspects, carry_on, may_pass, run_or_set_aside
+from harness.supervision import Suspects, carry_on, may_pass, reopen, run_or_set_aside
 from harness.temporal.inbox import Inbox, Letter
 
 logger = get_logger(__name__)
@@ -130,7 +130,7 @@ class Turn:
         if not await self._suspects.admit(before):
             raise SessionBusy("another session that has often died is at work here")
         try:
-            return await carry_on(self._h, self._session_id)
+            return await carry_on(await reopen(self._h, before))
         except Exception as error:
             if may_pass(error):
                 raise

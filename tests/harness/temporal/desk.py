@@ -6,11 +6,13 @@ import os
 import signal
 from pathlib import Path
 
-from durable import Tuning
+from durable import Middleware, Tuning
 from durable.models import OpenAIChatModel
 from harness import Harness, Skill, ToolContext, tool
 from harness.policies.permissions import Permissions, deny
 from resolvers import code
+
+FATAL_WORDS = "Die before the model is asked."
 
 
 def note(text):
@@ -49,6 +51,15 @@ async def poison() -> str:
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+class Fatal(Middleware):
+    async def wrap_model(self, run, request, next):
+        if request.messages[-1].text == FATAL_WORDS:
+            await run.commit()
+            note("fatal")
+            os.kill(os.getpid(), signal.SIGKILL)
+        return await next(request)
+
+
 def configure(session):
     tenant = json.loads(Path(os.environ["DESK"], f"{session.meta['tenant']}.json").read_text())
     return {
@@ -63,6 +74,7 @@ def h():
     folder = os.environ["DESK"]
     return Harness.new(
         tools=[refund, wait, ponder, poison],
+        middleware=[Fatal()],
         configure=configure,
         store=f"sqlite:///{folder}/sessions.db",
         workdir=folder,

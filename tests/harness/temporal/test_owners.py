@@ -42,6 +42,16 @@ class Company:
             process.kill()
             process.wait()
 
+    async def outlast(self, words):
+        """Replace each worker that dies, until a session that says this and a harmless one both have an outcome."""
+        await self.client.submit("good", "Think.", key="k", meta=ANN)
+        await self.client.submit("bad", words, key="k", meta=ANN)
+        outcomes = [asyncio.ensure_future(self.client.result(name, "k")) for name in ("bad", "good")]
+        while not all(outcome.done() for outcome in outcomes):
+            with self.worker() as worker:
+                await until(lambda: worker.poll() is not None or all(outcome.done() for outcome in outcomes))
+        return outcomes
+
     def effects(self):
         path = self.folder / "effects"
         return path.read_text().splitlines() if path.exists() else []
@@ -73,23 +83,23 @@ async def test_after_a_restart_a_run_has_its_tenants_key_skills_deps_and_rules(c
     assert (await company.h.usage(by="tenant"))["acme"].total_tokens == result.usage.total_tokens
 
 
-async def test_a_session_that_kills_its_worker_five_times_is_given_up_and_its_neighbour_is_not(company):
+async def test_a_call_that_kills_its_worker_five_times_gets_an_error_and_its_neighbour_does_not(company):
     def script(seen):
-        return "Done." if seen.results else call("poison" if "poison" in seen.last.text else "ponder")
+        return seen.results[-1].text if seen.results else call("poison" if "poison" in seen.last.text else "ponder")
 
     company.theirs.script = script
-    client = company.client
-    await client.submit("good", "Think.", key="k", meta=ANN)
-    await client.submit("bad", "Take poison.", key="k", meta=ANN)
-    bad = asyncio.ensure_future(client.result("bad", "k"))
-    good = asyncio.ensure_future(client.result("good", "k"))
-    while not (bad.done() and good.done()):
-        with company.worker() as worker:
-            await until(lambda: worker.poll() is not None or (bad.done() and good.done()))
-
-    with pytest.raises(RunFailed, match="its process died 5 times in a call of poison with no progress"):
-        await bad
+    bad, good = await company.outlast("Take poison.")
+    assert (await bad).text.endswith("its process died 5 times while it ran, so the call itself may be the cause.")
     assert company.effects().count("poison") == 5
+    assert (await good).text == "pondered"
+
+
+async def test_a_session_that_kills_its_worker_eight_times_outside_any_tool_is_given_up(company):
+    company.theirs.script = lambda seen: "Done."
+    bad, good = await company.outlast(desk.FATAL_WORDS)
+    with pytest.raises(RunFailed, match="its process died 8 times with no progress"):
+        await bad
+    assert company.effects().count("fatal") == 8
     assert (await good).text == "Done."
 
 

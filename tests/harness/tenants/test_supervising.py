@@ -8,13 +8,13 @@ import time
 
 import pytest
 
-from durable import Agent, ModelUnavailable, Refused, RunResumed, Tuning
+from durable import OUTCOME_UNKNOWN, Agent, ModelUnavailable, Refused, RunResumed, ToolResult, Tuning
 from durable.stores import owner
 from harness import AgentDef, Harness, ToolContext, tool
 from harness.testing import ScriptedModel, call
 from resolvers import code
 from tests.durable.kit import Desk, stored
-from tests.support.crash import forked
+from tests.support.crash import forked, note, notes
 
 pytestmark = pytest.mark.timeout(120)
 HELPER = code.agents(AgentDef(name="helper", description="Helps.", prompt="Help."))
@@ -45,14 +45,14 @@ async def interrupt(agent):
 
 
 def named_by_the_user(request):
-    """Calls the tools that the user's words name, one a step."""
+    """Calls the tools that the user's words name, one a step, or together if they are joined by a plus."""
     words = next(turn.text for turn in request.messages if turn.role == "user" and not turn.injection).split()
     done = sum(turn.role == "tool" for turn in request.messages)
     if done == len(words):
         return "Done."
     if words[done].startswith("agent:"):
         return call("agent", name="helper", task=words[done].removeprefix("agent:").replace(",", " "))
-    return call(words[done])
+    return [call(name) for name in words[done].split("+")]
 
 
 async def test_only_sessions_that_can_go_on_are_carried_on(build, store_url):
@@ -164,28 +164,43 @@ def test_ordinary_code_can_supervise(build):
 
 
 class Deadly:
-    """An app whose tool `die` kills its process each time, and whose `die_once` does so once for each call."""
+    """An app whose tool `die` kills its process each time, and whose `die_once` does so once for each call.
+
+    The word `nowhere` kills it outside any tool.
+    """
 
     def __init__(self, folder, **tuning):
         self.folder, self.tuning = folder, Tuning(**tuning)
 
     def harness(self):
-        @tool(idempotent=True)
+        @tool(idempotent=True, parallel=True)
         async def die() -> str:
-            await asyncio.sleep(0.3)
+            await asyncio.sleep(0.2)
             os.kill(os.getpid(), signal.SIGKILL)
 
-        @tool(idempotent=True)
+        @tool(resumable=True)
+        async def die_in_a_step(ctx: ToolContext) -> str:
+            await ctx.step("first", note, self.folder / "effects", "first")
+            return await ctx.step("fatal", os.kill, os.getpid(), signal.SIGKILL, idempotent=True)
+
+        @tool(idempotent=True, parallel=True)
         async def slow() -> str:
-            await asyncio.sleep(1)
+            await asyncio.sleep(0.8)
             return "done"
+
+        async def script(request):
+            answer = named_by_the_user(request)
+            if request.messages[-1].text == "nowhere":
+                await asyncio.sleep(0.2)
+                os.kill(os.getpid(), signal.SIGKILL)
+            return answer
 
         def die_once() -> str:
             os.kill(os.getpid(), signal.SIGKILL)
 
         return Harness.new(
-            model=ScriptedModel(named_by_the_user),
-            tools=[die, slow, die_once],
+            model=ScriptedModel(script),
+            tools=[die, die_in_a_step, slow, die_once],
             agents=[HELPER],
             store=f"sqlite:///{self.folder}/sessions.db",
             workdir=self.folder,
@@ -205,9 +220,24 @@ class Deadly:
                 while {"interrupted", "running"} & set((await statuses(h)).values()):
                     await asyncio.sleep(0.02)
 
+        return self._deaths_until_it_returns(main)
+
+    def deaths_until_resumed(self, session_id):
+        return self._deaths_until_it_returns(lambda: self.harness().agent(session_id).resume())
+
+    def results(self, session_id):
+        """Those of the session's sub-agent, if it has one."""
+        with self.harness() as h:
+            [info] = asyncio.run(h.store.sessions(parent=session_id)) or [h.agent(session_id).info().wait()]
+            entries = h.session(info.id).wait().entries().wait()
+        return {entry.name: entry.text for entry in entries if isinstance(entry, ToolResult)}
+
+    def _deaths_until_it_returns(self, main):
         deaths = 0
-        while self._exit_code(main) == -signal.SIGKILL:
+        while (code := self._exit_code(main)) == -signal.SIGKILL:
             deaths += 1
+            assert deaths < 20, "it is never given up"
+        assert code == 0
         return deaths
 
     def _exit_code(self, main):
@@ -216,16 +246,60 @@ class Deadly:
             return child.exitcode
 
 
-@pytest.mark.parametrize(("words", "tool_name"), [("die", "die"), ("agent:die", "agent")])
-def test_a_session_that_kills_its_process_five_times_is_given_up_and_costs_no_other(tmp_path, words, tool_name):
+GIVEN_UP = "its process died 5 times while it ran, so the call itself may be the cause."
+
+
+@pytest.mark.parametrize("words", ["die", "agent:die"])
+def test_a_call_that_kills_its_process_five_times_gets_an_error_and_costs_no_other_session(tmp_path, words):
     app = Deadly(tmp_path)
     app.start({"poison": words, "bystander": "slow"})
     assert app.deaths_until_settled() == 4
     with app.harness() as h:
+        assert asyncio.run(statuses(h)) == {"poison": "completed", "bystander": "completed"}
+    assert app.results("poison")["die"].endswith(GIVEN_UP)
+    assert app.results("bystander") == {"slow": "done"}
+
+
+@pytest.mark.parametrize("words", ["die", "agent:die"])
+def test_deaths_are_counted_with_no_supervisor_too(tmp_path, words):
+    app = Deadly(tmp_path)
+    app.start({"s": words})
+    assert app.deaths_until_resumed("s") == 4
+    assert app.results("s")["die"].endswith(GIVEN_UP)
+
+
+@pytest.mark.parametrize("words", ["die_in_a_step", "agent:die_in_a_step"])
+def test_an_idempotent_step_that_kills_its_process_is_given_up_and_the_model_hears_of_each_step(tmp_path, words):
+    app = Deadly(tmp_path)
+    app.start({"s": words})
+    assert app.deaths_until_resumed("s") == 4
+    assert notes(tmp_path / "effects") == [("first",)]
+    assert app.results("s")["die_in_a_step"] == (
+        f"{OUTCOME_UNKNOWN} Steps that finished: 'first'. "
+        f"Steps that were cut off, and may or may not have taken effect: 'fatal'. It goes no further: {GIVEN_UP}"
+    )
+
+
+@pytest.mark.parametrize("words", ["slow+die", "die+slow"])
+def test_a_call_that_only_ran_beside_a_deadly_one_is_not_given_up(tmp_path, words):
+    app = Deadly(tmp_path)
+    app.start({"s": words})
+    assert app.deaths_until_settled() == 4
+    results = app.results("s")
+    assert (results["slow"], results["die"].endswith(GIVEN_UP)) == ("done", True)
+
+
+@pytest.mark.parametrize(("words", "where"), [("nowhere", ""), ("agent:nowhere", " in a call of agent")])
+def test_a_session_that_dies_eight_times_outside_any_tool_is_given_up_and_costs_no_other(tmp_path, words, where):
+    app = Deadly(tmp_path)
+    app.start({"poison": words, "bystander": "slow"})
+    assert app.deaths_until_settled() == 7
+    with app.harness() as h:
         assert asyncio.run(statuses(h)) == {"poison": "failed", "bystander": "completed"}
         assert h.agent("poison").state().wait().reason == (
-            f"its process died 5 times in a call of {tool_name} with no progress: mend the cause, then resume it"
+            f"its process died 8 times{where} with no progress: mend the cause, then resume it"
         )
+    assert app.results("bystander") == {"slow": "done"}
 
 
 @pytest.mark.parametrize("words", [" ".join(["die_once"] * 7), "agent:" + ",".join(["die_once"] * 7)])
