@@ -15,6 +15,7 @@ from durable.content.size import estimate_tokens
 from durable.content.surrogates import clean
 from durable.entries import (
     Branched,
+    CacheMiss,
     CallPaused,
     CallStarted,
     Compacted,
@@ -115,6 +116,7 @@ __all__ = [
     "Branched",
     "Budget",
     "BuildChanged",
+    "CacheMiss",
     "Call",
     "CallPaused",
     "CallStarted",

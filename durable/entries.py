@@ -56,6 +56,15 @@ class Usage:
 
 
 @dataclass(frozen=True, slots=True)
+class CacheMiss:
+    """The request behind the reply `entry_id` paid again for about `tokens` that the provider had been sent before."""
+
+    entry_id: int
+    tokens: int
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
 class ToolCall:
     """A call as the model made it. `call_id` is ours and globally unique; one with an `error` never runs."""
 
@@ -136,7 +145,9 @@ class Message(Content):
 
 @dataclass(frozen=True, slots=True)
 class ToolResult(Content):
-    """The answer to one call, stored whole. With `clip`, the model is shown that many characters.
+    """The answer to one call, stored whole. With `clip`, the model is shown that many characters from its start.
+
+    With `preview`, it is shown that many from its start and end together.
 
     `exception` names the type of an error that the tool did not raise on purpose, whose text this result quotes.
     A call that went on in the background has a second, real result, in which `late` is the id of its `Detached` entry.
@@ -150,6 +161,7 @@ class ToolResult(Content):
     clip: int | None = None
     exception: str = ""
     late: int = 0
+    preview: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -247,6 +259,7 @@ class RunEnded(Entry):
     reason: str = ""
     unchecked: bool = False
     cost: float | None = None
+    cache_misses: tuple[CacheMiss, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -392,6 +405,7 @@ class Compacted(Entry):
     """For the model, all that came before is now the entries in `keep`, the summary, and those in `tail`.
 
     `set_aside` has the ids of the pinned entries that have had to make room so far, and that the model can read again.
+    If the history `can_be_read`, the model is told how to search it.
     """
 
     type = "compacted"
@@ -399,6 +413,7 @@ class Compacted(Entry):
     keep: tuple[int, ...] = ()
     tail: tuple[int, ...] = ()
     set_aside: dict[str, int] = field(default_factory=dict)
+    can_be_read: bool = False
 
 
 def message(*content: Part, injection: Injection = None, pin: str | None = None) -> Message:

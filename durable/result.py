@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from durable.entries import Message, Pending, SessionStatus, Status, Usage
+from durable.entries import CacheMiss, Message, Pending, SessionStatus, Status, Usage
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -22,6 +22,8 @@ class Result(Generic[T_co]):
     """Whether a limit ended the run before its gates, or another veto, had accepted `text`."""
     cost: float | None = field(default=None, kw_only=True, compare=False)
     """The list price of `usage` in US dollars, or None if that of some model is unknown."""
+    cache_misses: tuple[CacheMiss, ...] = field(default=(), kw_only=True, compare=False)
+    """This agent's requests that did not find the earlier conversation in the provider's cache, and why."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 
 from durable.errors import UsageError
 
-_NEVER_ZERO = ("attempts", "lease_seconds", "result_chars", "compact_at")
+_NEVER_ZERO = ("attempts", "lease_seconds", "result_chars", "compact_at", "preview_above", "preview_chars")
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,11 +22,17 @@ class Tuning:
     grace_seconds: float = 5
     """How long a cancel waits for a sync tool, and a shutdown for any tool."""
     result_chars: int = 40_000
-    """How much of a tool result the model sees at a time."""
+    """The most of a tool result that the model sees at a time."""
     compact_at: float = 0.8
     """The share of the model's window at which the history is compacted."""
     output_retries: int = 3
     """How often an invalid typed answer goes back to the model."""
+    preview_above: int = 6_000
+    """The length in characters past which the model is shown only the start and end of a result, until it asks."""
+    preview_chars: int = 1_500
+    """How many characters it is then shown."""
+    compact_above: int = 100_000
+    """The size in tokens from which the history is compacted as soon as that costs less than carrying it on."""
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -100,7 +100,14 @@ class Log(OpenCalls):
             return Result("cancelled")
         pending = self.pending if is_latest and ended.status == "paused" else ()
         return Result(
-            ended.status, ended.text, ended.usage, pending, ended.reason, unchecked=ended.unchecked, cost=ended.cost
+            ended.status,
+            ended.text,
+            ended.usage,
+            pending,
+            ended.reason,
+            unchecked=ended.unchecked,
+            cost=ended.cost,
+            cache_misses=ended.cache_misses,
         )
 
     def record_of_detached(self) -> list[Entry]:

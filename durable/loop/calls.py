@@ -21,6 +21,7 @@ from durable.middleware.hooks import chain, overriding
 from durable.tools import results
 from durable.tools.definition import Call, ToolContext
 from durable.tools.invocation import Invocation
+from durable.tools.rereading import read_result
 
 logger = get_logger(__name__)
 _DEATHS_OF_A_SUSPECT = 2
@@ -124,7 +125,7 @@ class Calls:
         if result.is_error:
             result = self._with_progress(call, result)
         result = self._with_edits(call.call_id, result)
-        run.add(replace(result, call_id=call.call_id, name=call.name, clip=self._clip(call, result)))
+        run.add(self._shortened(call, replace(result, call_id=call.call_id, name=call.name, clip=None, preview=None)))
         await run.commit()
 
     def _with_progress(self, call: Call, refusal: ToolResult) -> ToolResult:
@@ -145,13 +146,17 @@ class Calls:
         note = f"[The user changed these arguments of the call: {json.dumps(changes, ensure_ascii=False)}]"
         return replace(result, content=(note, *result.content))
 
-    def _clip(self, call: Call, result: ToolResult) -> int | None:
-        """How many characters of the result the model is shown, if not all."""
-        most = self._run.agent.tuning.result_chars
-        if result.pin or call.tool is results.read_result:
-            return None
-        text, _ = text_and_files(result)
-        return most if len(text) > most else None
+    def _shortened(self, call: Call, result: ToolResult) -> ToolResult:
+        """The result, marked with how much of it the model is shown, if not all."""
+        agent = self._run.agent
+        most = agent.tuning.result_chars
+        if result.pin or call.tool is read_result:
+            return result
+        length = len(text_and_files(result)[0])
+        threshold = min(agent.tuning.preview_above, most)
+        if length > threshold and call.tool.preview and read_result.name in agent.tools:
+            return replace(result, preview=min(agent.tuning.preview_chars, threshold))
+        return replace(result, clip=most) if length > most else result
 
     async def _execute(self, call: Call) -> ToolResult:
         """What the middleware wraps."""

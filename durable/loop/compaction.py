@@ -1,8 +1,10 @@
 """Folding old history into a summary. Nothing is deleted: only the model's view gets shorter."""
 
+from itertools import pairwise
+
 from durable.content.secrets import get_logger
 from durable.content.size import estimate_tokens, tokens_as_sent
-from durable.entries import Compacted, Custom, Reply
+from durable.entries import Compacted, Custom, Reply, Usage
 from durable.errors import CompactionFailed, ModelError, Remedy
 from durable.log import view
 from durable.log.fold import Log
@@ -11,24 +13,24 @@ from durable.loop.account import OverBudget
 from durable.loop.summaries import summarise
 from durable.middleware.context import RunContext
 from durable.middleware.hooks import NextModel
+from durable.models import prices
 from durable.models.adapter import Adapter
 
 logger = get_logger(__name__)
 _FAILED = "harness.compaction_failed"
 _UNKNOWN_WINDOW = 128_000
+_TOKENS_OF_A_SUMMARY = 2000
 
 
 async def when_due(run: RunContext, call: NextModel) -> None:
-    """Compact if the request is near the model's window. If that fails, the request may fit all the same."""
+    """Compact if the request is near the model's window, or if that pays. If it fails, the request may still fit."""
     log = run.log
-    needed = int(log.tokens / run.agent.tuning.compact_at)
-    model = run.agent.model
-    if not _has_anything_to_fold(log) or (isinstance(model, Adapter) and model.surely_holds(needed)):
+    if not _has_anything_to_fold(log):
         return
-    window = model.window()
-    if not window or needed <= window:
+    window = _window_to_keep_within(run)
+    if window is None:
         return
-    worthwhile = max(0, window - run.agent.setup.tokens) // 10
+    worthwhile = max(0, min(window, int(log.tokens / run.agent.tuning.compact_at)) - run.agent.setup.tokens) // 10
     if _FAILED in log.states and _tokens_after(log, log.states[_FAILED].id) < worthwhile:
         return
     cut = _cut(run, window)
@@ -41,6 +43,42 @@ async def when_due(run: RunContext, call: NextModel) -> None:
     except (CompactionFailed, ModelError) as error:
         logger.warning("session %r could not be compacted: %s", run.session_id, error)
         run.add(Custom(_FAILED, str(error)))  # So that no step, here or after a resume, pays for the same again.
+
+
+def _window_to_keep_within(run: RunContext) -> int | None:
+    """The model's window if there is a reason to compact now, and otherwise None."""
+    model = run.agent.model
+    if _pays(run):
+        return model.window() or _UNKNOWN_WINDOW
+    needed = int(run.log.tokens / run.agent.tuning.compact_at)
+    if isinstance(model, Adapter) and model.surely_holds(needed):
+        return None
+    window = model.window()
+    return window if window and needed > window else None
+
+
+def _pays(run: RunContext) -> bool:
+    """Whether sending the history again and again has by now cost twice what a summary of it would.
+
+    Nobody knows how long a session will go on. By this rule, one that ends straight afterwards has lost little.
+    """
+    log, agent = run.log, run.agent
+    history = log.tokens - agent.setup.tokens
+    if history < agent.tuning.compact_above or view.READ_RESULT not in agent.tools:  # It must stay within reach.
+        return False
+    compacted = max((entry.id for entry in log.trail if isinstance(entry, Compacted)), default=0)
+    steps = [turn for turn in log.view if isinstance(turn, Reply) and turn.id > compacted]
+    summary = prices.cost(agent.model.name, Usage(history, _TOKENS_OF_A_SUMMARY))
+    if not summary:
+        return False
+    return sum(_cost_of_history(*pair, agent.setup.tokens) for pair in pairwise(steps)) >= 2 * summary
+
+
+def _cost_of_history(before: Reply, reply: Reply, prompt_tokens: int) -> float:
+    """What a request paid for repeating the conversation of the one before it."""
+    repeated = max(0, min(before.usage.input_tokens, reply.usage.input_tokens) - prompt_tokens)
+    cached = min(repeated, max(0, reply.usage.cache_read_tokens - prompt_tokens))
+    return prices.cost(reply.model, Usage(repeated, cache_read_tokens=cached)) or 0.0
 
 
 async def compact(run: RunContext, call: NextModel, *, overflowed: bool = False, focus: str = "") -> Compacted:
@@ -83,7 +121,7 @@ async def _carry_out(run: RunContext, call: NextModel, cut: cuts.Cut, window: in
     summary = await summarise(run, call, cut.history, window=window, focus=focus)
     if estimate_tokens(summary) >= cut.freed:
         raise CompactionFailed("the model's summary was no shorter than the history, which is unchanged")
-    return run.add(Compacted(summary, cut.keep, cut.tail, cut.set_aside))
+    return run.add(Compacted(summary, cut.keep, cut.tail, cut.set_aside, view.READ_RESULT in run.agent.tools))
 
 
 def _has_anything_to_fold(log: Log) -> bool:

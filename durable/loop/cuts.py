@@ -131,4 +131,4 @@ def _to_summarise(turn: Turn, log: Log) -> list[Turn]:
     entry = log[turn.id]
     if not isinstance(entry, Compacted):
         return [turn]
-    return [view.summary(replace(entry, set_aside={}))] if entry.summary else []
+    return [view.summary(replace(entry, set_aside={}, can_be_read=False))] if entry.summary else []

@@ -8,6 +8,7 @@ from durable.calling.halt import Halted, grace_for_every_reason
 from durable.content.secrets import get_logger
 from durable.entries import RunEnded, RunSuspended, Status, text
 from durable.errors import LeaseLost, Remedy, StoreError, Suspended, UsageError
+from durable.log.misses import cache_misses
 from durable.log.waiting import waits_for_person
 from durable.loop import blanks
 from durable.loop.active import ActiveRun
@@ -179,9 +180,10 @@ class Loop:
         if result.status == "cancelled":
             await run.writer.drop_cancel_requests()
         unchecked = result.status == "limit" and bool(overriding(run.agent.middleware, "veto_stop"))
-        run.add(RunEnded(result.status, result.text, run.usage, result.reason, unchecked, run.spent.cost))
+        misses = cache_misses(run.log, run.entries)
+        run.add(RunEnded(result.status, result.text, run.usage, result.reason, unchecked, run.spent.cost, misses))
         await run.writer.commit(release=True)
-        return replace(result, usage=run.usage, unchecked=unchecked, cost=run.spent.cost)
+        return replace(result, usage=run.usage, unchecked=unchecked, cost=run.spent.cost, cache_misses=misses)
 
     def _result(self, status: Status) -> Result[None]:
         run = self._run

@@ -57,4 +57,5 @@ def _claimed(run: RunContext, asked: ToolCall) -> Call:
         return calls[0]
     if calls:
         raise ToolError(f"{asked.name!r} is not a tool. Reach it through {' or '.join(call.name for call in calls)}.")
-    raise ToolError(f"There is no tool {asked.name!r}. The tools are: {', '.join(tools) or 'none'}.")
+    in_view = [name for name, tool in tools.items() if not tool.deferred]
+    raise ToolError(f"There is no tool {asked.name!r}. The tools are: {', '.join(in_view) or 'none'}.")

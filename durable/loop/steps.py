@@ -20,7 +20,7 @@ class Steps:
     def __init__(self, run: ActiveRun) -> None:
         self._run = run
         self._requests = Requests(run)
-        self._tools = tuple(tool.spec for tool in run.agent.tools.values())
+        self._tools = tuple(tool.spec for tool in run.agent.tools.values() if not tool.deferred)
 
     async def take(self) -> None:
         """Add the model's next reply to the log, or change something so that the next try can."""

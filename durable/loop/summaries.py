@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 
-from pydantic_core import to_json
-
-from durable.content.files import text_and_files
 from durable.content.size import CHARS_PER_TOKEN
-from durable.entries import Message, Reply, Turn, text
+from durable.entries import Turn, text
 from durable.errors import CompactionFailed, ContextOverflow, Refused
+from durable.log import view
 from durable.middleware.context import RunContext
 from durable.middleware.hooks import NextModel
 from durable.models import Request
@@ -24,7 +22,7 @@ async def summarise(run: RunContext, call: NextModel, turns: Sequence[Turn], *, 
     system = _SYSTEM
     if focus.strip():
         system += f"\nThe user asks this of the notes, and it comes before brevity: {focus.strip()}"
-    history = "\n\n".join(map(_render, turns))
+    history = "\n\n".join(map(view.as_text, turns))
     chunk = window * CHARS_PER_TOKEN // 3
     notes = ""
     done = 0
@@ -55,15 +53,3 @@ async def _add_to_notes(run: RunContext, call: NextModel, system: str, notes: st
     if not reply.text.strip():
         raise CompactionFailed("the model's summary was empty, and the history is unchanged")
     return reply.text.strip()
-
-
-def _render(turn: Turn) -> str:
-    if isinstance(turn, Reply):
-        calls = (f"[calls {call.name} with {to_json(call.arguments).decode()}]" for call in turn.calls)
-        return "\n".join(("Agent:", turn.text, *calls))
-    if isinstance(turn, Message):
-        heading = "Note:" if turn.injection else "User:"
-    else:
-        heading = f"Error from {turn.name}:" if turn.is_error else f"Result of {turn.name}:"
-    words, files = text_and_files(turn)
-    return "\n".join((heading, words, *(f"[file {file.name} {file.media_type}]" for file in files)))

@@ -7,7 +7,7 @@ from durable.errors import UsageError
 from durable.middleware.hooks import Middleware
 from durable.tools.definition import AnyTool
 from durable.tools.functions import as_tool
-from durable.tools.results import read_result
+from durable.tools.rereading import read_result
 
 
 def toolbox(tools: Iterable[Callable[..., Any]], middleware: Sequence[Middleware] = ()) -> dict[str, AnyTool]:

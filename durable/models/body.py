@@ -19,6 +19,8 @@ class Frame:
     """The messages before the conversation, such as a system prompt."""
     end_mark: Json = None
     """A cache mark to put on the last message."""
+    step_mark: Json = None
+    """One to put where the previous request ended, if the last would be too far from there to find it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,12 +29,14 @@ class EncodedFrame:
     """The body up to and including the bracket that opens the list of messages."""
     opening: list[bytes]
     end_mark: Json
+    step_mark: Json
 
     @classmethod
     def of(cls, frame: Frame, extra: Mapping[str, Json], messages_key: str) -> "EncodedFrame":
         fields = _merged(frame.fields, extra)
         fields[messages_key] = []
-        return cls(dump(fields).removesuffix(b"]}"), [dump(message) for message in frame.opening], frame.end_mark)
+        opening = [dump(message) for message in frame.opening]
+        return cls(dump(fields).removesuffix(b"]}"), opening, frame.end_mark, frame.step_mark)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,8 +53,10 @@ class Body:
     def to_bytes(self) -> bytes:
         messages = [*self.frame.opening, *self.history.to_send()]
         if self.frame.end_mark:
-            last = load(messages[-1])
-            messages[-1] = dump(last | {"content": marked(last["content"], self.frame.end_mark)})
+            messages[-1] = _with_mark(messages[-1], self.frame.end_mark)
+        if self.frame.step_mark and self.history.before_wide_step is not None:
+            position = len(self.frame.opening) + self.history.before_wide_step
+            messages[position] = _with_mark(messages[position], self.frame.step_mark)
         messages[0] = self.frame.start + messages[0]  # In this way a long conversation is copied only once.
         messages[-1] += b"]}"
         return b",".join(messages)
@@ -58,6 +64,11 @@ class Body:
     def sources(self) -> list[Sequence[Turn]]:
         """The turns behind each message."""
         return [() for _ in self.frame.opening] + self.history.sources
+
+
+def _with_mark(encoded: bytes, mark: Json) -> bytes:
+    message = load(encoded)
+    return dump(message | {"content": marked(message["content"], mark)})
 
 
 def _merged(fields: dict[str, Json], extra: Mapping[str, Json]) -> dict[str, Json]:

@@ -13,6 +13,7 @@ from durable.models.wire import dump
 NO_REPLY = "(no reply)"
 _CONTINUE = "Continue."
 _NO_RESULT = ToolResult(("This call has no result.",), is_error=True)
+_CALLS_OF_A_WIDE_STEP = 8  # Claude looks for a cached prefix only 20 blocks back, and a call with its result is two.
 _NOT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
@@ -29,6 +30,7 @@ class History(ABC):
         self.encoded: list[bytes] = []
         self.sources: list[Sequence[Turn]] = []  # The turns behind each encoded message.
         self.awaits_user = True
+        self.before_wide_step: int | None = None  # The position of the message ahead of a wide last reply.
         self._ids: set[str] = set()
         self._unanswered: list[ToolCall] = []
 
@@ -99,6 +101,7 @@ class History(ABC):
         if self.awaits_user:
             self._say(Message((_CONTINUE,)))
         self._unanswered = [self._wire_call(call) for call in reply.calls]
+        self.before_wide_step = len(self.encoded) - 1 if len(reply.calls) >= _CALLS_OF_A_WIDE_STEP else None
         native = None
         if reply.native and reply.native.origin == self.origin:
             native = reply.native.data

@@ -38,6 +38,7 @@ class Tool(Generic[P, R]):
     `validate` turns the model's JSON into keyword arguments, and `context` names the parameter that takes a
     `ToolContext`. A tool with a `route` only dispatches: the call becomes one of the tool that `route` picks.
     `claim` is asked about a call whose name is no tool's. If that means this tool, it gives the arguments for it.
+    A `deferred` tool can be called, but requests do not describe it.
     """
 
     name: str
@@ -53,6 +54,8 @@ class Tool(Generic[P, R]):
     delegates: bool = False
     paths: Sequence[str] = ()
     resumable: bool = field(default=False, kw_only=True)
+    preview: bool = field(default=True, kw_only=True)
+    deferred: bool = field(default=False, kw_only=True)
     route: "Callable[[RunContext, Arguments], tuple[AnyTool, Arguments]] | None" = None
     claim: "Callable[[RunContext, str, Arguments], Arguments | None] | None" = None
 
@@ -79,7 +82,7 @@ class Tool(Generic[P, R]):
     @cached_property
     def tokens(self) -> int:
         """About how much the tool adds to each request."""
-        return estimate_tokens(str(self.spec))
+        return 0 if self.deferred else estimate_tokens(str(self.spec))
 
     @cached_property
     def is_async(self) -> bool:

@@ -23,6 +23,7 @@ class _Options(TypedDict, total=False):
     read_only: bool
     delegates: bool
     resumable: bool
+    preview: bool
     paths: Sequence[str]
 
 

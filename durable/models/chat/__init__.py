@@ -37,7 +37,7 @@ class OpenAIChatModel(Adapter):
     def _frame(self, request: Request, url: str, history: History, left_out: LeftOut) -> Frame:
         frame = Frame(self._fields(request, url, left_out))
         if self._is_claude_at_a_gateway(url) and _CACHE_MARKS not in left_out:
-            frame.end_mark = cache_mark(request, self.extra)
+            frame.end_mark = frame.step_mark = cache_mark(request, self.extra)
             if "cache_control" in self.extra:  # It goes into the body as well, so it must be whole there.
                 frame.fields["cache_control"] = frame.end_mark
         if request.system.strip():

@@ -47,6 +47,9 @@ class AnthropicModel(Adapter):
         # One mark follows the end of the conversation. The system prompt's is shared between sessions.
         if request.system.strip():
             frame.fields["system"] = [without_nulls({"type": "text", "text": request.system, "cache_control": mark})]
+        elif mark and request.tools:
+            frame.fields["tools"][-1]["cache_control"] = mark
+        frame.step_mark = mark
         if _AUTOMATIC_MARK in left_out:
             frame.end_mark = mark
         else:
