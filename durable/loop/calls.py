@@ -153,9 +153,8 @@ class Calls:
         if result.pin or call.tool is read_result:
             return result
         length = len(text_and_files(result)[0])
-        threshold = min(agent.tuning.preview_above, most)
-        if length > threshold and call.tool.preview and read_result.name in agent.tools:
-            return replace(result, preview=min(agent.tuning.preview_chars, threshold))
+        if length > agent.tuning.preview_above and call.tool.preview and read_result.name in agent.tools:
+            return replace(result, preview=min(agent.tuning.preview_chars, most))
         return replace(result, clip=most) if length > most else result
 
     async def _execute(self, call: Call) -> ToolResult:

@@ -24,6 +24,7 @@ from tests.durable.stores.kit import FIXTURES, TABLES, load, raw
 from tests.support import provider as wire
 
 KINDS = [kind for kind in vars(durable).values() if is_dataclass(kind) and hasattr(kind, "type")]
+OF_WAITING = {durable.Step, durable.Signalled, durable.Detached, durable.Progress, durable.RunSuspended}
 FLOATS = st.floats(allow_nan=False, allow_infinity=False)
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | FLOATS | st.text(),
@@ -97,7 +98,7 @@ async def test_a_store_of_format_1_opens_and_resumes(build, provider, api, tmp_p
     load_format_1(tmp_path)
     desk, provider.script = Desk(), ["Done."]
     agent = build(provider.model(api), tools=desk.tools).agent("ticket", tmp_path)
-    assert {type(entry) for entry in await agent.entries()} == set(KINDS) - {durable.Forked}
+    assert {type(entry) for entry in await agent.entries()} == set(KINDS) - {durable.Forked} - OF_WAITING
     [pending] = (await agent.state()).pending
     await agent.approve(pending.call_id)
     assert (await agent.resume()).text == "Done." and desk.done == ["first", "second"]
@@ -114,7 +115,7 @@ async def test_a_store_and_an_export_of_format_2_open_and_resume(build, store_ur
     await transfer.restore(restored.store, FIXTURES / "format2.jsonl")
     for h, ann in ((stored_here, Bill(3000, 30, 0, 0, 0.0, 3030)), (restored, Bill(1000, 10, 0, 0, 0.0, 1010))):
         entries = [entry for info in await h.sessions() for entry in await (await h.session(info.id)).entries()]
-        assert {type(entry) for entry in entries} == set(KINDS)
+        assert {type(entry) for entry in entries} == set(KINDS) - OF_WAITING
         assert (await h.usage(by="user"))["ann"] == ann
         assert [item.session_id for item in await h.pending()] == ["ticket"]
         assert [(info.id, info.title, info.origin) for info in await h.sessions(where={"user": "ann"})] == [
@@ -126,6 +127,20 @@ async def test_a_store_and_an_export_of_format_2_open_and_resume(build, store_ur
         assert [(item.by, item.arguments) for item in await stored(agent, Decision)] == [("sam", {"label": "edited"})]
         assert (await agent.resume()).text == "Done."
     assert desk.done == ["edited"] * 2
+
+
+async def test_a_waiting_call_of_format_2_goes_on(build, tmp_path):
+    @tool(resumable=True)
+    async def export(ctx: durable.ToolContext) -> list:
+        return [await ctx.step("start", pytest.fail), await ctx.wait("one"), await ctx.wait("two")]
+
+    h = build(["Done."], tools=[export], store="memory://")
+    await transfer.restore(h.store, FIXTURES / "format2-waiting.jsonl")
+    agent = h.agent("waits", tmp_path)
+    assert {type(entry) for entry in await agent.entries()} >= OF_WAITING
+    assert [info.id for info in await h.store.due()] == ["waits"]
+    assert (await agent.resume()).text == "Done."
+    assert (await texts(agent))[-2] == '["job",1,2]'
 
 
 async def test_a_damaged_entry_is_a_store_error_and_holds_no_lease(build, tmp_path):

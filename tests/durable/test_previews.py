@@ -108,7 +108,7 @@ def priced(cached):
     return ScriptedModel(answer, name=MODEL, window=1_000_000)
 
 
-@pytest.mark.parametrize(("cached", "above", "steps"), [(True, 20_000, 94), (False, 20_000, 21), (True, 200_000, None)])
+@pytest.mark.parametrize(("cached", "above", "steps"), [(True, 20_000, 92), (False, 20_000, 21), (True, 200_000, None)])
 async def test_history_is_compacted_once_carrying_it_has_cost_more_than_a_summary(build, cached, above, steps):
     def page() -> str:
         return "word " * 800
@@ -153,7 +153,7 @@ async def test_after_a_wide_step_a_mark_stands_where_the_last_request_ended(buil
     def ping() -> str:
         return "pong"
 
-    provider.script = [[wire.call("ping")] * 12, wire.call("ping"), "Done."]
+    provider.script = [wire.Turn(calls=(wire.Call("ping"),) * 12), wire.call("ping"), "Done."]
     await build(provider.model("anthropic"), tools=[ping]).agent("s").run("Go.")
     marked = [
         [at for at, message in enumerate(request.body["messages"]) if "cache_control" in json.dumps(message)]
