@@ -5,13 +5,16 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial, update_wrapper
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from durable import AnyTool, BuildChanged, Custom, Json, Log, Remedy, RunContext, Setup, UsageError
 from harness.agent import Agent
 from harness.options import SessionRef
 from harness.workdir.backend import Backend
 from harness.workdir.workspace import Workspace
+
+if TYPE_CHECKING:
+    from harness.workdir.remote.workspace import RemoteWorkspace
 
 Backends: TypeAlias = Backend | Callable[[SessionRef], Backend]
 _ATTRIBUTE = "workspace_site"
@@ -42,7 +45,7 @@ class Site:
         setattr(function, _ATTRIBUTE, self)
         return replace(tool, function=function)
 
-    def connect(self, session: SessionRef) -> Workspace:
+    def connect(self, session: SessionRef) -> "RemoteWorkspace":
         """This blocks. Nothing is kept from one call to the next, so no session can be given another's backend."""
         from harness.workdir.remote.workspace import RemoteWorkspace
 
