@@ -15,7 +15,7 @@ _CHARS_FOR_A_NUMBER = 8
 _LONGEST_KEY = 1000
 
 
-@tool(idempotent=True, parallel=True, read_only=True, paths=["path"])
+@tool(idempotent=True, parallel=True, read_only=True, preview=False, paths=["path"])
 def read(
     ctx: ToolContext, path: str, offset: Annotated[int, Field(ge=0)] = 1, limit: Annotated[int, Field(ge=1)] = 2000
 ) -> str | File:
