@@ -8,6 +8,7 @@ from resolvers.formats import frontmatter
 from resolvers.formats.fields import Field, as_bool
 from resolvers.formats.frontmatter import Parts
 
+_SWITCH = "allow_implicit_invocation"
 _LINE_IN_ERROR = re.compile(r"at line (\d+)")
 _KEY_AT_START = re.compile(r"""[ \t]*\[*["']?([\w-]+)["']?[ \t]*[=.\]]""")
 
@@ -35,7 +36,7 @@ def read_policy(text: str, source: str) -> tuple[bool, list[Diagnostic]]:
     try:
         fields = strict.read(text[: frontmatter.MAX_HEADER].split("\n"), first_line=1)
     except (strict.NotYaml, BadFile) as error:
-        is_hidden = "allow_implicit_invocation" in text
+        is_hidden = _SWITCH in text
         effect = "only a person can load the skill" if is_hidden else "it is not read"
         return is_hidden, [
             Diagnostic("invalid-yaml", source, error.line, f"correct it: until then {effect}", "warning")
@@ -44,8 +45,8 @@ def read_policy(text: str, source: str) -> tuple[bool, list[Diagnostic]]:
     is_hidden = False
     warnings = []
     for field in fields:
-        if field.key == "policy" and isinstance(field.value, dict):
-            is_hidden = not as_bool(field.value.get("allow_implicit_invocation", True))
+        if field.key == "policy" and _SWITCH in str(field.value):
+            is_hidden = not (isinstance(field.value, dict) and as_bool(field.value.get(_SWITCH)))
         elif field.key == "dependencies" and field.value:
             fix = '"dependencies" is not applied: give the harness the tools that the skill needs'
             warnings.append(Diagnostic("unsupported-field", source, field.line, fix, "warning"))

@@ -67,6 +67,12 @@ async def test_arguments_that_have_no_place_follow_the_body():
     assert await loaded(one(), "x y") == wrapped("Body.") + "\nARGUMENTS: x y"
 
 
+async def test_a_number_in_an_example_is_no_placeholder():
+    body = "```sql\nSELECT $1, \\$2\n```"
+    assert await loaded(one(body), "x y") == wrapped(body) + "\nARGUMENTS: x y"
+    assert await loaded(one(body, argument_hint="a b"), "x y") == wrapped("```sql\nSELECT y, $2\n```")
+
+
 def test_the_model_is_told_of_arguments_only_if_a_skill_takes_them():
     assert "arguments" not in harness([], one()).snapshot().tools["skill"].parameters["properties"]
     snap = harness([], one(argument_hint="[issue]")).snapshot()

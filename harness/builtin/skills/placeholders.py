@@ -11,6 +11,8 @@ from durable import Agent
 from resolvers import Skill, bundle, commands_in, repository
 
 _ARGUMENT = re.compile(r"\$(?:\{?ARGUMENTS|\d|\{input:)")
+_NUMBERED_IN_CODE = re.compile(r"\$[1-9]")
+_CODE = re.compile(r"(?s)```.*?```")
 _PLACEHOLDER = r"""(?x)
     (?P<escape>(?<!\\)\\)? \$ (?:
         ARGUMENTS\[(?P<index>\d{1,3})\]
@@ -21,9 +23,13 @@ _PLACEHOLDER = r"""(?x)
 
 
 def takes_arguments(skill: Skill) -> bool:
+    """A `$1` that only its code blocks have is no sign of it: that is SQL's, or a script's."""
     if skill.argument_hint or skill.arguments or skill.fork:
         return True
-    return "$" in skill.body and _ARGUMENT.search(skill.body) is not None
+    if "$" not in skill.body or not _ARGUMENT.search(skill.body):
+        return False
+    body = _CODE.sub(lambda code: code[0] if code[0][3] == "!" else _NUMBERED_IN_CODE.sub("", code[0]), skill.body)
+    return _ARGUMENT.search(body) is not None
 
 
 def folder_of(skill: Skill) -> str | None:
@@ -41,6 +47,7 @@ class Placeholders:
         self.arguments = arguments.strip()
         self.words = _words(self.arguments)
         self._agent = agent
+        self._has_numbered = takes_arguments(skill)
         self._by_name = dict(word.split("=", 1) for word in self.words if "=" in word)
         declared = sorted(skill.arguments, key=len, reverse=True)
         self._pattern = re.compile(
@@ -82,7 +89,11 @@ class Placeholders:
 
     def _stands_for_an_argument(self, match: re.Match[str]) -> bool:
         name = match["bare"] or ""
-        return bool(match["index"]) or name.isdigit() or name in ("ARGUMENTS", *self.skill.arguments)
+        return (
+            bool(match["index"])
+            or (name.isdigit() and self._has_numbered)
+            or name in ("ARGUMENTS", *self.skill.arguments)
+        )
 
     def _value(self, match: re.Match[str]) -> str | None:
         match match["braced"] or match["bare"]:
@@ -90,7 +101,9 @@ class Placeholders:
                 return self._folder
             case "CLAUDE_PLUGIN_ROOT":
                 return self.skill.plugin_root or None
-            case "CLAUDE_PROJECT_DIR" | "workspaceFolder":
+            case "CLAUDE_PROJECT_DIR":
+                return str(repository(self._agent.workdir))
+            case "workspaceFolder" if self.skill.source.endswith(".prompt.md"):  # Elsewhere it is in an example.
                 return str(repository(self._agent.workdir))
             case "CLAUDE_SESSION_ID":
                 return self._agent.session_id
@@ -105,7 +118,7 @@ class Placeholders:
         if name == "ARGUMENTS":
             return self.arguments
         if name.isdigit():
-            if match["braced"]:
+            if match["braced"] or not self._has_numbered:
                 return None  # That is the shell's, in an example.
             return self._word(self.skill.arguments.index(name) if name in self.skill.arguments else int(name))
         if name in self.skill.arguments:

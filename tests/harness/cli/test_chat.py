@@ -144,3 +144,18 @@ def test_erase_asks_first(cli, terminal):
     terminal.type("Enter", at=re.escape('Erase all sessions with {"user": "ann"} (1 now) for good?'))
     terminal.see("exit 130")
     assert "s1" in cli("sessions").stdout
+
+
+def test_chat_offers_the_skills_that_a_user_may_load_with_their_hints(cli, terminal, repo):
+    fix = "---\ndescription: Fixes.\nargument-hint: [issue]\n---\nFix $ARGUMENTS."
+    lore = "---\ndescription: Lore.\nuser-invocable: false\n---\nOld."
+    write(repo, {".agents/skills/fix.md": fix, ".agents/skills/lore.md": lore})
+    cli.script("Fixed.")
+    terminal.start("chat")
+    terminal.type("/skills", "Enter")
+    assert "/lore" not in terminal.see(r"/fix +\[issue\] +Fixes\.")
+    terminal.type("/lore now", "Enter")
+    terminal.see("only the model can load the skill 'lore'")
+    terminal.type("/fix 7", "Enter")
+    terminal.see("Fixed.")
+    assert any("Fix 7." in said.text for said in cli.provider.requests[-1].messages)
