@@ -4,7 +4,6 @@ import hashlib
 import os
 import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import lru_cache
 from pathlib import Path
 
 from resolvers.artifacts import Skill, lend
@@ -12,12 +11,12 @@ from resolvers.code import CodeResolver
 from resolvers.diagnostics import BadFile, SourceError
 from resolvers.fs import FileResolver
 from resolvers.sources.carried import ROOT, CarriedTree
+from resolvers.sources.folder_digest import MAX_FILES, folder_digest
 from resolvers.sources.guard import Guard
 from resolvers.sources.local import LocalTree
 from resolvers.sources.places import Opened, Place
-from resolvers.sources.tree import MAX_FILE, MAX_TOTAL, SKIPPED, Kind, Tree, read_one
+from resolvers.sources.tree import MAX_TOTAL, SKIPPED, Kind, Tree, read_one
 
-MAX_FILES = 20_000
 MAX_BYTES = 32_000_000
 
 
@@ -61,28 +60,7 @@ def digest(skill: Skill) -> str:
         return skill.access.files_digest
     if skill.dir is None or "://" in skill.dir:
         return ""
-    opened = _open(skill)
-    try:
-        paths = sorted((name, path) for name, path in _walk(skill, opened) if name.lower() != "skill.md")
-    except OSError:  # There are too many.
-        return ""
-    marks = [(name, _mark_of(opened.tree, path)) for name, path in paths]
-    return hashlib.sha256(repr(marks).encode()).hexdigest() if marks else ""
-
-
-def _mark_of(tree: Tree, path: str) -> str:
-    """A file is read once in a process, and again when it has changed."""
-    stamp = tree.stamp(path)
-    return _read_mark(path, stamp or object())
-
-
-@lru_cache(maxsize=65_536)
-def _read_mark(path: str, stamp: object) -> str:
-    try:
-        size = os.path.getsize(path)
-        return str(size) if size > MAX_FILE else hashlib.sha256(read_one(LocalTree(), path)).hexdigest()
-    except (OSError, BadFile):
-        return "unreadable"
+    return folder_digest(_local_folder(skill.dir, skill.source))
 
 
 def cache_dir() -> Path:
@@ -153,8 +131,7 @@ def _open(skill: Skill) -> Opened:
     if skill.dir is None:
         raise FileNotFoundError(f"skill {skill.key!r} has no folder, so no bundled files")
     if "://" not in skill.dir:
-        # A resolved skill's dir is already real, so a link put in its place since then leads outside the fence.
-        folder = os.path.realpath(os.path.expanduser(skill.dir)) if skill.source == "code" else skill.dir
+        folder = _local_folder(skill.dir, skill.source)
         return Opened(LocalTree(folder), folder, Guard(fence=folder))
     access = skill.access
     if access.source is not None:
@@ -164,6 +141,11 @@ def _open(skill: Skill) -> Opened:
         # Without its storage_options the same URL could name somebody else's bucket.
         raise SourceError(f"skill {skill.key!r} was restored without access to {skill.dir}: call bundle.reconnect")
     return Place.of(skill.dir).open(Path())
+
+
+def _local_folder(folder: str, source: str) -> str:
+    """A resolved skill's dir is already real, so a link put in its place since then leads outside the fence."""
+    return os.path.realpath(os.path.expanduser(folder)) if source == "code" else folder
 
 
 def _outside(skill: Skill, path: str) -> PermissionError:

@@ -14,7 +14,7 @@ from resolvers import Catalog, UnknownName
 _WORDS_FOR_A_TASK = ("task", "prompt", "input", "query", "question", "request", "message")
 
 
-@tool(name="agent", idempotent=True, parallel=True, read_only=True, delegates=True)
+@tool(name="agent", idempotent=True, parallel=True, read_only=True, delegates=True, preview=False)
 async def _delegate(ctx: ToolContext, name: str, task: str) -> str:
     """Hand a task to one of the listed agents and get its answer. Several calls in one reply run in parallel.
 

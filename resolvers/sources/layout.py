@@ -105,8 +105,9 @@ class Layout:
     def _children(
         self, folder: str, entries: Mapping[str, Kind], scope: str, depth: int
     ) -> Iterator[Candidate | Diagnostic]:
+        inside = posixpath.join(folder, "")
         for name, kind in sorted(entries.items()):
-            path = posixpath.join(folder, name)
+            path = inside + name
             if self.entries_seen > MAX_ENTRIES or depth >= MAX_DEPTH:
                 yield stopped_at(self._tree.show(path), f"{MAX_ENTRIES:,} files or {MAX_DEPTH} levels")
                 return

@@ -48,6 +48,7 @@ def _loading_tool(library: "Library") -> AnyTool:
         found,
         parameters={**found.parameters, "properties": properties},
         delegates=any(item.fork for item in library.acting),
+        preview=False,
         claim=partial(_claim_skill, library),
     )
 
