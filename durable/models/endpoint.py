@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import AsyncIterator, Hashable, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
@@ -55,7 +55,7 @@ class Endpoint:
     ) -> None:
         if client is not None and (base_url or api_key):
             raise UsageError("with client=, set base_url and api_key on that client")
-        self.sdk = sdk
+        self.sdk = replace(sdk, is_hosts=client is not None)
         self._headers = dict(headers)
         self._hosts = client
         self._given = _Access((base_url or "").strip(), (api_key or "").strip())

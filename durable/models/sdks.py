@@ -1,38 +1,47 @@
-"""What differs between the two official SDKs. Each takes most of a second to import, so that waits for a call."""
+"""What differs between the two official SDKs. They are slow to import, so that waits for a call."""
 
 import inspect
-from abc import ABC, abstractmethod
-from functools import cached_property
+import os
+import sys
+from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 from typing import Any, ClassVar
 
+from durable.content.secrets import get_logger
 from durable.errors import AccessDenied
+from durable.models.lean import PREFIX, import_lean
+
+logger = get_logger(__name__)
+_NAMES_IN_USE = ("APIConnectionError", "APIStatusError", "DefaultAsyncHttpxClient", "Omit")
 
 
-class Sdk(ABC):
+@dataclass(frozen=True)
+class Sdk:
     """One provider's package, of which only public names are used."""
 
     name: ClassVar[str]
     key_variable: ClassVar[str]
     url_variable: ClassVar[str]
     default_url: ClassVar[str]
-
-    @cached_property
-    def module(self) -> Any:
-        return import_module(self.name)
-
-    def __reduce__(self) -> str:
-        return self.name.upper()  # A copy of a model refers to the same object, as a module cannot be copied.
+    client_name: ClassVar[str]
+    error_name: ClassVar[str]
+    is_hosts: bool = False
+    """Whether the clients are the host's, whose classes and errors are those of the package as the host imports it."""
 
     @property
-    @abstractmethod
+    def module(self) -> Any:
+        return _module_of(self)
+
+    @property
     def client_class(self) -> Any:
         """The async client for the provider's own API, as opposed to those for cloud platforms."""
+        return getattr(self.module, self.client_name)
 
     @property
-    @abstractmethod
-    def error_class(self) -> type[Exception]:
+    def error_class(self) -> Any:
         """The root of the SDK's exceptions."""
+        return getattr(self.module, self.error_name)
 
     def client_without_key(self, url: str | None, http: object) -> Any | None:
         """A client with other credentials that the SDK finds by itself, if there are any."""
@@ -44,7 +53,7 @@ class Sdk(ABC):
 
     def is_async_client(self, client: Any) -> bool:
         """The clients for cloud platforms share no public base class, so this goes by where their classes are from."""
-        packages = {base.__module__.partition(".")[0] for base in type(client).__mro__}
+        packages = {base.__module__.partition(".")[0].removeprefix(PREFIX) for base in type(client).__mro__}
         return self.name in packages and inspect.iscoroutinefunction(client.post)
 
 
@@ -53,14 +62,8 @@ class _Anthropic(Sdk):
     key_variable = "ANTHROPIC_API_KEY"
     url_variable = "ANTHROPIC_BASE_URL"
     default_url = "https://api.anthropic.com"
-
-    @property
-    def client_class(self) -> Any:
-        return self.module.AsyncAnthropic
-
-    @property
-    def error_class(self) -> Any:
-        return self.module.AnthropicError
+    client_name = "AsyncAnthropic"
+    error_name = "AnthropicError"
 
     def client_without_key(self, url: str | None, http: object) -> Any | None:
         try:
@@ -80,14 +83,23 @@ class _OpenAI(Sdk):
     key_variable = "OPENAI_API_KEY"
     url_variable = "OPENAI_BASE_URL"
     default_url = "https://api.openai.com/v1"
+    client_name = "AsyncOpenAI"
+    error_name = "OpenAIError"
 
-    @property
-    def client_class(self) -> Any:
-        return self.module.AsyncOpenAI
 
-    @property
-    def error_class(self) -> Any:
-        return self.module.OpenAIError
+@cache
+def _module_of(sdk: Sdk) -> Any:
+    """A host that has imported the package may have patched it, and only the whole package sets up its logging."""
+    if sdk.is_hosts or sdk.name in sys.modules or os.environ.get(f"{sdk.name.upper()}_LOG"):
+        return import_module(sdk.name)
+    try:
+        module = import_lean(sdk.name)
+        for name in (sdk.client_name, sdk.error_name, *_NAMES_IN_USE):
+            getattr(module, name)
+    except Exception as error:  # Another version of the SDK may be laid out otherwise.
+        logger.debug("all of %s has to be imported: %r", sdk.name, error)
+        return import_module(sdk.name)
+    return module
 
 
 ANTHROPIC = _Anthropic()
