@@ -15,6 +15,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
+from durable import Tuning
 from durable.stores import Commit, Lease, open_store
 from tests.harness.temporal.fleet import App, Workers, until
 from tests.support.servers import Postgres, Temporal, sql
@@ -63,7 +64,7 @@ async def listing(site):
 
 async def concurrent(site):
     for count in (100, 1000):
-        app = new_app(site, lease_seconds=30, tool_seconds=1)
+        app = new_app(site, lease_seconds=Tuning().lease_seconds, tool_seconds=1)
         async with app.harness() as h:
             start = time.perf_counter()
             results = await asyncio.gather(*(h.agent(f"s{n}").run("go") for n in range(count)))
@@ -80,7 +81,7 @@ async def concurrent(site):
 async def throughput(site, runs=300):
     for label, settings in (("instant tools", {}), ("0.5 s tools, max_runs=10", {"tool_seconds": 0.5, "max_runs": 10})):
         for count in (1, 2):
-            app = new_app(site, lease_seconds=30, **settings)
+            app = new_app(site, lease_seconds=Tuning().lease_seconds, **settings)
             async with app.harness() as h:
                 with Workers(app) as workers:
                     await workers.grow_to(count)
@@ -95,7 +96,7 @@ async def throughput(site, runs=300):
 
 
 async def failover(site):
-    for lease_seconds, trials in ((3, 3), (30, 1)):
+    for lease_seconds, trials in ((3, 3), (Tuning().lease_seconds, 3)):
         seconds = [
             await one_failover(new_app(site, lease_seconds=lease_seconds, tool_seconds=600)) for _ in range(trials)
         ]

@@ -17,7 +17,7 @@ class Tuning:
     """The wait before the second attempt; it doubles from there, or grows sixfold after a rate limit."""
     max_backoff_seconds: float = 90
     """The longest wait. A provider that asks for more gets no further attempt."""
-    lease_seconds: float = 30
+    lease_seconds: float = 10
     """How long a session stays locked after its writer vanishes on another machine."""
     grace_seconds: float = 5
     """How long a cancel waits for a sync tool, and a shutdown for any tool."""
