@@ -108,7 +108,7 @@ class OnSQLite:
 
     def revert(self):
         with closing(sqlite3.connect(self.path)) as db:
-            db.executescript(";".join(["BEGIN", *schema.reverting(), "PRAGMA user_version=1", "COMMIT"]))
+            db.executescript(";".join(["BEGIN", *schema.reverting(1), "PRAGMA user_version=1", "COMMIT"]))
 
 
 class OnPostgres:
@@ -128,7 +128,7 @@ class OnPostgres:
     def revert(self):
         from durable.stores.postgres.connection import _translate
 
-        sql(self.url, ";".join([*map(_translate, schema.reverting()), "UPDATE pigo_format SET version = 1"]))
+        sql(self.url, ";".join([*map(_translate, schema.reverting(1)), "UPDATE pigo_format SET version = 1"]))
 
 
 # Measuring

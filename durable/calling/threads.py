@@ -8,7 +8,7 @@ import asyncio
 import contextvars
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from functools import partial
 from queue import SimpleQueue
@@ -32,6 +32,13 @@ async def in_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwar
     work = partial(contextvars.copy_context().run, function, *args, **kwargs)
     _free_thread().put((work, outcome))
     return await asyncio.wrap_future(outcome)
+
+
+def wait_for(work: Coroutine[Any, Any, T]) -> T:
+    """Block for a coroutine that needs no particular event loop, even on a thread that is running one."""
+    outcome: Future[T] = Future()
+    _free_thread().put((partial(asyncio.run, work), outcome))
+    return outcome.result()
 
 
 def _free_thread() -> _Inbox:

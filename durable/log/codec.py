@@ -15,9 +15,8 @@ from durable.errors import StoreError, UsageError
 
 E = TypeVar("E", bound=Entry)
 _BEFORE_TYPE = b'{"type":"'
-_TYPES: dict[bytes, Any] = {
-    kind.type.encode(): kind for kind in vars(entries).values() if is_dataclass(kind) and hasattr(kind, "type")
-}
+TYPES: list[Any] = [kind for kind in vars(entries).values() if is_dataclass(kind) and hasattr(kind, "type")]
+_BY_NAME = {kind.type.encode(): kind for kind in TYPES}
 
 
 def encode(entry: Entry) -> bytes:
@@ -38,7 +37,7 @@ def decode(row: bytes) -> Entry:
     """The entry that a row holds."""
     try:
         type_name = row[len(_BEFORE_TYPE) : row.index(b'"', len(_BEFORE_TYPE))]
-        (entry,) = _adapter(_TYPES[type_name]).validate_json(b"[%b]" % row)
+        (entry,) = _adapter(_BY_NAME[type_name]).validate_json(b"[%b]" % row)
     except (KeyError, ValueError) as error:
         raise StoreError(f"a stored entry is damaged, or from a newer version: {row[:60]!r}") from error
     return cast(Entry, entry)

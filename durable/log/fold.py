@@ -33,6 +33,7 @@ from durable.entries import (
 )
 from durable.log import view
 from durable.log.calls import AboutACall, OpenCalls
+from durable.log.past import Past
 from durable.result import Result
 
 T = TypeVar("T")
@@ -234,6 +235,11 @@ class Log(OpenCalls):
 class GrowingLog(Log):
     """The log of whoever reads from the store or writes to it. Everyone else is given it as a plain `Log`."""
 
+    def skip(self, past: Past) -> None:
+        """Have an empty log start after these entries."""
+        self._past = past
+        self._skipped = past.size
+
     def load(self, rows: Iterable[bytes]) -> None:
         """Catch up with entries that another writer committed."""
         before = self.head
@@ -255,7 +261,7 @@ class GrowingLog(Log):
     def settle(self, head: int) -> None:
         """Forget what was never stored: entries past `head`, and ephemeral ones."""
         if self._ephemeral or self.head > head:
-            del self._rows[head:]
+            del self._rows[head - self._skipped :]
             self._ephemeral.clear()
             self._replay()
 

@@ -34,6 +34,8 @@ class Launch:
     setup: Setup
 
     async def run(self, started: RunStarted, input: Sequence[Message]) -> Result[None]:
+        if started.key is not None:
+            await self.writer.log.recall(RunStarted, started.key)
         earlier = None if started.key is None else self.writer.log.find_run(started.key, input)
         if earlier is None:
             return await self._start(started, input)

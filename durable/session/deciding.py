@@ -27,7 +27,7 @@ class Answer:
             for pending in paused:
                 if pending.needs_person and self._is_about(pending) and not log.decision(pending):
                     return Decision(pending, self.approved, self.text, self.by, self._checked_edit(pending, tools))
-        earlier = [decision for decision in log.everywhere(Decision) if self._is_about(decision.pending)]
+        earlier = [item for item in log.everywhere(Decision, self.call_id) if self._is_about(item.pending)]
         if not earlier:
             raise DecisionConflict(
                 f"call {self.call_id!r} is not one of those that wait for a decision", remedy=Remedy.LIST_PENDING

@@ -11,11 +11,12 @@ from typing import Self
 
 from durable.calling.op import verb
 from durable.calling.run import live_runs
+from durable.calling.threads import in_thread
 from durable.content.foreign import as_turns
 from durable.content.input import Input, as_messages, digest_of
 from durable.content.meta import as_meta, as_stored, settled
 from durable.content.surrogates import clean
-from durable.entries import Entry, Forked, Json, Setup, Turn, Withheld
+from durable.entries import Custom, Entry, Forked, Json, Setup, Turn, Withheld
 from durable.errors import KeyConflict, Remedy, SessionBusy, SessionExists, SessionNotFound, UsageError
 from durable.log import codec
 from durable.log.fold import Log
@@ -29,7 +30,7 @@ from durable.session.forgetting import announce_deleted
 from durable.session.importing import add_history
 from durable.session.observers import Observers
 from durable.session.replica import Replica
-from durable.session.writer import CANCEL, Editor, Listener, Writer, steering_in, steering_keys
+from durable.session.writer import CANCEL, STEERED, Editor, Listener, Writer, steering_in, steering_keys
 from durable.stores import Directory, SessionInfo, Store, Stored, directory_of
 from durable.stores.facts import snapshots_in
 from durable.tools.definition import AnyTool
@@ -79,15 +80,18 @@ class Handle:
         return stored.info
 
     @verb
-    async def log(self) -> Log:
-        """The session as committed now: `.view` is what the model reads, `.state(kind)` a host's own data."""
-        found = await self._read()
+    async def log(self, *, lazy: bool = False) -> Log:
+        """The session as committed now: `.view` is what the model reads, `.state(kind)` a host's own data.
+
+        A `lazy` log is read from the last compaction, and blocks to fetch any older entry that it is asked for.
+        """
+        found = await self._read(lazy=lazy)
         return found[1] if found else Log()
 
     @verb
     async def state(self) -> State:
         """Where the session stands. One that has never run is "idle"."""
-        found = await self._read()
+        found = await self._read(lazy=True)
         if found is None:
             return State("idle")
         stored, log = found
@@ -109,11 +113,11 @@ class Handle:
         """
         if limit is not None and (not isinstance(limit, int) or limit < 0):
             raise UsageError(f"limit is a whole number, not {limit!r}")
-        log = await self.log()
+        log = await self.log(lazy=limit is not None)
         if before is None:
-            return log.transcript(limit=limit)
+            return await in_thread(log.transcript, limit=limit)
         self._check_entry(before, log.head, lowest=1)
-        return log.transcript(log[before].parent, limit)
+        return await in_thread(lambda: log.transcript(log[before].parent, limit))
 
     @verb
     async def entries(self, after: int = 0) -> list[Entry]:
@@ -135,7 +139,7 @@ class Handle:
     async def assign(self, meta: Mapping[str, Json]) -> None:
         """Say whose session this is, and create it if need be. Raises `WrongOwner` if it has other meta."""
         given = as_meta(meta)
-        log = await self.log()
+        log = await self.log(lazy=True)
         if self._setup_with_owner(log, given) == log.setup:
             return
         async with self._edit() as writer:
@@ -217,10 +221,11 @@ class Handle:
 
     async def _steering_under(self, key: str) -> set[str]:
         """The stored keys, each `KEY:DIGEST:NUMBER`, of the steering that came with this key, read or not."""
-        found = await self._replica.read()
+        found = await self._replica.read(lazy=True)
         if found is None:
             return set()
         stored, log = found
+        await log.recall(Custom, STEERED)
         waiting = {message.key for message in steering_in(stored.mail, log) if message.key}
         return {item for item in steering_keys(log) | waiting if item.rsplit(":", 2)[0] == key}
 
@@ -293,7 +298,7 @@ class Handle:
                     writer.add(decision)
         except SessionBusy:
             # A repeat is a no-op even while the resumed run holds the session.
-            if answer.decision(await self.log(), self.tools):
+            if answer.decision(await self.log(lazy=True), self.tools):
                 raise
 
     # Reshaping
@@ -319,6 +324,7 @@ class Handle:
         """Continue from this entry: `resume` retries what came after it, and `run` replaces that."""
         async with self._edit() as writer:
             self._check_entry(entry_id, writer.log.head, lowest=0)
+            await writer.log.recall_from(1)
             await endings.rewind(writer, entry_id)
 
     @verb
@@ -373,8 +379,8 @@ class Handle:
         self._parent = parent
         self._replica = Replica(self.store, session_id, self.tuning.lease_seconds)
 
-    async def _read(self) -> tuple[Stored, Log] | None:
-        found = await self._replica.read()
+    async def _read(self, *, lazy: bool) -> tuple[Stored, Log] | None:
+        found = await self._replica.read(lazy=lazy)
         if found:
             settled(self.session_id, found[1].meta, self._claimed)
         return found

@@ -29,7 +29,7 @@ def add_history(writer: Writer, turns: Sequence[Turn], notes: Sequence[str]) -> 
 
 def end_of_import(log: Log) -> int:
     """The id of the last entry that the import added, or 0 if there was none."""
-    return next((entry.id for entry in log.everywhere(Custom) if entry.kind == IMPORTED), 0)
+    return next((entry.id for entry in log.everywhere(Custom, IMPORTED)), 0)
 
 
 def awaits_first_answer(log: Log) -> bool:

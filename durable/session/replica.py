@@ -4,23 +4,42 @@ import asyncio
 import secrets
 import sys
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from durable.calling.threads import in_thread
 from durable.content.secrets import get_logger
+from durable.entries import Branched, Entry
 from durable.errors import SessionBusy, StoreError
+from durable.log import codec
 from durable.log.fold import GrowingLog, Log
+from durable.log.past import Past
 from durable.session.heartbeat import kept_alive
 from durable.session.writer import Listener, Writer
 from durable.stores import Lease, SessionInfo, Store, Stored, owner
+from durable.stores.base import Recent
 from durable.stores.sql.store import SQLStore
 
 logger = get_logger(__name__)
 _PAST_THE_END = 2**31 - 1
 _SECONDS_FOR_A_FAILING_STORE = 2
 _MANY_ROWS = 2000  # More take long enough to parse that other sessions on the event loop would notice.
+_BRANCH = codec.row_start(Branched)
+
+
+@dataclass(frozen=True)
+class _Source:
+    """Where a log finds the entries that it skipped."""
+
+    store: SQLStore
+    session: SessionInfo
+
+    async def between(self, first: int, last: int) -> Mapping[int, bytes]:
+        return await self.store.between(self.session, first, last)
+
+    async def landmarks(self, kind: type[Entry], name: str | None, last: int) -> Mapping[int, bytes]:
+        return await self.store.landmarks(self.session, kind, name, last)
 
 
 @dataclass
@@ -29,14 +48,23 @@ class _Known:
 
     log: GrowingLog = field(default_factory=GrowingLog)
     created: float = 0.0
+    is_whole: bool = True
 
     def is_of_a_deleted_session(self, now: SessionInfo) -> bool:
         return self.log.head > 0 and (now.created != self.created or now.head < self.log.head)
 
+    def start_at(self, recent: Recent, store: SQLStore) -> Stored:
+        if recent.after:
+            self.log.skip(Past(_Source(store, recent.stored.info), recent.after, recent.kept))
+            self.created = recent.stored.info.created
+            self.is_whole = False
+        return recent.stored
+
     async def catch_up(self, stored: Stored) -> None:
         stored.check_whole(self.log.head)
         self.created = stored.info.created
-        if len(stored.rows) > _MANY_ROWS:
+        may_need_the_past = not self.is_whole and any(row.startswith(_BRANCH) for row in stored.rows)
+        if may_need_the_past or len(stored.rows) > _MANY_ROWS:
             await in_thread(self.log.load, stored.rows)
         else:
             self.log.load(stored.rows)
@@ -44,7 +72,7 @@ class _Known:
 
 async def read_once(store: Store, session_id: str) -> tuple[Stored, Log] | None:
     """A session and its log, for a reader that will not come back to it."""
-    return await Replica(store, session_id, lease_seconds=0).read()
+    return await Replica(store, session_id, lease_seconds=0).read(lazy=True)
 
 
 class Replica:
@@ -61,13 +89,15 @@ class Replica:
         """Start from what another replica of this session has read."""
         self._shelf.append(other._take())
 
-    async def read(self) -> tuple[Stored, Log] | None:
+    async def read(self, *, lazy: bool) -> tuple[Stored, Log] | None:
         """The session and its log as committed now, or None if there is no such session."""
         known = self._take()
-        stored = await self._store.read(self.session_id, known.log.head)
+        if not lazy and not known.is_whole:
+            known = _Known()
+        stored = await self._read_on(known, lazy)
         if stored and known.is_of_a_deleted_session(stored.info):
             known = _Known()
-            stored = await self._store.read(self.session_id, 0)
+            stored = await self._read_on(known, lazy)
         if stored is None:
             return None
         await known.catch_up(stored)
@@ -119,15 +149,34 @@ class Replica:
     async def _acquire(self, lease: Lease, parent: str | None) -> tuple[Stored, _Known]:
         known = self._take()
         try:
-            stored = await self._store.acquire(lease, known.log.head, parent)
+            stored = await self._acquire_on(known, lease, parent)
         except SessionBusy:
             self._shelf.append(known)
             raise
         if known.is_of_a_deleted_session(stored.info):
             known = _Known()
-            stored = await self._store.acquire(lease, 0, parent)
+            stored = await self._acquire_on(known, lease, parent)
         await known.catch_up(stored)
+        if known.log.started and known.log.unfinished:  # Carrying a run on, or ending it, adds up all that it spent.
+            await known.log.recall_from(known.log.started.id)
         return stored, known
+
+    async def _read_on(self, known: _Known, lazy: bool) -> Stored | None:
+        if lazy and (store := self._store_to_skip_in(known)):
+            recent = await store.read_recent(self.session_id)
+            return known.start_at(recent, store) if recent else None
+        return await self._store.read(self.session_id, known.log.head)
+
+    async def _acquire_on(self, known: _Known, lease: Lease, parent: str | None) -> Stored:
+        if store := self._store_to_skip_in(known):
+            return known.start_at(await store.acquire_recent(lease, parent), store)
+        return await self._store.acquire(lease, known.log.head, parent)
+
+    def _store_to_skip_in(self, known: _Known) -> SQLStore | None:
+        """The store, if nothing has been read yet and it can start at the last compaction."""
+        if known.log.head == 0 and isinstance(self._store, SQLStore) and self._store.reads_in_parts:
+            return self._store
+        return None
 
     def _take(self) -> _Known:
         try:

@@ -69,8 +69,9 @@ async def _look_up(store: Store, address: str) -> tuple[Stored, Log, Step]:
     except ValueError:
         raise _unknown() from None
     stored, log = await _read(store, session_id)
-    for step in log.everywhere(Step):
-        if step.kind == "address" and secrets.compare_digest(step.value, secret):
+    await log.recall(Step, "address")
+    for step in log.everywhere(Step, "address"):
+        if secrets.compare_digest(step.value, secret):
             return stored, log, step
     raise _unknown()
 

@@ -223,4 +223,4 @@ def steering_in(mail: Sequence[Mail], log: Log) -> list[Message]:
 
 def steering_keys(log: Log) -> set[str]:
     """The keys of the steering that runs have dealt with, on any branch."""
-    return {key for entry in log.everywhere(Custom) if entry.kind == STEERED for key in entry.data["keys"]}
+    return {key for entry in log.everywhere(Custom, STEERED) for key in entry.data["keys"]}

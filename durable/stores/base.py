@@ -73,6 +73,15 @@ class Stored:
 
 
 @dataclass(frozen=True, slots=True)
+class Recent:
+    """A session whose rows in `stored` follow entry `after`. `kept` has the earlier ones that the model reads."""
+
+    stored: Stored
+    after: int = 0
+    kept: Mapping[int, bytes] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
 class Charge:
     """What one entry spent. `cost` is the list price in US dollars, if that is known.
 

@@ -20,8 +20,10 @@ async def read_result(ctx: ToolContext, result: int, offset: int = 0, find: str 
     """Only where a note says to: read what was left out, from `offset` on, or just the places that have `find`."""
     log = ctx.run.log
     most = ctx.run.agent.tuning.result_chars
+    await log.recall(Withheld)
     entry = _entry_that_may_be_read(log, result)
     if isinstance(entry, Compacted):
+        await log.recall_from(1)
         text = _history_before(log, entry)
     else:
         text, _ = text_and_files(entry)

@@ -193,7 +193,7 @@ async def _log_and_workdir(session: Handle, create: bool) -> tuple[Log, str]:
         if create:
             return Log(), ""
         raise
-    return await session.log(), info.workdir
+    return await session.log(lazy=True), info.workdir
 
 
 def _tools_and_functions(snapshot: Snapshot) -> Iterator[AnyTool]:

@@ -59,7 +59,7 @@ def open_agent(flags: Flags, session_id: str | None, *, create: bool, meta: Mapp
 
     if session_id is None:
         session_id = new_id()
-    log = h.session(session_id, missing_ok=create).wait().log().wait()
+    log = h.session(session_id, missing_ok=create).wait().log(lazy=True).wait()
     if default_model and _becomes_the_sessions_model(h, log):
         options["model"] = default_model
     if not flags.app and standard.is_sandboxed(log):  # So that the model reads the same description of the shell.

@@ -66,7 +66,7 @@ class Concealing(Middleware):
 def _has_end_user(root: RunContext) -> bool:
     """The mark counts on any branch, since rewinding the conversation does not change who reads it."""
     if _HAS_END_USER not in root.locals:
-        root.locals[_HAS_END_USER] = any(entry.kind == _HAS_END_USER for entry in root.log.everywhere(Custom))
+        root.locals[_HAS_END_USER] = any(root.log.everywhere(Custom, _HAS_END_USER))
     return bool(root.locals[_HAS_END_USER])
 
 

@@ -105,7 +105,7 @@ def recorded_session(log: Log) -> str | None:
 def _record_in(log: Log) -> Json:
     if log.started is not None:
         return log.state(_RECORD)
-    records = [entry.data for entry in log.everywhere(Custom) if entry.kind == _RECORD]  # It may have been rewound.
+    records = [entry.data for entry in log.everywhere(Custom, _RECORD)]  # It may have been rewound.
     return records[-1] if records else None
 
 

@@ -109,4 +109,4 @@ class _Script:
 def _translate(sql: str) -> str:
     """The shared SQL in psycopg's and PostgreSQL's words, with our prefix on each table and index."""
     sql = sql.replace("?", "%s").replace("now()", "date_part('epoch', clock_timestamp())")
-    return re.sub(r"\b(sessions|entries|mail|blobs|labels|notes|uses|spending|billed)", r"pigo_\1", sql)
+    return re.sub(r"\b(sessions|entries|mail|blobs|labels|notes|uses|spending|billed|landmarks)", r"pigo_\1", sql)

@@ -67,7 +67,7 @@ def _remove(db: Transaction, family: Sequence[Session]) -> set[str]:
     """Returns the snapshots that these sessions used."""
     numbers = [(session.n,) for session in family]
     db.execute_many("DELETE FROM sessions WHERE n = ?", numbers)
-    for table in ("entries", "mail", "notes"):
+    for table in ("entries", "mail", "notes", "landmarks"):
         db.execute_many(f"DELETE FROM {table} WHERE session = ?", numbers)
     ledger.note_billed(db, family)
     return snapshots.let_go(db, [session.n for session in family])

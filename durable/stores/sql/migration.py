@@ -8,7 +8,7 @@ from durable.errors import StoreError
 from durable.log import codec
 from durable.log.fold import Log
 from durable.stores.facts import charges_in, waiting_in
-from durable.stores.sql import ledger, listing, schema, snapshots
+from durable.stores.sql import landmarks, ledger, listing, schema, snapshots
 from durable.stores.sql.rows import Transaction, as_bytes
 
 PATIENCE = 3600
@@ -22,10 +22,19 @@ def bring_up_to_date(db: Transaction, found: int, words: schema.Words) -> None:
     if found == 0:
         for statement in schema.creating(words):
             db.execute(statement)
-    elif found == 1:
-        for statement in schema.extending(words):
+    elif found < schema.FORMAT:
+        for statement in schema.extending(words, found):
             db.execute(statement)
-        _fill_in_from_the_logs(db, words)
+        if found == 1:
+            _fill_in_from_the_logs(db, words)
+        _index_the_compacted(db, words)
+
+
+def _index_the_compacted(db: Transaction, words: schema.Words) -> None:
+    start = landmarks.COMPACTION
+    sql = f"SELECT session, max(seq) FROM entries WHERE substr(CAST(body AS {words.bytes}), 1, ?) = ? GROUP BY session"
+    for n, last in db.query(sql, len(start), start):
+        landmarks.index_up_to(db, n, last)
 
 
 def _fill_in_from_the_logs(db: Transaction, words: schema.Words) -> None:

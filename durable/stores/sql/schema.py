@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from durable.errors import StoreError
 
-FORMAT = 2
+FORMAT = 3
 
 
 class Words(NamedTuple):
@@ -52,29 +52,41 @@ _TABLES_OF_2 = (
         nanodollars BIGINT, unpriced_tokens BIGINT, PRIMARY KEY(name, span, start, value)){keyed}""",
     "CREATE TABLE billed(session {text} PRIMARY KEY, head BIGINT NOT NULL){keyed}",
 )
+_TABLES_OF_3 = (
+    """CREATE TABLE landmarks(session BIGINT, type {text}, name {text}, seq BIGINT,
+        PRIMARY KEY(session, type, name, seq)){keyed}""",
+)
 
 
 def creating(words: Words) -> list[str]:
     """What creates the tables in an empty database."""
-    return [statement.format(**words._asdict()) for statement in (*_TABLES_OF_1, *_TABLES_OF_2)]
+    return [statement.format(**words._asdict()) for statement in (*_TABLES_OF_1, *_TABLES_OF_2, *_TABLES_OF_3)]
 
 
-def extending(words: Words) -> list[str]:
-    """What gives a database of format 1 the tables and columns that it lacks."""
-    # A process of the older version that is still running then fails. It would run sessions unbilled and as nobody.
-    renamed = "ALTER TABLE sessions RENAME COLUMN expires TO lease_ends"
-    added = [f"ALTER TABLE sessions ADD COLUMN {column}" for column in _COLUMNS_OF_2]
-    return [statement.format(**words._asdict()) for statement in (renamed, *added, *_TABLES_OF_2)]
+def extending(words: Words, found: int) -> list[str]:
+    """What gives a database of an earlier format the tables and columns that it lacks."""
+    statements = []
+    if found == 1:
+        # A process of that version that is still running then fails. It would run sessions unbilled and as nobody.
+        statements.append("ALTER TABLE sessions RENAME COLUMN expires TO lease_ends")
+        statements += [f"ALTER TABLE sessions ADD COLUMN {column}" for column in _COLUMNS_OF_2]
+        statements += _TABLES_OF_2
+    return [statement.format(**words._asdict()) for statement in (*statements, *_TABLES_OF_3)]
 
 
-def reverting() -> list[str]:
+def reverting(found: int) -> list[str]:
     """What undoes `extending`."""
-    made = [statement.partition("(")[0].split()[1:3] for statement in reversed(_TABLES_OF_2)]
-    return [
-        *(f"DROP {kind} {name}" for kind, name in made),
-        *(f"ALTER TABLE sessions DROP COLUMN {column.split()[0]}" for column in _COLUMNS_OF_2),
-        "ALTER TABLE sessions RENAME COLUMN lease_ends TO expires",
-    ]
+    statements = _dropping(_TABLES_OF_3)
+    if found == 1:
+        statements += _dropping(_TABLES_OF_2)
+        statements += [f"ALTER TABLE sessions DROP COLUMN {column.split()[0]}" for column in _COLUMNS_OF_2]
+        statements.append("ALTER TABLE sessions RENAME COLUMN lease_ends TO expires")
+    return statements
+
+
+def _dropping(tables: tuple[str, ...]) -> list[str]:
+    made = [statement.partition("(")[0].split()[1:3] for statement in reversed(tables)]
+    return [f"DROP {kind} {name}" for kind, name in made]
 
 
 def check_format(found: int, where: str) -> None:

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from durable.errors import LeaseLost, Remedy, SessionBusy, SessionNotFound
 from durable.log.tree import damaged
 from durable.stores import owner
-from durable.stores.base import Commit, Lease, Mail, Stored
-from durable.stores.sql import labels, ledger, listing, snapshots
+from durable.stores.base import Commit, Lease, Mail, Recent, SessionInfo, Stored
+from durable.stores.sql import labels, landmarks, ledger, listing, snapshots
 from durable.stores.sql.rows import COLUMNS, Session, Transaction, as_bytes, as_text, escape, find, query_among
 
 _RENEW_BELOW = 0.8  # Of a lease's length. Most renewals therefore write nothing.
+_FEW_ENTRIES = 256  # It takes no longer to read so many than to find out which can be left.
 _IS_A_DEATH = "sessions.status = 'running' AND sessions.lease_ends > 0 AND sessions.token <> excluded.token"
 # Mail that the writer has not seen may be a signal that came during this very commit. Sub-agents wake with their root.
 _WAKE = "CASE WHEN parent <> '' THEN NULL WHEN posted > taken AND posted > ? THEN now() ELSE now() + ? END"
@@ -23,6 +24,29 @@ def read(db: Transaction, session_id: str, after: int | None) -> Stored | None:
     if session is None or session.head == 0:
         return None
     return _stored(db, session, after)
+
+
+def read_recent(db: Transaction, session_id: str) -> Recent | None:
+    session = find(db, session_id)
+    if session is None or session.head == 0:
+        return None
+    return _recent(db, session)
+
+
+def number_of(db: Transaction, known: SessionInfo) -> int:
+    """Raises `SessionNotFound` if the session has been deleted, even if another has its id by now."""
+    session = find(db, known.id)
+    if session is None or session.created != known.created:
+        raise SessionNotFound(f"session {known.id!r} was deleted before its older entries were read")
+    return session.n
+
+
+def _recent(db: Transaction, session: Session) -> Recent:
+    compaction = landmarks.last_compaction(db, session.n) if session.head > _FEW_ENTRIES else None
+    if compaction is None or compaction.id > session.head:
+        return Recent(_stored(db, session, 0))
+    after = compaction.id - 1
+    return Recent(_stored(db, session, after), after, landmarks.kept_by(db, session.n, compaction))
 
 
 def _stored(db: Transaction, session: Session, after: int | None) -> Stored:
@@ -56,6 +80,12 @@ def acquire(db: Transaction, lease: Lease, after: int, parent: str | None) -> St
     session = claim(db, lease, parent)
     snapshots.keep_for(db, session.n, lease.snapshots)
     return _stored(db, session, after)
+
+
+def acquire_recent(db: Transaction, lease: Lease, parent: str | None) -> Recent:
+    session = claim(db, lease, parent)
+    snapshots.keep_for(db, session.n, lease.snapshots)
+    return _recent(db, session)
 
 
 def claim(db: Transaction, lease: Lease, parent: str | None) -> Session:
@@ -134,6 +164,8 @@ def append(db: Transaction, lease: Lease, commit: Commit) -> list[Mail]:
     [(n, taken_before, posted, meta)] = updated
     entries = [(n, seq, body) for seq, body in enumerate(commit.rows, commit.head + 1)]
     db.execute_many("INSERT INTO entries VALUES(?, ?, ?)", entries)
+    if any(row.startswith(landmarks.COMPACTION) for row in commit.rows):
+        landmarks.index_up_to(db, n, commit.head + len(commit.rows))
     if commit.meta:
         labels.add(db, commit.meta)
     ledger.charge(db, n, meta, ledger.not_yet_billed(db, lease.session_id, commit))

@@ -6,13 +6,14 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from enum import Enum, auto
 from typing import TypeVar
 
-from durable.entries import Json, SessionStatus
-from durable.stores.base import Commit, Lease, Mail, SessionInfo, Stored, thread_safe
+from durable.entries import Entry, Json, SessionStatus
+from durable.stores.base import Commit, Lease, Mail, Recent, SessionInfo, Stored, thread_safe
 from durable.stores.directory import Bill, Filter, Waiting
-from durable.stores.sql import erasure, ledger, listing, notes, sessions, snapshots
+from durable.stores.sql import erasure, landmarks, ledger, listing, notes, sessions, snapshots
 from durable.stores.sql.rows import Transaction
 
 T = TypeVar("T")
+_READERS = ("read", "acquire")
 
 
 class Access(Enum):
@@ -80,6 +81,33 @@ class SQLStore(ABC):
 
     async def load_blobs(self, digests: Sequence[str]) -> dict[str, bytes]:
         return await self._transact(lambda db: snapshots.load(db, digests), Access.READ)
+
+    # Reading from the last compaction
+
+    @property
+    def reads_in_parts(self) -> bool:
+        """Not so if a subclass changes how rows are read, as to decrypt them: the methods below would pass it by."""
+        return all(getattr(getattr(self, name), "__func__", None) is getattr(SQLStore, name) for name in _READERS)
+
+    async def read_recent(self, session_id: str) -> Recent | None:
+        return await self._transact(lambda db: sessions.read_recent(db, session_id), Access.READ, session_id)
+
+    async def acquire_recent(self, lease: Lease, parent: str | None) -> Recent:
+        return await self._transact(
+            lambda db: sessions.acquire_recent(db, lease, parent), Access.WRITE, lease.session_id
+        )
+
+    async def between(self, session: SessionInfo, first: int, last: int) -> Mapping[int, bytes]:
+        return await self._transact(
+            lambda db: landmarks.between(db, sessions.number_of(db, session), first, last), Access.READ, session.id
+        )
+
+    async def landmarks(
+        self, session: SessionInfo, kind: type[Entry], name: str | None, last: int
+    ) -> Mapping[int, bytes]:
+        return await self._transact(
+            lambda db: landmarks.find(db, sessions.number_of(db, session), kind, name, last), Access.READ, session.id
+        )
 
     # Directory
 

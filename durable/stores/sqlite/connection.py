@@ -76,9 +76,9 @@ class Connection:
 
         self.transact(change, write=True)
 
-    def revert_to_format_1(self) -> None:
+    def revert_to(self, found: int) -> None:
         """Undo a migration, in a database that has had nothing but deletions since."""
-        for statement in (*schema.reverting(), "PRAGMA user_version=1"):
+        for statement in (*schema.reverting(found), f"PRAGMA user_version={found}"):
             self.execute(statement)
 
     def close(self) -> None:

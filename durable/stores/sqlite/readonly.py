@@ -13,7 +13,6 @@ T = TypeVar("T")
 _ATTEMPTS = 20
 # A file of format 1 cannot be migrated here. These show its sessions as they are: with no meta, title or notes.
 _AS_FORMAT_2 = (
-    "PRAGMA temp_store=MEMORY",
     """CREATE TEMP VIEW sessions AS
         SELECT *, expires AS lease_ends, '' AS meta, '' AS kin, '' AS title, '' AS origin, 0 AS deaths
         FROM main.sessions""",
@@ -52,7 +51,11 @@ def _read_once(path: Path, work: Work[T], options: str, *, private_index: bool =
     with Connection(f"{path.as_uri()}?{options}", busy_seconds=0) as connection:
         if private_index:
             connection.execute("PRAGMA locking_mode=EXCLUSIVE")
-        if connection.stored_format(str(path)) == 1:
+        found = connection.stored_format(str(path))
+        if found in (1, 2):  # With an empty index, each session is read whole.
+            connection.execute("PRAGMA temp_store=MEMORY")
+            connection.execute("CREATE TEMP TABLE landmarks(session, type, name, seq)")
+        if found == 1:
             return _read_format_1(connection, path, work)
         return connection.transact(work, write=False)
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeVar
 
 from durable.errors import StoreError
+from durable.stores.sql.schema import FORMAT
 from durable.stores.sqlite.connection import Connection, Work, patiently
 from durable.stores.sqlite.wal import wal_of, wal_size
 
@@ -82,8 +83,8 @@ def _change_a_copy(original: Connection, copy: Path, work: Work[T], room: int) -
         found = connection.stored_format(str(copy))
         connection.bring_up_to_date(str(copy))
         result = connection.transact(work, write=True)
-        if found == 1 and used_bytes(connection) > room:  # The new tables may well take more than a delete frees.
-            connection.revert_to_format_1()
+        if 0 < found < FORMAT and used_bytes(connection) > room:  # New tables may take more than a delete frees.
+            connection.revert_to(found)
         connection.execute("PRAGMA journal_mode=WAL")
     _sync_path(copy)
     _sync_path(copy.parent)

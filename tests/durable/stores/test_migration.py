@@ -201,8 +201,8 @@ def test_a_read_only_file_is_listed_shown_and_exported_and_says_what_it_lacks(tm
     on_a_small_disk(tmp_path, scenario)
 
 
-@pytest.mark.parametrize(("others", "format"), [(0, 2), (3000, 1)])
-def test_on_a_full_disk_a_session_is_deleted_whether_or_not_format_2_then_fits(tmp_path, others, format):
+@pytest.mark.parametrize(("others", "format"), [(0, 3), (3000, 1)])
+def test_on_a_full_disk_a_session_is_deleted_whether_or_not_the_new_format_then_fits(tmp_path, others, format):
     def scenario(disk):
         load("format1.sql", f"sqlite:///{disk.folder}/store.db")
         store = SQLiteStore(disk.folder / "store.db")
