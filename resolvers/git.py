@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from resolvers.artifacts import Artifact
-from resolvers.builtin.plugin import chosen_names, layers_of
+from resolvers.builtin.plugin import chosen_names
 from resolvers.diagnostics import Diagnostic, SourceError
 from resolvers.layering import Resolver
 from resolvers.plugins import Plugin
@@ -48,6 +48,7 @@ class GitResolver(Layers):
         return self.shown != self.url
 
     def layers(self, workdir: Path) -> Iterator[Any]:
+        from resolvers.builtin.plugin_folder import layers_of
         from resolvers.sources.checkout import Remote
 
         checkout = Remote(self.url, self.shown).checkout(self.ref)

@@ -41,13 +41,14 @@ class Kept(NamedTuple):
 _SERVERS_AND_HOOKS = r"(?m)^\s*\[+(?:mcp_servers|hooks|permissions|agents\.)"
 _USE_CLAUDES = "write them in .claude/settings.json"
 _CODEX_CONFIG = "it is not read: put servers in .mcp.json, and rules and hooks in .claude/settings.json"
+_CLAUDES_SERVERS = "the MCP servers in this file are not started: put them in a project's .mcp.json"
 _CODEX_RULES = f"Codex's rules for commands are not applied: {_USE_CLAUDES}"
 _OTHER_HOOKS = f"hooks in this format are not run: {_USE_CLAUDES}"
 _OUTPUT_STYLES = "output styles are not applied: put the text in AGENTS.md, or in an agent"
 
 # Lowest first within each kind. Commands come before skills, so that a skill replaces a command of its name.
 KEPT = (
-    # Claude Code, Codex, Copilot and the .agents convention, for the user.
+    # The user's.
     Kept("instructions", "~/.claude/CLAUDE.md"),
     Kept("instructions", "~/.claude/rules", rules=(CLAUDE_RULES,)),
     Kept("instructions", "~/.codex/AGENTS.override.md", replaces="AGENTS.md"),
@@ -72,11 +73,12 @@ KEPT = (
     Kept("servers", "~/.copilot/mcp-config.json"),
     Kept("hooks", "~/.codex/hooks.json"),
     Kept("settings", "~/.claude/settings.json"),
+    Kept("unsupported", "~/.claude.json", only_with=r'"mcpServers":\s*\{\s*"', advice=_CLAUDES_SERVERS),
     Kept("unsupported", "~/.codex/config.toml", only_with=_SERVERS_AND_HOOKS, advice=_CODEX_CONFIG),
     Kept("unsupported", "~/.codex/rules", advice=_CODEX_RULES),
     Kept("unsupported", "~/.cursor/hooks.json", advice=_OTHER_HOOKS),
     Kept("unsupported", "~/.copilot/hooks", advice=_OTHER_HOOKS),
-    # The same, for the project.
+    # The project's.
     Kept("instructions", "AGENTS.override.md", replaces="AGENTS.md", is_personal=True),
     Kept("instructions", "AGENTS.md"),
     Kept("instructions", ".claude/AGENTS.md"),
@@ -160,6 +162,9 @@ PLUGIN_PARTS = (
     Part("unsupported", "apps", (".app.json",), advice="apps are not connected"),
     Part("unsupported", "dependencies", advice="other plugins are not installed: list each as a source"),
     Part("unsupported", "userConfig", advice="nobody is asked for these values, so ${user_config.*} is not filled in"),
+    Part(
+        "unsupported", None, ("CLAUDE.md", "AGENTS.md"), advice="it is not read: a plugin's instructions go in rules/"
+    ),
     Part("unsupported", None, ("bin",), advice="it is not put on the PATH: write ${CLAUDE_PLUGIN_ROOT}/bin/<name>"),
 )
 PLUGIN_RULES = (CURSOR_RULES, COPILOT_RULES, CLAUDE_RULES)

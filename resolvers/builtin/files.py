@@ -1,27 +1,23 @@
-"""The resolvers that read one place each. The standard sources and plugins are made of them."""
+"""Skills, agents or instructions in one place. The standard sources and plugins are made of such sources."""
 
 import os
 import posixpath
 import re
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from resolvers.artifacts import AgentDef, Skill
-from resolvers.diagnostics import BadFile, Diagnostic
-from resolvers.formats.json_file import Home
+from resolvers.diagnostics import Diagnostic
 from resolvers.instructions import Instructions
 from resolvers.layering import A, OneKindResolver
 from resolvers.products import Kind
 from resolvers.sources.cache import Pass, cached
-from resolvers.sources.guard import Guard
 from resolvers.sources.instructions import NAMES, InstructionsReader, Spot
 from resolvers.sources.local import LocalTree
 from resolvers.sources.places import Opened, Place
 from resolvers.sources.project import Folder, Project
 from resolvers.sources.repository import repository
-from resolvers.sources.tree import Tree, read_one
 
 KIND_NAMES: dict[Any, str] = {Skill: "skills", AgentDef: "agents", Instructions: "instructions"}
 LIBRARY_KINDS: dict[Kind, Any] = {"commands": Skill, "skills": Skill, "agents": AgentDef}
@@ -78,44 +74,6 @@ class FileResolver(OneKindResolver[A]):
         label = self.place.label(source, repository(workdir))
         key = (self.kind, self.place.identity(source), source.project, label)
         return cached(key, lambda _: _file_or_folders(source, label))
-
-
-@dataclass(frozen=True)
-class SettingsFile:
-    """A local file of settings, hooks or MCP servers, at `home.source`."""
-
-    kind: Kind
-    home: Home
-    guard: Guard
-
-    def resolve(self, workdir: Path) -> tuple[Any, ...]:
-        return cached(self, lambda _: self._read())
-
-    def local_root(self, workdir: Path) -> Path:
-        return Path(os.path.realpath(self.home.source))
-
-    def _read(self) -> Pass:
-        # The host's screen is not asked: no model reads this file, and leaving it out would lose its deny rules.
-        result = Pass(LocalTree(self.guard.fence))
-        try:
-            if data := content_of(result.tree, self.home.source, self.guard):
-                result.items += reader_of(self.kind)(data, self.home)
-                result.size = len(data)
-        except BadFile as fault:
-            result.items.append(fault.at(self.home.source))
-        return result
-
-
-def reader_of(kind: Kind) -> Callable[[str | bytes, Home], Sequence[Any]]:
-    from resolvers.formats.settings import read_hooks, read_servers, read_settings
-
-    return {"settings": read_settings, "hooks": read_hooks, "servers": read_servers}[kind]
-
-
-def content_of(tree: Tree, path: str, guard: Guard) -> bytes | None:
-    """None if nothing is there. Raises `BadFile`."""
-    found = guard.follow(tree, path)
-    return None if found is None else read_one(tree, found.path)
 
 
 def spot_in(folder: Folder, name: str) -> Spot:

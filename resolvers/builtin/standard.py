@@ -10,15 +10,13 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from resolvers.artifacts import Artifact
-from resolvers.builtin.files import KIND_NAMES, LIBRARY_KINDS, FileResolver, SettingsFile, content_of, spot_in
-from resolvers.builtin.plugin import declared_in
+from resolvers.builtin.files import KIND_NAMES, LIBRARY_KINDS, FileResolver, spot_in
 from resolvers.diagnostics import BadFile, Diagnostic
-from resolvers.formats.json_file import Home
 from resolvers.instructions import Instructions
 from resolvers.layering import OneKindResolver
 from resolvers.products import KEPT, MOVED_BY, Kept
 from resolvers.sources.cache import Pass, cached
-from resolvers.sources.guard import Guard
+from resolvers.sources.guard import Guard, content_of
 from resolvers.sources.instructions import InstructionsReader, Spot
 from resolvers.sources.layers import Known, Layers
 from resolvers.sources.local import LocalTree
@@ -89,6 +87,9 @@ class Standard(Layers):
                 place = Place(spot.path, guard=spot.guard)
                 return FileResolver(LIBRARY_KINDS[kind], place, self.trusted, kind == "commands", item.scope)
             case "settings" | "hooks" | "servers":
+                from resolvers.builtin.settings_file import SettingsFile
+                from resolvers.formats.json_file import Home
+
                 return SettingsFile(kind, Home(spot.path, item.owner, trusted=self.trusted), spot.guard)
             case "plugin" | "unsupported":
                 return Known(cached(item, lambda _: _reported(item)))
@@ -225,6 +226,8 @@ def _reported(item: _Present) -> Pass:
             if not re.search(kept.only_with, text):
                 return result
         if kept.kind == "plugin":
+            from resolvers.builtin.plugin_folder import declared_in
+
             result.items += declared_in(tree, item.owner, kept.path, spot.guard)
         else:
             result.items.append(Diagnostic("unsupported", spot.path, 1, kept.advice, "warning"))

@@ -7,7 +7,7 @@ from resolvers.diagnostics import BadFile
 from resolvers.secrets import holds_secrets
 from resolvers.sources.local import LocalTree
 from resolvers.sources.repository import inside
-from resolvers.sources.tree import Found, Tree
+from resolvers.sources.tree import Found, Tree, read_one
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,12 @@ def admit(tree: Tree, written: str, real: str, *, is_indirect: bool = False) -> 
         reason = tree.answers.reason_against(os.path.normpath(written), False)
     if reason is not None:
         raise BadFile("not-permitted", reason)
+
+
+def content_of(tree: Tree, path: str, guard: Guard) -> bytes | None:
+    """None if nothing is there. Raises `BadFile`."""
+    found = guard.follow(tree, path)
+    return None if found is None else read_one(tree, found.path)
 
 
 def _refuse_secrets(written: str, real: str) -> None:

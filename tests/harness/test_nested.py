@@ -66,3 +66,62 @@ async def test_rules_outlast_compaction_and_reopening(start, tmp_path):
     await (await agent.harness.open("s")).run("Write.")
     assert rules(model.requests[-1]) == ["WEB"]
     assert (tmp_path / "web/a").exists()
+
+
+@pytest.fixture
+def with_rules(start, tmp_path):
+    write(
+        tmp_path,
+        {
+            ".git/HEAD": "",
+            ".claude/rules/typed.md": "---\npaths: web/**/*.{ts,tsx}\n---\nTYPED @../../style.md",
+            "style.md": "STYLE",
+            ".agents/agents/helper.md": "---\ndescription: Helps.\n---\nHelp.",
+        },
+    )
+    tools = [start()[0].snapshot.tools[name] for name in ("peek", "touch")]
+
+    def with_rules(*script):
+        model = ScriptedModel(script)
+        return Harness.new(model=model, store="memory://", tools=tools, sources=fs.standard()), model
+
+    return with_rules
+
+
+def typed(request):
+    return [turn.text for turn in request.messages if "TYPED" in turn.text]
+
+
+NOTE = """These instructions apply to {}web/**/*.{{ts,tsx}}:
+<instructions source=".claude/rules/typed.md">
+TYPED @../../style.md
+</instructions>
+<instructions source="style.md">
+STYLE
+</instructions>"""
+
+
+@pytest.mark.parametrize(("workdir", "up"), [(".", ""), ("web/ui", "../../")])
+async def test_a_rule_with_globs_arrives_at_the_first_match_and_outlasts_compaction(with_rules, tmp_path, workdir, up):
+    here = tmp_path / "web/ui"
+    peeks = [call("peek", path=str(here / name)) for name in ("a.py", "a.tsx", "b.ts", "x", "x", "x")]
+    h, model = with_rules(*peeks, "Done.", "Notes.", "Done.")
+    agent = h.agent("s", tmp_path / workdir)
+    await agent.run("Go.")
+    assert "TYPED" not in agent.system
+    assert [typed(request) for request in model.requests[:4]] == [[], [], [NOTE.format(up)], [NOTE.format(up)]]
+    await agent.compact()
+    await (await h.open("s")).run("Again.")
+    assert [text.count("TYPED") for text in typed(model.requests[-1])] == [1]
+
+
+async def test_a_sub_agents_first_write_waits_for_a_rule_with_globs(with_rules, tmp_path):
+    write_it = call("touch", targets=["web/a.ts"])
+
+    def repeat(request):
+        assert (len(typed(request)), (tmp_path / "web/a.ts").exists()) == (1, False)
+        return write_it
+
+    h, _ = with_rules(call("agent", name="helper", task="Write."), write_it, repeat, "Written.", "Done.")
+    await h.agent("s", tmp_path).run("Go.")
+    assert (tmp_path / "web/a.ts").exists()

@@ -1,0 +1,45 @@
+"""One file of settings, hooks or MCP servers, as a source."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from resolvers.diagnostics import BadFile
+from resolvers.formats.json_file import Home
+from resolvers.formats.settings import read_hooks, read_servers, read_settings
+from resolvers.products import Kind
+from resolvers.sources.cache import Pass, cached
+from resolvers.sources.guard import Guard, content_of
+from resolvers.sources.local import LocalTree
+
+
+@dataclass(frozen=True)
+class SettingsFile:
+    """A local file of settings, hooks or MCP servers, at `home.source`."""
+
+    kind: Kind
+    home: Home
+    guard: Guard
+
+    def resolve(self, workdir: Path) -> tuple[Any, ...]:
+        return cached(self, lambda _: self._read())
+
+    def local_root(self, workdir: Path) -> Path:
+        return Path(os.path.realpath(self.home.source))
+
+    def _read(self) -> Pass:
+        # The host's screen is not asked: no model reads this file, and leaving it out would lose its deny rules.
+        result = Pass(LocalTree(self.guard.fence))
+        try:
+            if data := content_of(result.tree, self.home.source, self.guard):
+                result.items += reader_of(self.kind)(data, self.home)
+                result.size = len(data)
+        except BadFile as fault:
+            result.items.append(fault.at(self.home.source))
+        return result
+
+
+def reader_of(kind: Kind) -> Callable[[str | bytes, Home], Sequence[Any]]:
+    return {"settings": read_settings, "hooks": read_hooks, "servers": read_servers}[kind]
