@@ -9,6 +9,8 @@ from pydantic import Field, field_validator
 
 from resolvers.artifacts import Artifact
 
+_FRONTMATTER = re.compile(r"\A---\n(?:(?!---).*\n)*+---\n+")
+_RULE_KEY = re.compile(r"(?m)^(?:paths|globs|applyTo|alwaysApply):")
 _FILE_NAME_AS_TITLE = re.compile(r"\A#+ *[\w.-]+\.md *\n")
 
 
@@ -51,7 +53,10 @@ class Instructions(Artifact):
 
 
 def gist(content: str) -> str:
-    """Equal for a text and its copy under another file's name."""
+    """Equal for a text and its copy under another file's name, and for a rule and an import of its whole file."""
+    header = _FRONTMATTER.match(content)
+    if header and _RULE_KEY.search(header[0]):
+        content = content[header.end() :]
     return _FILE_NAME_AS_TITLE.sub("", content).strip()
 
 

@@ -39,6 +39,20 @@ def test_a_claude_md_that_links_to_imports_or_copies_agents_md_adds_nothing(repo
     assert (in_prompt(snap), snap.diagnostics) == ([("AGENTS.md", "# AGENTS.md\n\nBe kind.")], ())
 
 
+def test_a_rule_that_is_also_imported_is_given_once(repo):
+    write(repo / "CLAUDE.md", "Follow @.cursor/rules/a.mdc")
+    write(repo / ".cursor/rules/a.mdc", "---\nalwaysApply: true\n---\n\nBe kind.")
+    assert build(repo).system_prompt.count("Be kind.") == 1
+
+
+def test_a_deny_rule_hides_a_parents_file_from_inside_a_submodule_too(repo):
+    write(repo / ".gitmodules", '[submodule "lib"]\n\tpath = lib\n')
+    write(repo / "lib/.git", "gitdir: ../.git/modules/lib")
+    write(repo / "CLAUDE.local.md", "private")
+    write(repo / ".claude/settings.json", deny("Read(/CLAUDE.local.md)"))
+    assert [in_prompt(build(workdir)) for workdir in (repo, repo / "lib")] == [[], []]
+
+
 def test_an_override_takes_the_place_of_agents_md_and_of_its_copies(repo):
     for name in "AGENTS.md", "CLAUDE.md":
         write(repo / name, "team")
