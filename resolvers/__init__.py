@@ -16,7 +16,7 @@ from resolvers.settings import Hook, Permission, Server, Setting, split_rule
 from resolvers.sources.below import open_below
 from resolvers.sources.layers import expanded
 from resolvers.sources.listing import Listing
-from resolvers.sources.repository import repository
+from resolvers.sources.repository import project_root, repository
 from resolvers.sources.screening import screening
 from resolvers.sources.tree import Found, Kind, Tree
 
@@ -60,6 +60,7 @@ __all__ = [
     "open_below",
     "parse_agent",
     "parse_skill",
+    "project_root",
     "prose",
     "repository",
     "screening",

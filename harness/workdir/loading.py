@@ -7,7 +7,7 @@ from pathlib import Path
 from harness.snapshot import Artifacts
 from harness.workdir.disk import Disk
 from harness.workdir.screen import SECRETS, PathPolicy, Screen, Verdict, specific
-from resolvers import repository
+from resolvers import project_root
 
 _RULED_OUT = "a permission rule keeps it from being read: narrow that rule, or add the file to those allowed"
 _HARD_LINK = "it is a hard link to a file that may not be read unasked: put what the model needs in another file"
@@ -28,7 +28,7 @@ class SourceScreen:
         judges = [policy.judge_files(self._disk.workdir, None, None) for policy in policies]
         self.has_rules = any(judge is not None for judge in judges)
         self._screen = Screen(self._disk, judges)
-        self._project = os.path.join(repository(workdir), "") if self.has_rules else ""
+        self._project = os.path.join(project_root(workdir), "") if self.has_rules else ""
 
     def by_rules(self, path: str, is_indirect: bool) -> str | None:
         if not self.has_rules:

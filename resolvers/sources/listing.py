@@ -8,7 +8,7 @@ from typing import Self
 from resolvers.diagnostics import BadFile
 from resolvers.gitignore import IgnoreFile
 from resolvers.sources.local import LiveTree, LocalTree
-from resolvers.sources.repository import repository
+from resolvers.sources.repository import main_checkout, repository
 from resolvers.sources.tree import Kind, Tree, read_one
 
 
@@ -32,17 +32,20 @@ class Listing:
     def of(cls, folder: Path, workdir: Path, tree: LocalTree | None = None) -> Self:
         """A walk's first folder, by its real path. The ignore files above it in the workdir's repository apply."""
         repo = repository(workdir)
-        return cls.within(repo, folder, tree or LiveTree(str(repo)))
+        return cls.within(repo, folder, tree or LiveTree(str(repo)), main_checkout(repo))
 
     @classmethod
-    def within(cls, repo: Path, folder: Path, tree: Tree) -> Self:
-        """Like `of`, for a repository that is known, in a tree that may be on another machine."""
+    def within(cls, repo: Path, folder: Path, tree: Tree, main: Path | None = None) -> Self:
+        """Like `of`, for a repository that is known, in a tree that may be on another machine.
+
+        A worktree shares the `.git/info/exclude` of its `main` checkout.
+        """
         above = []
         if folder.is_relative_to(repo):
             for parent in folder.parents:
                 if parent.is_relative_to(repo):
                     above += _read(tree, str(parent), str(parent / ".gitignore"))
-            if info := tree.locate(str(repo / ".git/info")):
+            if info := tree.locate(str((main or repo) / ".git/info")):
                 above += _read(tree, str(repo), posixpath.join(info.path, "exclude"))
         return cls(tree, str(folder), tuple(above))
 

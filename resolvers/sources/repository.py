@@ -33,6 +33,11 @@ def leads_through(path: str, folder: str) -> bool:
     return any(inside(os.path.realpath(step), folder) for step in steps)
 
 
+def project_root(workdir: Path) -> Path:
+    """The workdir's repository, or the outermost one of which that is a submodule."""
+    return enclosing(repository(workdir))[0]
+
+
 def enclosing(repo: Path) -> list[Path]:
     """The repositories of which this one is a submodule, outermost first, and then itself."""
     if not os.path.lexists(repo / ".git"):
