@@ -57,7 +57,7 @@ async def _origins(manifest: Manifest, store: Store) -> list[Origin]:
     origins = [Origin("skill", key, skill.description, skill.source) for key, skill in artifacts.skills.items()]
     origins += [Origin("agent", key, agent.description, agent.source) for key, agent in artifacts.agents.items()]
     for item in artifacts.instructions:
-        reach = f"under {item.dir}/" if item.nested else "in the system prompt"
+        reach = f"{'for' if item.globs else 'under'} {item.reach}" if item.nested else "in the system prompt"
         origins.append(Origin("instructions", reach, "", item.source))
     return origins
 

@@ -72,7 +72,7 @@ async def test_a_builds_own_file_sources_come_back_and_the_harnesss_stay_the_har
 
 async def test_a_source_with_credentials_is_not_stored(tmp_path):
     h = new()
-    await h.agent("s", skills=[fs.skills("memory://skills", storage_options={"token": "hunter2"})]).run("One.")
+    await h.agent("s", skills=[fs.skills("memory://", storage_options={"token": "hunter2"})]).run("One.")
     assert (await (await h.session("s")).log()).setup.build == {"needs": {"a source of skills": 1}}
 
 

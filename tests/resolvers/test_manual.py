@@ -30,6 +30,10 @@ IN_WORDS = {
     "Inline shell": {".claude/commands/a.md": "Go by this.\n\n!`probe`"},
     "The enabledPlugins": {SETTINGS: {"enabledPlugins": {"probe@shop": True}}},
     "Other keys": {SETTINGS: {"env": {"probe": "1"}, "model": "probe"}},
+    "Fields of a skill": {
+        ".claude/commands/a.md": "---\nallowed-tools: Bash\neffort: high\n---\nDo it.",
+        ".claude/agents/a.md": "---\ndescription: Helps.\nmcpServers: [probe]\nhooks: {Stop: probe}\n---\nHelp.",
+    },
     "A Cursor or Copilot rule": {".cursor/rules/a.mdc": "probe", ".github/instructions/a.instructions.md": "probe"},
 }
 
