@@ -2,14 +2,14 @@
 
 import asyncio
 import json
-from collections.abc import Iterable
-from contextlib import nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 from durable.calling.halt import Grace, Halted, grace_for_every_reason
 from durable.content.files import text_and_files
 from durable.content.secrets import get_logger
-from durable.entries import CallPaused, CallStarted, ToolResult
+from durable.entries import CallPaused, CallStarted, RunStarted, ToolResult
 from durable.errors import AccessDenied, LeaseLost, ModelUnavailable, StoreError, Suspended, ToolError
 from durable.log.outcomes import OUTCOME_UNKNOWN, declined, progress_so_far, steps_so_far
 from durable.log.waiting import can_go_on, outlasts_input
@@ -54,9 +54,30 @@ class Calls:
         if self._wrappers:  # Otherwise nothing acts before the first call starts, and the reply shares that commit.
             await run.commit()
         for batch in self._batches(self._runnable_calls(call_ids)):
-            await self._answer_together([call for call in batch if not self._is_still_waiting(call)])
+            with self._settings_of(batch[0]):
+                await self._answer_together([call for call in batch if not self._is_still_waiting(call)])
             # Later calls still meet the policies, so that a person is asked everything at once.
             self._earlier += [call for call in batch if call.call_id in run.log.open_calls]
+
+    @contextmanager
+    def _settings_of(self, call: Call) -> Iterator[None]:
+        """A call in the background keeps the settings of its own run, which may say whose data it is bound to."""
+        run = self._run
+        current = run.settings
+        if earlier := self._earlier_run_of(call):
+            run.settings = earlier.settings
+        try:
+            yield
+        finally:
+            run.settings = current
+
+    def _earlier_run_of(self, call: Call) -> RunStarted | None:
+        """The run that made a call, if that call is in the background."""
+        log = self._run.log
+        detached = log.detached.get(call.call_id)
+        if detached is None:
+            return None
+        return next(entry for entry in log.backwards(detached.id) if isinstance(entry, RunStarted))
 
     def _is_still_waiting(self, call: Call) -> bool:
         log = self._run.log
@@ -88,11 +109,15 @@ class Calls:
         """The calls in order, with neighbours that may run together in one batch."""
         batches: list[list[Call]] = []
         for call in calls:
-            if batches and self._may_have_company(call) and self._may_have_company(batches[-1][-1]):
+            if batches and self._may_run_together(batches[-1][-1], call):
                 batches[-1].append(call)
             else:
                 batches.append([call])
         return batches
+
+    def _may_run_together(self, one: Call, other: Call) -> bool:
+        are_parallel = self._may_have_company(one) and self._may_have_company(other)
+        return are_parallel and self._earlier_run_of(one) == self._earlier_run_of(other)
 
     def _may_have_company(self, call: Call) -> bool:
         """Calls that have died together go one at a time, so that only the one that kills the process is given up."""

@@ -14,6 +14,7 @@ from durable import (
     NextModel,
     NextRun,
     NextTool,
+    Pause,
     Reply,
     Request,
     Result,
@@ -92,7 +93,11 @@ class Tracing(Middleware):
     async def wrap_tool(self, run: RunContext, call: Call, next: NextTool) -> ToolResult:
         about = {"gen_ai.tool.name": call.name, "gen_ai.tool.call.id": call.call_id, "gen_ai.tool.type": "function"}
         with _operation("execute_tool", call.name, run, about) as now:
-            result = await next(call)
+            try:
+                result = await next(call)
+            except Pause as pause:  # The call gets another span, with the same call id, when it goes on.
+                now.set_attribute("harness.tool.waits_for", sorted({item.kind for item in pause.pending}))
+                raise
             if result.is_error:
                 _fail(now, "tool_error")
             if self._content:

@@ -54,12 +54,13 @@ class Concealing(Middleware):
         if not _has_failures(run) or not _has_end_user(run.root):
             return await next(request)
 
-        exposed = [result for result in _failures(run.log.view) if result.id not in run.log.withheld]
+        failures = {result.id: result for result in _failures(run.log.trail)}  # In the view, a late one is a message.
+        exposed = [result for result in failures.values() if result.id not in run.log.withheld]
         for result in exposed:
             run.add(Withheld(result.id, concealed(result).text))
         if exposed and request.purpose != "step":
             raise CompactionFailed("the history to summarise quoted an exception, which is now withheld")
-        notes = {result.id: result for result in _failures(run.log.view)}  # The request has the view as it was before.
+        notes = {turn.id: turn for turn in run.log.view if turn.id in failures}  # The request has the view as it was.
         return await next(replace(request, messages=tuple(notes.get(turn.id, turn) for turn in request.messages)))
 
 
@@ -73,7 +74,7 @@ def _has_end_user(root: RunContext) -> bool:
 def _has_failures(run: RunContext) -> bool:
     """Until there is one, each step looks only at the entries that it has added."""
     checked_to = run.locals.get(Concealing)
-    unchecked = run.log.view if checked_to is None else run.log.after(checked_to)
+    unchecked = run.log.trail if checked_to is None else run.log.after(checked_to)
     if _failures(unchecked):
         return True
     run.locals[Concealing] = run.log.head

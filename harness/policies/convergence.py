@@ -10,6 +10,7 @@ from durable import (
     AnyTool,
     Call,
     Custom,
+    Detached,
     Entry,
     Handle,
     Message,
@@ -37,7 +38,10 @@ _REFUSAL = "harness.min_tool_calls"
 
 
 class Timeouts(Middleware):
-    """Seconds that a call may take: by tool name, else `default`, which does not apply to sub-agents."""
+    """Seconds that a call may take: by tool name, else `default`, which does not apply to sub-agents.
+
+    A resumable call has that long each time that it is entered, so its waits do not count.
+    """
 
     def __init__(self, default: float | None = None, *, tools: Mapping[str, float | None] | None = None) -> None:
         self._default = default
@@ -125,9 +129,9 @@ class _Repeats:
             if isinstance(entry, Reply):
                 self._close_step()
                 self._calls = {call.call_id: call for call in entry.calls}
-            elif isinstance(entry, ToolResult):
+            elif isinstance(entry, ToolResult) and not entry.late:
                 self._note(entry)
-            elif isinstance(entry, Message) and not entry.injection:
+            elif isinstance(entry, ToolResult) or (isinstance(entry, Message) and not entry.injection):  # News.
                 self._close_step()
                 self._counts.clear()
         self._entries_read = len(entries)
@@ -193,9 +197,9 @@ class MinToolCalls(Middleware):
         calls = "call" if self._count == 1 else "calls"
         return f"{self._count} successful {which} {calls}"
 
-    async def _calls_made(self, run: RunContext, session: Handle, entries: Iterable[Entry]) -> int:
+    async def _calls_made(self, run: RunContext, session: Handle, entries: Sequence[Entry]) -> int:
         """Those that count among a session's entries and its sub-agents', which are read only while too few do."""
-        results = [entry for entry in entries if isinstance(entry, ToolResult) and not entry.is_error]
+        results = _successes(entries)
         made = len(self._counted(run, results))
         delegating = {"agent", *(name for name, tool in run.agent.tools.items() if tool.delegates)}
         for result in results:
@@ -210,6 +214,13 @@ class MinToolCalls(Middleware):
             return [result for result in results if result.name in self._tools]
         bookkeeping = {*RESERVED_TOOLS, *(tool.name for item in run.agent.middleware for tool in item.tools)}
         return [result for result in results if result.name not in bookkeeping]
+
+
+def _successes(entries: Sequence[Entry]) -> list[ToolResult]:
+    """The first result of a call that went on in the background says only that it is still running."""
+    detached = {entry.call_id for entry in entries if isinstance(entry, Detached)}
+    results = [entry for entry in entries if isinstance(entry, ToolResult) and not entry.is_error]
+    return [result for result in results if result.late or result.call_id not in detached]
 
 
 def _refusals(entries: Iterable[Entry], need: str) -> int:

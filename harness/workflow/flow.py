@@ -1,7 +1,7 @@
 """Running the stages of a workflow."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from durable import (
@@ -75,7 +75,7 @@ class Workflow(Gates):
     def progress(self, log: Log) -> dict[str, str]:
         """Each stage's status in `await agent.log()`: "waiting", "unfinished", or how its latest run ended."""
         statuses = {stage.id: "waiting" for stage in self.stages}
-        for attempt in self._attempts(log):
+        for attempt in _deciding(self._attempts(log)):
             if attempt.stage in statuses:
                 statuses[attempt.stage] = attempt.ended.status if attempt.ended else "unfinished"
         return statuses
@@ -126,7 +126,7 @@ class Workflow(Gates):
         self, agent: Agent, log: Log, stage: Stage, task: str, settings: Mapping[str, Json]
     ) -> Result[None]:
         attempts = self._attempts(log)
-        earlier = [attempt for attempt in attempts if attempt.stage == stage.id]
+        earlier = [attempt for attempt in _deciding(attempts) if attempt.stage == stage.id]
         if earlier:
             latest = earlier[-1]
             if latest.ended and latest.ended.status == "completed":
@@ -186,6 +186,16 @@ class Workflow(Gates):
             elif isinstance(entry, RunEnded):
                 runs[-1].ended = entry
         return [attempt for attempt in runs if attempt.stage]
+
+
+def _deciding(attempts: Sequence[_Attempt]) -> Iterator[_Attempt]:
+    """A late result wakes a run that has the last one's stage. That does not reopen a stage which has completed."""
+    completed = set()
+    for attempt in attempts:
+        if attempt.stage not in completed:
+            yield attempt
+        if attempt.ended and attempt.ended.status == "completed":
+            completed.add(attempt.stage)
 
 
 class _Witness(Middleware):

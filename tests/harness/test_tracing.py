@@ -63,3 +63,18 @@ def test_content_is_recorded_on_request_but_never_a_key():
 
 def test_with_no_sdk_nothing_is_imported_or_printed():
     assert run(HOST + "import sys; assert 'opentelemetry' not in sys.modules") == ""
+
+
+def test_a_call_that_waits_has_a_span_that_says_so_and_is_no_error():
+    host = """
+from harness import Harness, ToolContext, tool
+from harness.testing import ScriptedModel, call
+
+@tool(resumable=True)
+async def nap(ctx: ToolContext) -> None:
+    await ctx.sleep(3600)
+
+Harness.new(model=ScriptedModel([call("nap")]), store="memory://", tools=[nap]).agent("s").run("Nap.").wait()
+"""
+    [span] = [span for span in map(json.loads, run(TRACED + host).splitlines()) if span["name"] == "execute_tool nap"]
+    assert (span["attributes"]["harness.tool.waits_for"], span["status"]["status_code"]) == (["time"], "UNSET")
