@@ -96,7 +96,7 @@ from durable.result import Result, State
 from durable.session.erasure import erase
 from durable.session.forgetting import on_delete
 from durable.session.handle import Handle
-from durable.session.signals import Delivery, signal
+from durable.session.signals import Delivery, is_due, signal
 from durable.session.writer import Editor
 from durable.stores import Bill, MemoryStore, SessionInfo, SQLiteStore, Store, Waiting, open_store
 from durable.tools.contexts import is_context
@@ -223,6 +223,7 @@ __all__ = [
     "get_logger",
     "in_thread",
     "is_context",
+    "is_due",
     "live_runs",
     "looks_like_a_key",
     "message",

@@ -1,6 +1,7 @@
 """Addresses, and delivering a signal to the call that an address stands for."""
 
 import secrets
+import time
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from typing import Literal, TypeAlias
 
@@ -10,9 +11,11 @@ from durable.entries import Json, Signalled, Step
 from durable.errors import SessionNotFound, UsageError
 from durable.log import codec
 from durable.log.fold import Log
+from durable.log.waiting import waits_for_person, wakes_at
 from durable.session.family import subagent_id
+from durable.session.handle import Handle
 from durable.session.replica import read_once
-from durable.session.writer import signals_in
+from durable.session.writer import signals_in, steering_in
 from durable.stores import Store, Stored
 
 Delivery: TypeAlias = Literal["accepted", "repeat", "over"]
@@ -56,6 +59,22 @@ async def signal(store: Store, address: str, data: Json = None) -> Delivery:
         raise UsageError(f"a signal takes at most {_MOST_BYTES:,} bytes of JSON: send a link to the rest")
     await store.post(stored.info.id, row)
     return "accepted"
+
+
+@verb
+async def is_due(session: Handle) -> bool:
+    """Whether `resume` now has work in a session that waits: a signal, a time or steering has come."""
+    log = await session.log()
+    due = wakes_at(log)
+    if due is None or log.ended is None:
+        return False
+    if due <= time.time():
+        return True
+    stored = await session.store.read(session.session_id, None)
+    mail = stored.mail if stored else ()
+    if any(item.call_id in log.unanswered for item in signals_in(mail)):
+        return True
+    return log.ended.status == "paused" and not waits_for_person(log) and bool(steering_in(mail, log))
 
 
 async def _look_up(store: Store, address: str) -> tuple[Stored, Log, Step]:

@@ -2,18 +2,21 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import takewhile
 from uuid import uuid4
 
 from ag_ui import core as ag
 from pydantic_core import to_json
 
 from durable import (
+    Branched,
     CallStarted,
     Content,
     Event,
     Log,
     Message,
-    Pending,
+    Progress,
     ReasoningDelta,
     Reply,
     Retrying,
@@ -25,7 +28,7 @@ from durable import (
     ToolResult,
     Turn,
 )
-from harness.viewer import concealed, questions
+from harness.viewer import concealed, questions, waits
 
 # Streamed messages never take such an id: a client keeps the ids that it knows in place and appends the others,
 # so a snapshot that shared only some of them would come out in the wrong order.
@@ -86,7 +89,7 @@ class Translator:
                 yield from self._think(event.text)
             case Reply():
                 yield from self._finish(event)
-            case ToolResult():
+            case ToolResult(late=0):  # A late one replaces the call's first result, which takes a snapshot.
                 text = _result_text(event, self._inspect)
                 yield ag.ToolCallResultEvent(message_id=uuid4().hex, tool_call_id=event.call_id, content=text)
             case Message(injection=None):
@@ -97,6 +100,8 @@ class Translator:
             case SubagentEvent(event=CallStarted() as started):
                 progress = {"agent": event.agent, "toolCallId": event.call_id, "tool": started.name}
                 yield ag.CustomEvent(name="subagent_progress", value=progress)
+            case Progress() | SubagentEvent():
+                yield from _progress(event)
 
     def close(self) -> Iterator[ag.BaseEvent]:
         """End the message in progress."""
@@ -143,6 +148,36 @@ class Translator:
             self._thinking = None
 
 
+def _progress(event: Progress | SubagentEvent) -> Iterator[ag.BaseEvent]:
+    """A sub-agent's note, from any depth, is about the call that the client knows: the one that delegated."""
+    note: Event = event
+    whose = {}
+    while isinstance(note, SubagentEvent):
+        whose = {"agent": note.agent}
+        note = note.event
+    if isinstance(note, Progress):
+        yield ag.CustomEvent(name="tool_progress", value={"toolCallId": event.call_id, **whose, "text": note.text})
+
+
+def rewrites_history(event: Event) -> bool:
+    """Whether it changes messages that the client has already."""
+    return isinstance(event, Branched) or (isinstance(event, ToolResult) and bool(event.late))
+
+
+def with_late_results(turns: Sequence[Turn], log: Log, leaf: int | None = None) -> list[Turn]:
+    """A call has one tool message, straight after it. So a late result takes the place and the id of the first one."""
+    first_id = turns[0].id if turns else log.head
+    since = takewhile(lambda entry: entry.id > first_id, log.backwards(leaf))
+    late = {entry.call_id: entry for entry in since if isinstance(entry, ToolResult) and entry.late}
+    shown: list[Turn] = []
+    for turn in turns:
+        if not isinstance(turn, ToolResult):
+            shown.append(turn)
+        elif not turn.late:
+            shown.append(replace(late[turn.call_id], id=turn.id) if turn.call_id in late else turn)
+    return shown
+
+
 def transcript(turns: Sequence[Turn], inspect: bool) -> list[ag.Message]:
     """A transcript as a chat shows it."""
     messages: list[ag.Message] = []
@@ -166,8 +201,11 @@ def transcript(turns: Sequence[Turn], inspect: bool) -> list[ag.Message]:
     return messages
 
 
-def interrupts(log: Log, pending: Sequence[Pending]) -> list[ag.Interrupt]:
+def interrupts(log: Log) -> list[ag.Interrupt]:
     """The metadata names the call, as the client has not seen one that a sub-agent made."""
+    pending = log.pending
+    if not pending:
+        return []
     return [
         ag.Interrupt(
             id=name,
@@ -182,6 +220,20 @@ def interrupts(log: Log, pending: Sequence[Pending]) -> list[ag.Interrupt]:
     ]
 
 
+def waiting(log: Log) -> list[dict[str, object]]:
+    """The calls that wait for a signal or a time. They are no interrupts, since a client cannot answer them."""
+    return [
+        {
+            "toolCallId": item.call_id,
+            "name": item.name,
+            "kind": item.kind,
+            "signal": item.reason or None,
+            "until": item.until,
+        }
+        for item in waits(log)
+    ]
+
+
 def beginning(thread: str, run_id: str) -> ag.BaseEvent:
     """The first event of a stream."""
     return ag.RunStartedEvent(thread_id=thread, run_id=run_id, protocol_version=ag.PROTOCOL_VERSION)
@@ -192,8 +244,8 @@ def interruption() -> ag.BaseEvent:
     return ag.RunErrorEvent(code="interrupted", message="this stream ends before its run: post it again to go on")
 
 
-def ending(thread: str, run_id: str, ended: RunEnded, asked: list[ag.Interrupt], inspect: bool) -> ag.BaseEvent:
-    """The last event of a stream whose run has stopped."""
+def ending(thread: str, run_id: str, ended: RunEnded, log: Log | None, inspect: bool) -> ag.BaseEvent:
+    """The last event of a stream whose run has stopped. With the `log`, it says what the session waits for."""
     if ended.status == "failed":
         error_type, _, _ = ended.reason.partition(":")
         cause = ended.reason if inspect else error_type
@@ -206,9 +258,11 @@ def ending(thread: str, run_id: str, ended: RunEnded, asked: list[ag.Interrupt],
     reason = ended.reason
     if ended.status == "limit" and not inspect:  # It may give the host's budget, or quote what a gate found.
         reason = "the run met a limit"
-    result = {"status": ended.status, "text": ended.text, "reason": reason}
+    result: dict[str, object] = {"status": ended.status, "text": ended.text, "reason": reason}
+    if log and (waited_for := waiting(log)):
+        result["waits"] = waited_for
     finished = ag.RunFinishedEvent(thread_id=thread, run_id=run_id, result=result, usage=[usage])
-    if asked:
+    if log and (asked := interrupts(log)):
         finished.outcome = ag.RunFinishedInterruptOutcome(interrupts=asked)
     elif ended.status == "cancelled":
         finished.outcome = ag.RunFinishedCancelledOutcome()

@@ -8,13 +8,13 @@ from typing import TypeAlias
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
 from durable import UsageError
 from harness import Harness
-from harness.server import inputs
+from harness.server import inputs, signals
 from harness.server.access import Access, Auth
 from harness.server.caller import Caller
 from harness.server.errors import error_response, response_to
@@ -49,7 +49,7 @@ def create_app(
             if access.read_only:
                 return error_response(403, "this caller may only read")
             # Another site's page cannot send this type unasked, so a host's cookie is not enough to act.
-            if not _declares_json(request):
+            if inputs.media_type(request) != "application/json":
                 return error_response(415, "send Content-Type: application/json")
             body = await request.body()
         try:
@@ -67,6 +67,17 @@ def create_app(
 
         return Route(f"/{answer.__name__}", endpoint, methods=[method], name=answer.__name__)
 
+    async def signal(request: Request) -> Response:
+        """It needs no auth, since the address is the credential."""
+        try:
+            response = await signals.receive(h, request)
+        except (HTTPException, ClientDisconnect):
+            raise
+        except Exception as error:
+            response = response_to(error, inspect=False)
+        response.headers.update(_HEADERS)
+        return response
+
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
         async with h:
@@ -74,6 +85,7 @@ def create_app(
 
     routes = [
         Route("/", _viewer, name="viewer"),
+        Route("/signals/{address}", signal, methods=["POST"], name="signal"),
         *(route("POST", answer) for answer in _POSTS),
         *(route("GET", answer) for answer in _GETS),
     ]
@@ -97,11 +109,6 @@ async def _authenticate(auth: Auth, request: Request) -> Access | None:
     if granted is not None and not isinstance(granted, Access):
         raise UsageError(f"auth must return an Access or None, not a {type(granted).__name__}")
     return granted
-
-
-def _declares_json(request: Request) -> bool:
-    media_type, _, _ = request.headers.get("content-type", "").partition(";")
-    return media_type.strip().lower() == "application/json"
 
 
 def _query(request: Request) -> inputs.Query:

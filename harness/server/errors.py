@@ -47,6 +47,10 @@ class TooLarge(Refusal):
     status = 413
 
 
+class Unsupported(Refusal):
+    status = 415
+
+
 class BadRequest(Refusal):
     status = 422
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from urllib.parse import quote
 
 from durable import Content, Entry, File, Log, Message, ToolResult, Turn, visual_type
-from harness.server.agui import message_id_of
+from harness.server.agui import message_id_of, with_late_results
 from harness.server.errors import NotFound
 from harness.viewer import concealed
 
@@ -22,7 +22,7 @@ def listed(turns: Sequence[Turn], inspect: bool) -> list[dict[str, object]]:
 
 def find(log: Log, entry_id: int, index: int, inspect: bool) -> File:
     """A file that the caller may not see is refused in the same words as one that does not exist."""
-    files = _files_in(log[entry_id], inspect) if entry_id <= log.head else []
+    files = _files_in(_as_shown(log, log[entry_id]), inspect) if entry_id <= log.head else []
     if index >= len(files):
         raise NotFound(f"message {entry_id} has no file {index}: /session lists the files")
     return files[index]
@@ -40,6 +40,12 @@ def headers(file: File) -> dict[str, str]:
         "content-disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}",
         "content-security-policy": "default-src 'none'; sandbox",
     }
+
+
+def _as_shown(log: Log, entry: Entry) -> Entry:
+    if isinstance(entry, ToolResult) and not entry.late:
+        [entry] = with_late_results([entry], log)
+    return entry
 
 
 def _described(file: File) -> dict[str, object]:

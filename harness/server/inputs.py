@@ -6,6 +6,7 @@ from typing import Annotated, NamedTuple, TypeAlias, TypeVar
 
 from ag_ui import core as ag
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
+from starlette.requests import Request
 
 from durable import File, Json, Message, Part, SessionStatus, message
 from harness.server.agui import OUR_IDS, entry_id_of
@@ -85,6 +86,11 @@ def parse(kind: type[M], data: bytes | Mapping[str, Json]) -> M:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"])) or "the body"
         raise BadRequest(f"{where}: {first['msg']}") from None
+
+
+def media_type(request: Request) -> str:
+    declared, _, _ = request.headers.get("content-type", "").partition(";")
+    return declared.strip().lower()
 
 
 def verdict(answer: ag.ResumeEntry) -> Verdict:

@@ -9,6 +9,7 @@ from pydantic_core import to_json
 
 from durable import Custom, KeyConflict, Log, Message, Middleware, NextRun, Result, RunContext, RunStarted, SessionBusy
 from harness.server.inputs import Sent, Verdict
+from harness.viewer import waits
 
 _CARRIED_ON = "harness.server:request"
 _STARTED = "harness.server:messages"
@@ -73,7 +74,7 @@ class Receipt(Middleware):
         return None
 
     async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
-        if run.resumed and run.caller is None and waits_as_it_paused(run.log):
+        if run.resumed and run.caller is None and waits_as_it_paused(run.log) and not waits(run.log):
             raise SessionBusy("a twin of this request has just taken the run to its pause")
         if run.caller or run.log.find_run(self.run_id):
             return await next()

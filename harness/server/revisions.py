@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from durable import (
+    OUTCOME_UNKNOWN,
     Branched,
+    CallStarted,
     Custom,
     Entry,
     KeyConflict,
@@ -15,6 +17,7 @@ from durable import (
     NextRun,
     Result,
     RunContext,
+    Signalled,
     ToolResult,
     Withheld,
 )
@@ -65,7 +68,11 @@ class Rewinding(Middleware):
     def _rewind(self, run: RunContext) -> None:
         question = self._question(run.log)  # Again, now that the session is held.
         lasting = _policy_since(run.log, question)
+        moved_on = _calls_that_moved_on(run.log, question)
         run.add(Branched(parent=question.parent))
+        for call_id, detached in list(run.log.detached.items()):
+            if call_id in moved_on:  # This branch lacks its later steps, so it would take them again.
+                run.add(ToolResult((OUTCOME_UNKNOWN,), call_id, detached.call.name, is_error=True))
         for entry in lasting:
             run.add(entry)
         run.add(Custom(_REVISED, self._record))
@@ -83,6 +90,8 @@ class Rewinding(Middleware):
             raise NotFound(f"the conversation has no message {named} now: take an id from /session")
         following = None
         for turn in reversed(turns):
+            if isinstance(turn, ToolResult) and turn.late:
+                continue
             if not isinstance(turn, Message):
                 following = turn
             elif turn.id <= named and not isinstance(following, ToolResult):  # No branch may part a call from that.
@@ -96,6 +105,12 @@ def _edited(sent: Sequence[Sent]) -> Message:
     if not sent:
         raise BadRequest("end `messages` with the edited message, under a new id")
     return sent[-1].message
+
+
+def _calls_that_moved_on(log: Log, question: Message) -> set[str]:
+    return {
+        entry.call_id for entry in log.after(question.id) if isinstance(entry, CallStarted | Signalled | ToolResult)
+    }
 
 
 def _policy_since(log: Log, question: Message) -> list[Entry]:

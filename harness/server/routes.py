@@ -148,7 +148,7 @@ class Routes:
         for info in dict.fromkeys(item.session for item in waiting):
             async with turn_to_read(self.caller.h, info.id) as session:
                 log = await session.log()  # Only the log knows how often a call has asked, which is part of the id.
-            calls += [{**self._summary(info), "interrupt": item} for item in agui.interrupts(log, log.pending)]
+            calls += [{**self._summary(info), "interrupt": item} for item in agui.interrupts(log)]
         return await self._json({"pending": calls})
 
     async def session(self) -> Response:
@@ -160,7 +160,8 @@ class Routes:
             notes = await session.notes() if isinstance(session.store, Directory) else {}
             conversation = {
                 "messages": await in_thread(agui.transcript, turns, inspect),
-                "interrupts": agui.interrupts(log, log.pending),
+                "interrupts": agui.interrupts(log),
+                "waits": agui.waiting(log),
                 "notes": {agui.message_id_of(turn.id): notes[turn.id] for turn in turns if turn.id in notes},
                 "files": files.listed(turns, inspect),
                 "before": earlier,
@@ -222,9 +223,8 @@ def _page(log: Log, before: int | None, limit: int | None) -> tuple[list[Turn], 
         _check_is_a_message(log, before)
         leaf = log[before].parent
     turns = log.transcript(leaf, limit)
-    if turns and log.transcript(turns[0].parent, limit=1):
-        return turns, agui.message_id_of(turns[0].id)
-    return turns, None
+    has_earlier = turns and log.transcript(turns[0].parent, limit=1)
+    return agui.with_late_results(turns, log), agui.message_id_of(turns[0].id) if has_earlier else None
 
 
 def _check_is_a_message(log: Log, entry_id: int) -> None:

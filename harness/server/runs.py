@@ -8,7 +8,19 @@ from dataclasses import dataclass
 
 from starlette.responses import Response
 
-from durable import Decision, Entry, Log, Message, Pending, RunStarted, SessionBusy, WrongOwner
+from durable import (
+    Decision,
+    Entry,
+    Log,
+    Message,
+    Pending,
+    RunEnded,
+    RunResumed,
+    RunStarted,
+    SessionBusy,
+    WrongOwner,
+    is_due,
+)
 from harness import Agent
 from harness.server import decisions, steering
 from harness.server.caller import Caller
@@ -68,7 +80,7 @@ class RunRequest:
             return await self._revise(log, self.rewinding)
         earlier_request = self.receipt.find(log)
         if earlier_request:
-            return await self._carry_on(_run_around(log, earlier_request))
+            return await self._carry_on(_run_of_request(log, earlier_request))
         if self.verdicts:
             return await self._answer_interrupts(log)
 
@@ -81,7 +93,7 @@ class RunRequest:
             messages = _new_messages(self.sent, log, log.head)
             return await self._start(messages, echoes=len(messages))
         if log.started:
-            return await self._carry_on(log.started)
+            return await self._carry_on(log.started, may_wake=True)
         raise BadRequest(NOTHING_TO_RUN)
 
     async def _revise(self, log: Log, rewinding: Rewinding) -> Response:
@@ -124,11 +136,17 @@ class RunRequest:
             await steering.steer(self.agent, keyed, self.max_steering_bytes)
         return await self._carry_on(started, is_up_to_date=not messages)
 
-    async def _carry_on(self, started: RunStarted, *, is_up_to_date: bool = False) -> Response:
-        """Resume the run if that can take it further, and otherwise follow it."""
+    async def _carry_on(self, started: RunStarted, *, is_up_to_date: bool = False, may_wake: bool = False) -> Response:
+        """Resume the run if that can take it further, and otherwise follow it.
+
+        With `may_wake`, a run that is over gives way to one for a call in the background that can go on.
+        """
         is_running = await self._is_running()
         log = await self.agent.log()
-        if is_running or started != log.started or not log.unfinished or waits_as_it_paused(log):
+        can_go_on = log.unfinished and not waits_as_it_paused(log)
+        if not can_go_on and (log.unfinished or may_wake):
+            can_go_on = await is_due(self.agent)
+        if is_running or started != log.started or not can_go_on:
             return self._follow(log, started)
         stream = await self.feed.start(self.agent.resume(), since=None if is_up_to_date else log.head)
         return stream or self._follow(log, started)
@@ -161,6 +179,16 @@ def _run_that_asked(log: Log, question: Pending) -> RunStarted:
         if decision.pending == question:
             return _run_around(log, decision)
     return _run_around(log, log[log.head])  # It is not decided yet, so it is the latest run's.
+
+
+def _run_of_request(log: Log, receipt: Entry) -> RunStarted:
+    """A request that woke the session left its receipt just ahead of the run that it began."""
+    for entry in log.after(receipt.id):
+        if isinstance(entry, RunStarted):
+            return entry
+        if isinstance(entry, RunResumed | RunEnded):
+            break
+    return _run_around(log, receipt)
 
 
 def _run_around(log: Log, entry: Entry) -> RunStarted:

@@ -1,7 +1,7 @@
 """Server-sent events, from a run in this process or from the log. An event's id is that of its entry."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from contextlib import suppress
 
 from ag_ui import core as ag
@@ -9,7 +9,6 @@ from ag_ui.encoder import EventEncoder
 from starlette.responses import Response
 
 from durable import (
-    Branched,
     Entry,
     Event,
     LeaseLost,
@@ -32,6 +31,7 @@ from harness.server.caller import Caller
 from harness.server.delivery import POLL_SECONDS, Delivery
 from harness.server.outbox import Outbox
 from harness.server.reading import turn_to_read
+from harness.server.subagents import SubagentNotes
 
 logger = get_logger(__name__)
 _SET_ASIDE = (Suspended, LeaseLost, StoreError)
@@ -40,6 +40,8 @@ _background: set[asyncio.Task[None]] = set()  # An event loop holds its tasks on
 
 class Feed:
     """One client's view of one run. It writes to an outbox, at the run's pace and not the client's."""
+
+    _subagents: SubagentNotes  # Only a feed that follows the log has this.
 
     def __init__(self, caller: Caller, thread: str, run_id: str | None, stopping: Callable[[], bool]) -> None:
         self._h = caller.h
@@ -86,22 +88,27 @@ class Feed:
         if since is not None:
             self._seen = since
             await self._send_snapshot(await run.agent.log())
-        if echoes:
-            await self._relay_start(events, echoes)
+        if echoes and await self._relay_start(events, echoes):
+            await self._send_snapshot(await run.agent.log())
         async for event in events:
             if self._translator.is_contradicted_by(event):
                 await self._send_snapshot(await run.agent.log())
             await self._send_event(event)
-            if isinstance(event, Branched):
+            if agui.rewrites_history(event):
                 await self._send_snapshot(await run.agent.log())
         last = await self._ending_of_run(run)
         if self._translator.is_mid_reply:
             await self._send_snapshot(await run.agent.log())
         await self._send([last], self._seen)
 
-    async def _relay_start(self, events: AsyncIterator[Event], echoes: int) -> None:
-        """Send a new run's first events, less the client's own messages. Those come last, after queued steering."""
+    async def _relay_start(self, events: AsyncIterator[Event], echoes: int) -> bool:
+        """Send a new run's first events, less the client's own messages. Those come last, after queued steering.
+
+        Returns whether they call for a snapshot. Any sooner, one would take the client's messages away.
+        """
+        is_rewritten = False
         async for event in events:
+            is_rewritten |= agui.rewrites_history(event)
             await self._send_event(event)
             if isinstance(event, RunStarted):
                 break
@@ -116,7 +123,9 @@ class Feed:
         if input:
             self._seen = input[-1].id
         if following is not None:
+            is_rewritten |= agui.rewrites_history(following)
             await self._send_event(following)
+        return is_rewritten
 
     async def _ending_of_run(self, run: Run[None]) -> ag.BaseEvent:
         try:
@@ -125,9 +134,8 @@ class Feed:
             return agui.interruption()
         except Exception as error:
             return self._ending(RunEnded("failed", reason=f"{type(error).__name__}: {error}"))
-        if not result.pending:
-            return self._ending(_as_entry(result))
-        return self._ending(_as_entry(result), agui.interrupts(await run.agent.log(), result.pending))
+        log = await run.agent.log()
+        return self._ending(_as_entry(result), log if log.ended else None)  # Else it has been carried on already.
 
     # A run on any worker
 
@@ -142,6 +150,8 @@ class Feed:
         session = await self._h.session(self._session_id, missing_ok=True)
         while last is None and not self._stopping() and not self._outbox.is_abandoned:
             await self._send_draft()
+            async for note in self._subagents.new():
+                await self._send_event(note)
             await asyncio.sleep(POLL_SECONDS)
             info = await session.info()
             needs_the_log = info.status != "running" or info.created != self._created
@@ -173,9 +183,10 @@ class Feed:
         """Sends them without reading the whole log. False at one that needs the log, such as another run's start."""
         async with turn_to_read(self._h, self._session_id) as session:
             for entry in await session.entries(self._seen):
-                if isinstance(entry, RunStarted | Branched) or self._translator.is_contradicted_by(entry):
+                needs_a_snapshot = agui.rewrites_history(entry) or self._translator.is_contradicted_by(entry)
+                if needs_a_snapshot or isinstance(entry, RunStarted):
                     return False
-                await self._send_event(entry)
+                await self._send_entry(entry)
         return True
 
     async def _catch_up(self, started: RunStarted | None, *, is_opening: bool = False) -> ag.BaseEvent | None:
@@ -190,11 +201,12 @@ class Feed:
                 self._run_id = self._run_id or _name_of_latest_run(log)
                 await self._send([agui.beginning(self._thread, self._run_id)])
                 await self._send_snapshot(log)
+                await self._join_subagents(log)
             for entry in log.after(self._seen):
                 if self._translator.is_contradicted_by(entry):
                     await self._send_snapshot(log)
-                await self._send_event(entry)
-                if isinstance(entry, Branched):
+                await self._send_entry(entry)
+                if agui.rewrites_history(entry):
                     await self._send_snapshot(log)
 
             if started and started != log.started:
@@ -207,7 +219,18 @@ class Feed:
                 if self._translator.is_mid_reply:
                     await self._send_snapshot(log)
                 return agui.interruption()
-            return self._ending(log.ended, agui.interrupts(log, log.pending))
+            return self._ending(log.ended, log)
+
+    async def _join_subagents(self, log: Log) -> None:
+        seen = min(self._seen, log.head)
+        session = await self._h.session(self._session_id, missing_ok=True)  # One that keeps no log in memory.
+        self._subagents = SubagentNotes(session, since=log[seen].at if seen else 0.0)
+        self._subagents.join(log, seen)
+
+    async def _send_entry(self, entry: Entry) -> None:
+        async for note in self._subagents.ahead_of(entry):
+            await self._send_event(note)
+        await self._send_event(entry)
 
     # Writing
 
@@ -228,8 +251,8 @@ class Feed:
     def _response(self, keeper: asyncio.Task[None] | None = None) -> Response:
         return Delivery(self._outbox, self._stopping, "text/event-stream", {"x-accel-buffering": "no"}, keeper)
 
-    def _ending(self, ended: RunEnded, asked: Sequence[ag.Interrupt] = ()) -> ag.BaseEvent:
-        return agui.ending(self._thread, self._run_id, ended, list(asked), self._inspect)
+    def _ending(self, ended: RunEnded, log: Log | None = None) -> ag.BaseEvent:
+        return agui.ending(self._thread, self._run_id, ended, log, self._inspect)
 
     async def _send_event(self, event: Event) -> None:
         if isinstance(event, Entry):
@@ -244,7 +267,7 @@ class Feed:
         leaf = min(self._seen, log.head)  # The session may have been deleted, and begun again.
 
         def encode() -> bytes:
-            messages = agui.transcript(log.transcript(leaf), self._inspect)
+            messages = agui.transcript(agui.with_late_results(log.transcript(leaf), log, leaf), self._inspect)
             return _frames([ag.MessagesSnapshotEvent(messages=messages)], leaf)
 
         await self._outbox.put(await in_thread(encode))

@@ -1,8 +1,8 @@
 """A page that shows a session: served by `harness.server`, or exported as one file."""
 
 from harness.policies.concealing import concealed
-from harness.viewer.audience import questions
+from harness.viewer.audience import questions, waits
 from harness.viewer.page import export, render
 from harness.viewer.record import read
 
-__all__ = ["concealed", "export", "questions", "read", "render"]
+__all__ = ["concealed", "export", "questions", "read", "render", "waits"]

@@ -13,9 +13,15 @@ def questions(log: Log) -> dict[str, Pending]:
     decided = [decision.pending for decision in log.everywhere(Decision)]
     by_id = {}
     counts = Counter[str]()
-    for question in (*decided, *log.pending):
+    undecided = [item for item in log.pending if item.needs_person]
+    for question in (*decided, *undecided):
         counts[question.call_id] += 1
         number = counts[question.call_id]
         name = question.call_id if number == 1 else f"{question.call_id}:{number}"
         by_id[name] = question
     return by_id
+
+
+def waits(log: Log) -> list[Pending]:
+    """The calls that wait for a signal or a time, those in the background included. Nobody can decide these."""
+    return [item for item in log.pending if not item.needs_person]

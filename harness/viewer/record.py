@@ -8,6 +8,7 @@ from pydantic_core import to_json
 from durable import (
     CallStarted,
     Decision,
+    Detached,
     Entry,
     Handle,
     Json,
@@ -22,14 +23,17 @@ from durable import (
     visual_type,
 )
 from harness.policies.concealing import concealed
-from harness.viewer.audience import questions
+from harness.viewer.audience import questions, waits
 from harness.viewer.builds import Build, builds_after
 
 # What any reader may see of each type of entry, beside its place in the tree.
 _PUBLIC = {
     "message": ("content",),
     "reply": ("text", "calls", "usage", "model", "seconds"),
-    "result": ("content", "call_id", "name", "is_error"),
+    "result": ("content", "call_id", "name", "is_error", "late"),
+    "progress": ("call_id", "text"),
+    "step": ("call_id", "kind", "name", "status"),
+    "signalled": ("call_id", "to", "name"),
     "call_started": ("call_id",),
     "call_paused": ("call_id",),
     "decision": ("pending", "approved", "text", "arguments"),
@@ -40,7 +44,11 @@ _PUBLIC = {
     "branched": (),
     "forked": (),
     "compacted": (),
+    "detached": (),
 }
+# What no reader may see, even with `inspect`. With an address's secret, which a step's result or a signal may well
+# repeat, they could forge the signal.
+_SECRET = {"step": "value", "signalled": "data"}
 
 
 @dataclass(frozen=True)
@@ -56,8 +64,21 @@ class Question:
 
 
 @dataclass(frozen=True)
+class Wait:
+    """A call that waits for a time, or for the signal that is named."""
+
+    call_id: str
+    name: str
+    signal: str
+    until: float | None
+
+
+@dataclass(frozen=True)
 class Record:
-    """Entries past some id. `children` maps calls to sub-agents' sessions; `pending` is None while it is unchanged."""
+    """Entries past some id. `children` maps calls to sub-agents' sessions.
+
+    `pending` and `waits` are None while they are unchanged.
+    """
 
     status: SessionStatus
     head: int
@@ -68,6 +89,7 @@ class Record:
     builds: dict[int, Build]
     pending: Sequence[Question] | None
     title: str = ""
+    waits: Sequence[Wait] | None = None
 
 
 async def read(session: Handle, after: int = 0, *, inspect: bool) -> Record:
@@ -80,20 +102,25 @@ async def read(session: Handle, after: int = 0, *, inspect: bool) -> Record:
     entries = await in_thread(lambda: [_shown(entry, inspect) for entry in new])
 
     pending: Sequence[Question] | None = None
+    waiting: Sequence[Wait] | None = None
     if info.status == "running":
-        pending = ()
+        pending = waiting = ()
     elif new:
-        pending = _waiting(await session.log())
+        log = await session.log()
+        pending = _undecided(log)
+        waiting = [Wait(item.call_id, item.name, item.reason, item.until) for item in waits(log)]
 
     builds = {}
     if inspect and any(isinstance(entry, Setup) for entry in new):
         builds = await builds_after(after, await session.log(), session.store)
 
     children = _children(session, new)
-    return Record(info.status, info.head, info.created, inspect, entries, children, builds, pending, info.title)
+    return Record(
+        info.status, info.head, info.created, inspect, entries, children, builds, pending, info.title, waiting
+    )
 
 
-def _waiting(log: Log) -> list[Question]:
+def _undecided(log: Log) -> list[Question]:
     pending = log.pending
     return [
         Question(name, item.call_id, item.name, _as_text(item.arguments), item.reason, item.kind)
@@ -111,6 +138,10 @@ def _children(session: Handle, entries: Sequence[Entry]) -> dict[str, str]:
 def _shown(entry: Entry, inspect: bool) -> Json:
     data = as_json(entry) if inspect else _public(entry)
     data.pop("native", None)
+    if entry.type in _SECRET:
+        data.pop(_SECRET[entry.type], None)
+    if isinstance(entry, Detached):
+        data["call_id"] = entry.call_id
     for part in data.get("content", ()):
         if isinstance(part, dict) and not _is_image(part["media_type"]):
             del part["data"]
