@@ -9,7 +9,7 @@ from harness import AgentDef, Harness, Skill, tool
 from harness.lint import check
 from harness.policies.permissions import READ_ONLY, Permissions, allow, ask, deny
 from harness.testing import ScriptedModel, call
-from harness.tools import workspace
+from harness.tools import Remote, workspace
 from resolvers import code, fs
 from tests.support.files import write
 from tests.support.provider import APIS, Provider
@@ -190,6 +190,17 @@ async def test_a_skill_that_a_role_starts_with_runs_its_commands_once(tmp_path):
     assert (await agent.run("Go.")).text == wrapped("x")
     await agent.run("Again.")
     assert (tmp_path / "runs").read_text() == "x\n"
+
+
+async def test_in_a_remote_workspace_a_skills_script_is_copied_and_run_there(tmp_path):
+    body = "!`sh ${CLAUDE_SKILL_DIR}/go.sh` ${CLAUDE_PROJECT_DIR}"
+    write(tmp_path, {"here/a/SKILL.md": f"---\ndescription: d\n---\n{body}", "here/a/go.sh": "pwd", "there/x": ""})
+    write(tmp_path, {"here/b/SKILL.md": "---\ndescription: d\n---\n${CLAUDE_SKILL_DIR}", "here/b/x.txt": ""})
+    there = tmp_path / "there"
+    tools = workspace(backend=Remote(["env", f"HOME={there}", "sh"], root=there))
+    agent = harness([echo, echo], skills=[fs.skills(tmp_path / "here", trusted=True)], tools=tools).agent("s")
+    assert (await agent.run(agent.skill("a"))).text.startswith(wrapped(f"{there} {there}"))
+    assert (await agent.run(agent.skill("b"))).text.startswith(f'<skill name="b">\n{there}/')
 
 
 # Forks

@@ -9,6 +9,7 @@ from harness.builtin.skills.requests import request_for
 from harness.builtin.skills.tools import tools_for
 from harness.options import Options
 from harness.roles import may_use, not_forbidden, tools_of
+from harness.workdir.site import site_among
 from resolvers import AgentDef, Catalog, Diagnostic, Skill, UnknownName
 
 
@@ -48,8 +49,9 @@ class Library:
             if skill.fork:
                 self.diagnostics += forking.idle_model(skill, options)
 
-        self.acting = [skill for skill in self.usable.values() if skill.fork or skill.trusted]
-        """Those that may run a sub-agent or commands when they are loaded."""
+        self._is_remote = bool(skills) and site_among(options.tools) is not None
+        self.acting = [skill for skill in self.usable.values() if skill.fork or skill.trusted or self._is_remote]
+        """Those that may run a sub-agent or commands when they are loaded, or be copied to a remote workspace."""
         self._may_use_the_shell = bool(self.acting) and _may_use_the_shell(role, options)
 
     def tools(self) -> list[AnyTool]:
@@ -70,14 +72,15 @@ class Library:
     def input_for(self, values: Placeholders, agent: Agent) -> Message:
         """The skill's text, or a request for it if loading it does more than read."""
         skill = values.skill
-        if "skill" in agent.tools and (self.is_forked(skill) or self.runs_commands(skill)):
+        needs_a_run = self._is_remote and not values.is_remote
+        if "skill" in agent.tools and (self.is_forked(skill) or self.runs_commands(skill) or needs_a_run):
             return request_for(skill, values.arguments)
         return self.as_message(values, self.without_running(skill))
 
     def text_of(self, values: Placeholders, outputs: Sequence[str]) -> str:
         """All that loading a skill gives the model. This lists its files, so it may block."""
         skill = values.skill
-        return loading.heading(values, outputs) + loading.appendix(skill, self.functions.get(skill.key, {}))
+        return loading.heading(values, outputs) + loading.appendix(values, self.functions.get(skill.key, {}))
 
     def as_message(self, values: Placeholders, outputs: Sequence[str]) -> Message:
         return Message((self.text_of(values, outputs),), "meta", pin=loading.pin(values.skill), foldable=True)

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pydantic_core import to_json
 
 from durable import AnyTool, Content, File, Log, Message, ToolContext, ToolError, get_logger, visual_type
-from harness.builtin.skills.placeholders import Placeholders, folder_of
+from harness.builtin.skills.placeholders import Placeholders
 from harness.workdir import Places
 from resolvers import Skill, SourceError, bundle, holds_secrets
 
@@ -67,8 +67,9 @@ def heading(values: Placeholders, outputs: Sequence[str]) -> str:
     return text
 
 
-def appendix(skill: Skill, functions: Mapping[str, AnyTool]) -> str:
+def appendix(values: Placeholders, functions: Mapping[str, AnyTool]) -> str:
     """Where it applies, its functions and its files. Trouble with the files does not cost the body."""
+    skill = values.skill
     text = _where_it_applies(skill)
     # Spelt out whole, or a small model calls the function as if it were a tool.
     for name, function in functions.items():
@@ -80,10 +81,10 @@ def appendix(skill: Skill, functions: Mapping[str, AnyTool]) -> str:
         if files:
             text += f"\nRead its files with the skill tool's `file`:\n{_listing(files)}"
         if any(name.startswith("scripts/") or name.endswith(_SCRIPTS) for name in files):
-            text += f"\nTo run a script, put this folder before its path: {shlex.quote(str(bundle.local_dir(skill)))}"
-        elif not _is_off_the_disk(skill) and (folder := folder_of(skill)):
-            text += f"\nIts folder, where its relative paths start: {shlex.quote(folder)}"
-    except (OSError, SourceError) as error:
+            text += f"\nTo run a script, put this folder before its path: {shlex.quote(str(values.folder))}"
+        elif not _is_off_the_disk(skill) and not values.is_remote and values.folder:
+            text += f"\nIts folder, where its relative paths start: {shlex.quote(values.folder)}"
+    except (OSError, ToolError) as error:
         logger.warning("the files of skill %r are out of reach: %s", skill.key, error)
         text += f"\nIts files are out of reach ({type(error).__name__})."
     return text

@@ -4,10 +4,12 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import zip_longest
 
-from durable import Agent
+from durable import Agent, ToolError
+from harness.workdir import Places
 from resolvers import Skill, bundle, commands_in, repository
 
 _ARGUMENT = re.compile(r"\$(?:\{?ARGUMENTS|\d|\{input:)")
@@ -32,21 +34,16 @@ def takes_arguments(skill: Skill) -> bool:
     return _ARGUMENT.search(body) is not None
 
 
-def folder_of(skill: Skill) -> str | None:
-    """Where the skill is on this machine. One that is kept elsewhere is copied here, so this may block."""
-    if skill.dir or skill.files:
-        return str(bundle.local_dir(skill))
-    return os.path.dirname(skill.source) if os.path.isabs(skill.source) else None
-
-
 class Placeholders:
-    """The values for one loading of a skill, by one agent."""
+    """The values for one loading of a skill, by one agent. Outside a run there are no `places`, and files are local."""
 
-    def __init__(self, skill: Skill, arguments: str, agent: Agent) -> None:
+    def __init__(self, skill: Skill, arguments: str, agent: Agent, places: Places | None = None) -> None:
         self.skill = skill
         self.arguments = arguments.strip()
         self.words = _words(self.arguments)
+        self.is_remote = places is not None and places.is_remote
         self._agent = agent
+        self._places = places
         self._has_numbered = takes_arguments(skill)
         self._by_name = dict(word.split("=", 1) for word in self.words if "=" in word)
         declared = sorted(skill.arguments, key=len, reverse=True)
@@ -80,6 +77,14 @@ class Placeholders:
         return all(piece in text for piece in fixed)
 
     @cached_property
+    def folder(self) -> str | None:
+        """Where commands find the skill's files. If those are on another machine they are copied, so this may block."""
+        skill = self.skill
+        if skill.dir or skill.files:
+            return str(self._places.skill_folder(skill) if self._places else bundle.local_dir(skill))
+        return os.path.dirname(skill.source) if os.path.isabs(skill.source) and not self.is_remote else None
+
+    @cached_property
     def _between_commands(self) -> list[str]:
         body = self.skill.body
         commands = commands_in(body)
@@ -98,13 +103,15 @@ class Placeholders:
     def _value(self, match: re.Match[str]) -> str | None:
         match match["braced"] or match["bare"]:
             case "CLAUDE_SKILL_DIR":
-                return self._folder
+                with suppress(OSError, ToolError):  # The list of its files says that they are out of reach.
+                    return self.folder
+                return None
             case "CLAUDE_PLUGIN_ROOT":
-                return self.skill.plugin_root or None
+                return None if self.is_remote else self.skill.plugin_root or None
             case "CLAUDE_PROJECT_DIR":
-                return str(repository(self._agent.workdir))
+                return self._project()
             case "workspaceFolder" if self.skill.source.endswith(".prompt.md"):  # Elsewhere it is in an example.
-                return str(repository(self._agent.workdir))
+                return self._project()
             case "CLAUDE_SESSION_ID":
                 return self._agent.session_id
         return self._argument(match)
@@ -128,12 +135,8 @@ class Placeholders:
     def _word(self, position: int) -> str | None:
         return self.words[position] if position < len(self.words) else None
 
-    @cached_property
-    def _folder(self) -> str | None:
-        try:
-            return folder_of(self.skill)
-        except OSError:  # The list of its files says that they are out of reach.
-            return None
+    def _project(self) -> str:
+        return str(self._places.workdir if self._places and self.is_remote else repository(self._agent.workdir))
 
 
 def _words(arguments: str) -> list[str]:

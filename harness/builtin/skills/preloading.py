@@ -4,6 +4,7 @@ from durable import Message, Middleware, NextRun, Result, RunContext, in_thread
 from harness.builtin.skills import loading
 from harness.builtin.skills.library import Library
 from harness.builtin.skills.placeholders import Placeholders
+from harness.workdir import Places
 
 
 class Preloading(Middleware):
@@ -28,7 +29,7 @@ class Preloading(Middleware):
         for skill in self._library.given.values():
             if self._library.runs_commands(skill) and loading.was_loaded(run.log, skill):
                 continue
-            message = self._library.input_for(Placeholders(skill, "", run.agent), run.agent)
+            message = self._library.input_for(Placeholders(skill, "", run.agent, Places.of(run)), run.agent)
             # One that had to make room would only crowd the window again. The model knows how to get it back.
             if loading.set_aside_text(run.log, loading.pin(skill)) != message.text:
                 messages.append(message)

@@ -12,6 +12,7 @@ from harness.builtin.skills import commands, loading, search
 from harness.builtin.skills.forking import Fork
 from harness.builtin.skills.placeholders import Placeholders, takes_arguments
 from harness.builtin.skills.requests import was_requested
+from harness.workdir import Places
 from resolvers import Skill, UnknownName
 
 if TYPE_CHECKING:
@@ -87,7 +88,7 @@ async def skill(
         except ToolError:
             if pin in log.pins:  # Otherwise the path was a guess, and the skill lists the real ones.
                 raise
-    values = Placeholders(found, arguments, ctx.run.agent)
+    values = Placeholders(found, arguments, ctx.run.agent, Places.of(ctx.run))
     if not is_requested and (earlier := _as_loaded_before(library, log, values)):
         return earlier
     # The sub-agent that carries a skill out has it loaded, and must not hand it on.
