@@ -7,7 +7,8 @@ import durable
 from durable import Handle, Json, Message, Middleware, Remedy, RunContext, Setup, UsageError, verb
 from harness.options import Options
 from harness.skill_copies import removed_with_their_skills
-from harness.snapshot import Change, Manifest, Snapshot
+from harness.manifest import Change, Manifest
+from harness.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from harness.factory import Harness
@@ -79,4 +80,4 @@ class Agent(Session, durable.Agent):
         digest = (await self.state()).snapshot
         if not digest or digest == self.snapshot.digest:
             return []
-        return list(self.snapshot.manifest.changes(await Manifest.load(self.store, digest)))
+        return await self.snapshot.changes(await Manifest.load(self.store, digest), self.store)

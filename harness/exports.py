@@ -21,7 +21,8 @@ from harness.agent import Agent
 from harness.factory import Harness
 from harness.options import RESERVED_TOOLS, Configure, Folder, Options, Overlay, SessionRef
 from harness.policies.limits import Limits
-from harness.snapshot import Change, Manifest, Snapshot
+from harness.manifest import Change, Manifest
+from harness.snapshot import Snapshot
 from resolvers import AgentDef, Instructions, Skill
 
 __all__ = [

@@ -225,6 +225,8 @@ class Harness:
         for model in (options.model, *options.models.values(), *options.named_models.values(), *fallbacks):
             if model:
                 await model.close()
+        for pool in options.pools.values():
+            await pool.close()
         await self.store.close()
 
     def __enter__(self) -> Self:

@@ -27,6 +27,7 @@ class Overlay(TypedDict, total=False):
     agents: Iterable[Resolver[AgentDef] | AsyncResolver[AgentDef]]
     instructions: Iterable[Resolver[Instructions] | AsyncResolver[Instructions]]
     sources_in: Folder
+    trust_file: Folder
     tools: Iterable[Callable[..., Any]]
     allow_tools: Iterable[str] | None
     middleware: Iterable[Middleware]
@@ -131,6 +132,7 @@ class Options:
     agents: Annotated[tuple[Resolver[AgentDef], ...], _sources] = ()
     instructions: Annotated[tuple[Resolver[Instructions], ...], _sources] = ()
     sources_in: Annotated[Path | None, _folder] = None
+    trust_file: Annotated[Path | None, _folder] = None
     tools: Annotated[tuple[AnyTool, ...], _tools] = ()
     allow_tools: Annotated[frozenset[str] | None, _narrows] = None
     middleware: Annotated[tuple[Middleware, ...], _appends] = ()
@@ -147,6 +149,8 @@ class Options:
     tuning: Annotated[Tuning, _replaces] = Tuning()
     named_models: dict[str, Model] = field(default_factory=dict, repr=False)
     """One model object for each name, shared by all builds, so that they share connections."""
+    pools: dict[type, Any] = field(default_factory=dict, repr=False)
+    """The connections to the MCP servers that sources declare, which all builds share too."""
 
     def overlaid(self, overlay: Overlay) -> Self:
         """Scalars replace, lists append, and `allow_tools` only narrows."""

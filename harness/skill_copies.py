@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 
 from durable import Handle, Setup, Store, StoreError, in_thread
-from harness.snapshot import Manifest
+from harness.manifest import Manifest
 from resolvers import bundle
 
 

@@ -38,6 +38,11 @@ class Setting(Artifact):
     root: str | None = None
     line: int = Field(default=1, exclude=True)
 
+    @property
+    def title(self) -> str:
+        """Its name for people and for the store, which leaves out whatever may hold a secret."""
+        raise NotImplementedError
+
     def __hash__(self) -> int:
         return hash(self.digest)
 
@@ -53,6 +58,10 @@ class Permission(Setting):
     def _check(cls, rule: str) -> str:
         split_rule(rule)
         return rule.strip()
+
+    @property
+    def title(self) -> str:
+        return f"allow rule for {split_rule(self.rule)[0]}" if self.effect == "allow" else f"{self.effect} rule {self.rule}"
 
 
 class Hook(Setting):
@@ -81,7 +90,6 @@ class Hook(Setting):
 
     @property
     def title(self) -> str:
-        """Its name for people, which leaves out the command, as that may hold a secret."""
         return f"{self.event} hook for {self.matcher}" if self.matcher else f"{self.event} hook"
 
 
@@ -101,3 +109,13 @@ class Server(Setting):
     def key(self) -> str:
         """`scope:name`, or the name alone. A later server replaces an earlier one of the same key."""
         return f"{self.scope}:{self.name}" if self.scope else self.name
+
+    @property
+    def title(self) -> str:
+        return f"MCP server {self.key}"
+
+    @property
+    def prefix(self) -> str:
+        """What its tools' names start with, and what rules and hooks call it after `mcp__`."""
+        name = f"plugin_{self.scope}_{self.name}" if self.scope else self.name
+        return re.sub(r"[^A-Za-z0-9_-]", "_", name)

@@ -109,4 +109,4 @@ def test_the_manual_names_every_public_member(kind):
 
 def test_each_option_is_a_typed_keyword():
     options = {field.name for field in dataclasses.fields(harness.Options)}
-    assert options - {"store", "workdir", "configure", "named_models"} == set(harness.Overlay.__annotations__)
+    assert options - {"store", "workdir", "configure", "named_models", "pools"} == set(harness.Overlay.__annotations__)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from durable import AnyTool, Remedy, UsageError, clean, get_logger, toolbox
 from harness.build.idle_guards import idle_guards
+from harness.build.servers import may_offer
 from harness.builtin.delegation import delegate
 from harness.builtin.skills.library import Library
 from harness.options import RESERVED_TOOLS, Options
@@ -29,7 +30,7 @@ def compile_snapshot(options: Options, workdir: Path, artifacts: Artifacts, abov
     library = Library(artifacts.skills, role, options)
     agents = _subagents(options, artifacts, role, depth)
 
-    tools = [*_host_tools(options, role, library), *_skill_tools(library, role)]
+    tools = [*_host_tools(options, role, library, artifacts), *_skill_tools(library, role)]
     if agents:
         tools.append(delegate)
     box = toolbox(tools)
@@ -56,6 +57,7 @@ def compile_snapshot(options: Options, workdir: Path, artifacts: Artifacts, abov
         roots=artifacts.roots,
         settings=artifacts.settings,
         plugins=artifacts.plugins,
+        bundles=artifacts.bundles,
         system_prompt=clean(prompt),
         tools=box,
         env=env,
@@ -84,13 +86,14 @@ def _subagents(options: Options, artifacts: Artifacts, role: AgentDef | None, de
     return {key: agent for key, agent in artifacts.agents.items() if key != own_key and may_delegate_to(role, agent)}
 
 
-def _host_tools(options: Options, role: AgentDef | None, library: Library) -> list[AnyTool]:
+def _host_tools(options: Options, role: AgentDef | None, library: Library, artifacts: Artifacts) -> list[AnyTool]:
     """Those of the host's tools, and of its middleware's, that both the role and `allow_tools` let through."""
     own = {tool.name: tool for tool in options.tools}
     offered = toolbox([own[name] for name in tools_of(role, own.values())], options.middleware)
     names = [name for name in not_forbidden(role, offered) if name not in RESERVED_TOOLS]
     if options.allow_tools is not None:
-        unknown = options.allow_tools - {*own, *offered, *RESERVED_TOOLS, *library.function_names}
+        others = options.allow_tools - {*own, *offered, *RESERVED_TOOLS, *library.function_names}
+        unknown = {name for name in others if not may_offer(artifacts, name)}
         if unknown:
             raise UsageError(f"allow_tools names {sorted(unknown)}, but the tools are {sorted({*own, *offered})}")
         names = [name for name in names if name in options.allow_tools]

@@ -12,7 +12,7 @@ from harness.options import Options
 from harness.policies.diagnosis import ToolPolicy
 from harness.roles import idle_denials, idle_limits
 from harness.snapshot import Artifacts
-from resolvers import Diagnostic
+from resolvers import AgentDef, Diagnostic
 
 
 def idle_guards(options: Options, artifacts: Artifacts, library: Library, workdir: Path) -> Iterator[Diagnostic]:
@@ -20,6 +20,8 @@ def idle_guards(options: Options, artifacts: Artifacts, library: Library, workdi
     for agent in artifacts.agents.values():
         if agent.extra:
             yield from idle_limits(agent)
+
+    yield from _unmapped_models(options, artifacts)
 
     forbidding = [agent for agent in artifacts.agents.values() if agent.disallowed_tools]
     policies = [item for item in options.middleware if isinstance(item, ToolPolicy)]
@@ -37,6 +39,19 @@ def idle_guards(options: Options, artifacts: Artifacts, library: Library, workdi
         yield from policy.diagnose_tools(judged)
     if has_rules:
         yield from settings.diagnose(artifacts, workdir, judged)
+
+
+def _unmapped_models(options: Options, artifacts: Artifacts) -> Iterator[Diagnostic]:
+    """One warning for each model that is asked for and not given, at the first agent that asks."""
+    asking: dict[str, list[AgentDef]] = {}
+    for agent in artifacts.agents.values():
+        if agent.model and agent.model != "inherit" and agent.model not in options.models:
+            asking.setdefault(agent.model, []).append(agent)
+    for model, (first, *others) in asking.items():
+        if options.model is None or model not in options.model.name:
+            who = f"{first.key!r} and {len(others):,} more agents run" if others else f"the agent {first.key!r} runs"
+            fix = f"{who} on the session's model, as the host's models= table has no {model[:80]!r}"
+            yield Diagnostic("unmapped-model", first.source, first.lines.of("model"), fix, "warning")
 
 
 def _every_tool(options: Options, artifacts: Artifacts, library: Library) -> list[AnyTool]:

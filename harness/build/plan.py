@@ -20,7 +20,7 @@ from durable import (
     UsageError,
 )
 from harness.agent import Agent
-from harness.build import configuring, recipes, settings
+from harness.build import configuring, recipes, servers, settings
 from harness.build.compiler import compile_snapshot
 from harness.build.reading import read_sources, revive
 from harness.build.recipes import Recipe
@@ -34,7 +34,8 @@ from harness.policies.bounds import Clamping
 from harness.policies.concealing import Concealing
 from harness.policies.limits import Limits
 from harness.roles import budget_of, max_steps_of
-from harness.snapshot import Artifacts, Manifest, Snapshot
+from harness.manifest import Manifest
+from harness.snapshot import Artifacts, Snapshot
 
 if TYPE_CHECKING:
     from harness.factory import Harness
@@ -123,17 +124,26 @@ class Plan:
         return cls(options, parent.workdir, Recipe(stored, is_checked=False), caller=caller)
 
     def compile(self) -> Snapshot:
+        """The snapshot alone. It starts no MCP server, and so lacks their tools."""
+        with tracing.span("harness.build"):
+            return self._compiled(self.options, self._artifacts())
+
+    def _for_a_run(self) -> tuple[Options, Snapshot]:
         if self.caller:
             above = _agent_of(self.caller).snapshot
-            return compile_snapshot(self.options, self.workdir, above, above)
+            return self.options, compile_snapshot(self.options, self.workdir, above, above)
         with tracing.span("harness.build"):
-            artifacts = read_sources(self.options, self.workdir)
-            options = self.options
-            if self.recorded:
-                artifacts = revive(self.recorded, artifacts, options)
-                # Not in the agent's own options, which its sub-agents inherit.
-                options = replace(options, prompt_builder=lambda env: self.recorded_prompt)
-            return compile_snapshot(options, self.workdir, artifacts)
+            options, artifacts = servers.connected(self.options, self._artifacts(), self.workdir)
+            return options, self._compiled(options, artifacts)
+
+    def _artifacts(self) -> Artifacts:
+        artifacts = read_sources(self.options, self.workdir)
+        return revive(self.recorded, artifacts, self.options) if self.recorded else artifacts
+
+    def _compiled(self, options: Options, artifacts: Artifacts) -> Snapshot:
+        if self.recorded:  # Not in the agent's own options, which its sub-agents inherit.
+            options = replace(options, prompt_builder=lambda env: self.recorded_prompt)
+        return compile_snapshot(options, self.workdir, artifacts)
 
     def assemble(self, harness: "Harness", session: Handle, *, may_move: bool) -> Agent:
         """Compile, and make the agent. This reads sources, so it may block."""
@@ -147,12 +157,12 @@ class Plan:
             raise BuildChanged(f"{problem} ({error.problem})", remedy=Remedy.SUPPLY) from error
 
     def _agent(self, harness: "Harness", session: Handle, may_move: bool) -> Agent:
-        snapshot = self.compile()
+        options, snapshot = self._for_a_run()
         recipe = self.recipe.guarded_by(settings.guards(snapshot))
         return Agent(
             session,
             harness=harness,
-            options=self.options,
+            options=options,
             snapshot=snapshot,
             middleware=self._middleware(snapshot),
             max_steps=max_steps_of(snapshot.env.role, self.options.max_steps),

@@ -102,13 +102,18 @@ class _Reading:
             agents,
             instructions,
             (*mixed.diagnostics, *skills.diagnostics, *agents.diagnostics, *problems),
-            tuple(filter(None, roots)),
+            tuple(filter(None, (*roots, options.trust_file))),
             settings=mixed.settings,
             plugins=mixed.plugins,
         )
 
     def _sources(self) -> Sequence[object]:
-        return self._options.sources
+        options = self._options
+        if options.trust_file is None or not options.trust_file.exists():
+            return options.sources
+        from harness.trust import TrustFile
+
+        return list(TrustFile(options.trust_file).applied_to(options.sources, self._base))
 
     def _by_rules(self, path: str, is_indirect: bool) -> str | None:
         return self._noted(path, is_indirect, self.screen.by_rules(path, is_indirect))

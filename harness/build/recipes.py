@@ -15,6 +15,7 @@ from harness.policies.limits import Limits
 from resolvers import fs
 
 _PLAIN = ("max_steps", "pin_skills", "skill_budget", "max_depth", "max_subagents")
+_PATHS = ("sources_in", "trust_file")
 _CODE = ("deps", "prompt_builder", "seed")
 _HOOK = "configure"
 _GUARDS = "guards"
@@ -101,8 +102,7 @@ def _beside_hook(base: Options, own: Overlay, configured: Overlay, needs: Mappin
 def _plain_data(base: Options, options: Options, own: Overlay) -> dict[str, Json]:
     given: dict[str, Any] = dict(own)
     data = {name: given[name] for name in _PLAIN if name in given}
-    if own.get("sources_in"):
-        data["sources_in"] = str(options.sources_in)
+    data |= {name: str(getattr(options, name)) for name in _PATHS if given.get(name)}
     if "pin_skills" in data:
         data["pin_skills"] = list(data["pin_skills"])
     if isinstance(given.get("model"), str):
@@ -170,7 +170,7 @@ def joined(callers: Mapping[str, Json], own: Mapping[str, Json]) -> dict[str, Js
 def read(log: Log, configured: Overlay, given: Overlay) -> Overlay:
     """The session's recipe as keywords. Each one that is `given` takes its place, but `allow_tools` only narrows."""
     recipe = {**_from_command_line_settings(log), **(log.setup.build if log.setup else {})}
-    as_they_are = ("role", "allow_tools", "model", "models", "sources_in", *_PLAIN)
+    as_they_are = ("role", "allow_tools", "model", "models", *_PATHS, *_PLAIN)
     overlay = {name: recipe[name] for name in as_they_are if name in recipe}
     if configured.get("model") is not None:  # A remembered name would run on the environment's key instead.
         overlay.pop("model", None)

@@ -17,7 +17,12 @@ def around(host: list[Middleware], snapshot: Snapshot, options: Options) -> list
     from harness.policies.written import WrittenRules
 
     base = options.sources_in or snapshot.env.workdir
-    return [*host, WrittenRules(_permissions(snapshot), base, role, snapshot.tools.values())]
+    middleware = [*host, WrittenRules(_permissions(snapshot), base, role, snapshot.tools.values())]
+    if hooks := [item for item in snapshot.settings if isinstance(item, Hook)]:
+        from harness.policies.hooks import middleware_for
+
+        return [*middleware_for(hooks, base), *middleware]
+    return middleware
 
 
 def diagnose(artifacts: Artifacts, workdir: Path, tools: list[AnyTool]) -> Iterator[Diagnostic]:
@@ -35,7 +40,7 @@ def has_rules(artifacts: Artifacts) -> bool:
 
 def guards(artifacts: Artifacts) -> list[str]:
     """The settings that hold an agent back, by the names under which its session remembers them."""
-    rules = [f"the {item.effect} rule {item.rule}" for item in _permissions(artifacts) if item.effect != "allow"]
+    rules = [f"the {item.title}" for item in _permissions(artifacts) if item.effect != "allow"]
     hooks = [f"a {item.title}" for item in artifacts.settings if isinstance(item, Hook) and item.is_guard]
     return sorted([*set(rules), *hooks])
 

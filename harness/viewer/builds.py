@@ -49,7 +49,7 @@ async def _build(store: Store, digest: str, previous_digest: str) -> Build:
         return Build(manifest.system_prompt, origins)
     previous = await Manifest.load(store, previous_digest)
     diff = _diff(previous.system_prompt, manifest.system_prompt)
-    return Build(manifest.system_prompt, origins, list(manifest.changes(previous)), diff)
+    return Build(manifest.system_prompt, origins, await manifest.content_changes(previous, store), diff)
 
 
 async def _origins(manifest: Manifest, store: Store) -> list[Origin]:

@@ -23,8 +23,8 @@ class _Server:
     connect_timeout: float = field(default=60, kw_only=True)
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"[A-Za-z0-9_-]{1,32}", self.name):
-            raise UsageError(f"MCP server name {self.name!r}: use 1 to 32 ASCII letters, digits, _ or -")
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
+            raise UsageError(f"MCP server name {self.name!r}: use 1 to 64 ASCII letters, digits, _ or -")
         if isinstance(self.approval, str):
             raise UsageError(f"MCP server {self.name}: approval takes True or a list: approval=[{self.approval!r}]")
         if self.timeout <= 0 or self.connect_timeout <= 0:

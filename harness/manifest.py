@@ -1,0 +1,168 @@
+"""Artifacts, how a snapshot of them is kept in a store, and how two snapshots differ."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Self
+
+from pydantic_core import from_json, to_json
+
+from durable import AnyTool, Store, StoreError, redact_each
+from prompt import Env
+from resolvers import AgentDef, Artifact, Catalog, Diagnostic, Instructions, Plugin, Setting, Skill, bundle
+
+
+_Kind = Literal["prompt", "skill", "agent", "instructions", "tool", "plugin", "setting"]
+SHORT = 32  # A digest of this length is not taken for the name of a blob.
+
+
+@dataclass(frozen=True)
+class Artifacts:
+    """What the sources held at one moment. `roots` are the local folders and files that they were read from."""
+
+    skills: Catalog[Skill]
+    agents: Catalog[AgentDef]
+    instructions: tuple[Instructions, ...]
+    diagnostics: tuple[Diagnostic, ...]
+    roots: tuple[Path, ...]
+    settings: tuple[Setting, ...] = field(default=(), kw_only=True)
+    plugins: Mapping[str, Plugin] = field(default_factory=dict, kw_only=True)
+    bundles: dict[str, str] = field(default_factory=dict, kw_only=True, repr=False, compare=False)
+    """The digest of each skill's files. It is filled at first use, and shared with sub-agents."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """One difference between two snapshots."""
+
+    kind: _Kind
+    name: str
+    what: Literal["added", "removed", "changed"]
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, (self.what, self.kind, self.name)))
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """A snapshot as stored. Each artifact is a blob of its own, so an edit to one skill stores only that skill."""
+
+    system_prompt: str
+    skills: dict[str, str]
+    agents: dict[str, str]
+    instructions: list[str]
+    tools: dict[str, str]
+    files: dict[str, str] = field(default_factory=dict)
+    """A digest of the bundled files of each skill that has some."""
+    plugins: dict[str, str] = field(default_factory=dict)
+    settings: dict[str, str] = field(default_factory=dict)
+    """Only their titles and digests: a command or a header may hold a secret, and what runs needs today's trust."""
+
+    def as_json(self) -> bytes:
+        """The last three fields are left out when they are empty, so a snapshot without them keeps its digest."""
+        return to_json(self, exclude={name for name in ("files", "plugins", "settings") if not getattr(self, name)})
+
+    @classmethod
+    async def load(cls, store: Store, digest: str) -> Self:
+        """The manifest of a snapshot that a session recorded."""
+        return cls(**from_json((await _blobs(store, [digest]))[0]))
+
+    async def artifacts(self, store: Store) -> Artifacts:
+        """The artifacts as they were."""
+        plugins = map(Plugin.model_validate_json, await _blobs(store, [*self.plugins.values()]))
+        return Artifacts(
+            Catalog(map(Skill.model_validate_json, await _blobs(store, [*self.skills.values()]))),
+            Catalog(map(AgentDef.model_validate_json, await _blobs(store, [*self.agents.values()]))),
+            tuple(map(Instructions.model_validate_json, await _blobs(store, self.instructions))),
+            diagnostics=(),
+            roots=(),
+            plugins={plugin.name: plugin for plugin in plugins},
+            bundles={key: self.files.get(key, "") for key in self.skills},
+        )
+
+    def changes(self, since: "Manifest") -> Iterator[Change]:
+        """What is different here by its digest, which also changes when an artifact moves."""
+        if self.system_prompt != since.system_prompt:
+            yield Change("prompt", "", "changed")
+        if self.instructions != since.instructions:
+            yield Change("instructions", "", "changed")
+        if since.files:
+            yield from _differences("skill", since._skills_and_files(), self._skills_and_files())
+        else:  # It may be from a version that did not record them.
+            yield from _differences("skill", since.skills, self.skills)
+        yield from _differences("agent", since.agents, self.agents)
+        yield from _differences("tool", since.tools, self.tools)
+        yield from _differences("plugin", since.plugins, self.plugins)
+        yield from _differences("setting", since.settings, self.settings)
+
+    async def content_changes(
+        self, since: "Manifest", store: Store, at_hand: Mapping[str, Artifact] | None = None
+    ) -> list[Change]:
+        """As `changes`, less what has only moved. Artifacts that are not `at_hand`, by digest, come from the store."""
+        changes = list(self.changes(since))
+        pairs = {change: (since._parts(change), self._parts(change)) for change in changes if change.what == "changed"}
+        digests = {digest for pair in pairs.values() for parts in pair for digest in parts}
+        known = {digest: to_json(item) for digest, item in (at_hand or {}).items() if digest in digests}
+        blobs = dict(zip(known, redact_each(known.values()), strict=True))  # As they would be stored.
+        blobs |= await store.load_blobs(sorted(digests - blobs.keys()))
+
+        def has_only_moved(change: Change) -> bool:
+            old, new = pairs.get(change, ((), ()))
+            if not old or not all(digest in blobs for digest in (*old, *new)):
+                return False
+            if change.kind == "skill" and since.files and since.files.get(change.name) != self.files.get(change.name):
+                return False
+            before, after = ([_content(change.kind, blobs[digest]) for digest in parts] for parts in (old, new))
+            return before == after
+
+        return [change for change in changes if not has_only_moved(change)]
+
+    def _skills_and_files(self) -> dict[str, str]:
+        return {key: digest + self.files.get(key, "") for key, digest in self.skills.items()}
+
+    def _parts(self, change: Change) -> Sequence[str]:
+        """The blobs that a change is about."""
+        if change.kind == "instructions":
+            return self.instructions
+        by_name = {"skill": self.skills, "agent": self.agents, "plugin": self.plugins}.get(change.kind)
+        return [by_name[change.name]] if by_name else []
+
+
+def _content(kind: _Kind, blob: bytes) -> object:
+    """What a stored artifact says, without where it was."""
+    if kind in ("skill", "agent"):
+        return (Skill if kind == "skill" else AgentDef).model_validate_json(blob).content_digest
+    places = ("source", "dir") if kind == "plugin" else ("source", "label")
+    return {name: value for name, value in from_json(blob).items() if name not in places}
+
+
+def by_title(settings: Sequence[Setting]) -> dict[str, str]:
+    grouped: dict[str, list[bytes]] = {}
+    for item in settings:
+        grouped.setdefault(item.title, []).append(to_json(item, exclude={"source", "root", "plugin_root", "checksum"}))
+    return {title: hash_of(b"".join(parts))[:SHORT] for title, parts in grouped.items()}
+
+
+def _differences(kind: _Kind, old: dict[str, str], new: dict[str, str]) -> Iterator[Change]:
+    for name in old | new:
+        if name not in old:
+            yield Change(kind, name, "added")
+        elif name not in new:
+            yield Change(kind, name, "removed")
+        elif old[name] != new[name]:
+            yield Change(kind, name, "changed")
+
+
+async def _blobs(store: Store, digests: Sequence[str]) -> list[bytes]:
+    found = await store.load_blobs(digests)
+    if missing := [digest for digest in digests if digest not in found]:
+        raise StoreError(
+            f"the store lacks part {missing[0][:12]} of the recorded snapshot: use the current one instead"
+        )
+    return [found[digest] for digest in digests]
+
+
+def hash_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

@@ -1,0 +1,92 @@
+"""Running the hooks of one event, each at most once. The log holds that each has started, and then its answer."""
+
+import asyncio
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from durable import Custom, Json, RunContext, get_logger
+from harness import Agent
+from harness.policies.hooks.answers import Answer, failed
+from harness.policies.hooks.process import run_hook
+from resolvers import Hook
+
+logger = get_logger(__name__)
+_KIND = "harness.hook"
+_PLAIN_NAMES = re.compile(r"[\w\s,|-]+")
+
+
+def picks(matcher: str, names: Sequence[str]) -> bool:
+    """Plain names, with `|` or `,` between them, must match whole. Anything else is a regular expression."""
+    if matcher.strip() in ("", "*"):
+        return True
+    if _PLAIN_NAMES.fullmatch(matcher):
+        return any(name.strip() in names for name in re.split("[|,]", matcher))
+    return any(re.search(matcher, name) for name in names)
+
+
+def role_names(run: RunContext) -> list[str]:
+    role = run.agent.snapshot.env.role if isinstance(run.agent, Agent) else None
+    return [role.key, role.name] if role else []
+
+
+async def fire(run: RunContext, hooks: Sequence[Hook], occasion: Json, fields: dict[str, Json]) -> list[Answer]:
+    """The hooks run side by side. For an `occasion` that the run has met before, they answer as they did then."""
+    distinct = {_key(hook, occasion): hook for hook in hooks}
+    answers = await asyncio.gather(*(_once(run, hook, key, fields) for key, hook in distinct.items()))
+    for answer in answers:
+        if answer.stop is not None:
+            run.stop(answer.stop)
+    return answers
+
+
+async def _once(run: RunContext, hook: Hook, key: str, fields: dict[str, Json]) -> Answer:
+    known = _known(run)
+    if key in known:
+        return known[key] or failed(hook, "it was interrupted, and is not run again as it may have had its effect")
+    known[key] = None
+    run.add(Custom(_KIND, {"key": key, "hook": hook.title}))
+    await run.commit()  # Committed first: a crash must not hide that this ran.
+    answer = known[key] = await run_hook(hook, {**_common(run, hook), **fields}, _where_sources_are(run))
+    said = {name: value for name, value in asdict(answer).items() if value != getattr(Answer, name)}
+    run.add(Custom(_KIND, {"key": key, "hook": hook.title, "answer": said}))
+    for text in filter(None, (answer.failure, answer.message)):
+        logger.warning("%s:%d: %s", hook.source, hook.line, text)
+    return answer
+
+
+def _where_sources_are(run: RunContext) -> Path:
+    return (run.agent.options.sources_in if isinstance(run.agent, Agent) else None) or run.workdir
+
+
+def _known(run: RunContext) -> dict[str, Answer | None]:
+    """The run's answers so far. There is None for a hook that started, and gave none."""
+    if _KIND not in run.locals:
+        records = [entry.data for entry in run.entries if isinstance(entry, Custom) and entry.kind == _KIND]
+        run.locals[_KIND] = {data["key"]: Answer(**data["answer"]) if "answer" in data else None for data in records}
+    known: dict[str, Answer | None] = run.locals[_KIND]
+    return known
+
+
+def _key(hook: Hook, occasion: Json) -> str:
+    """The same command in two files runs once, unless the files give it different places."""
+    identity = [hook.event, hook.command, hook.args, hook.plugin_root, hook.is_advisory, occasion]
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _common(run: RunContext, hook: Hook) -> dict[str, Json]:
+    fields = {
+        "session_id": run.root.session_id,
+        "transcript_path": "",
+        "cwd": str(run.workdir),
+        "permission_mode": "default",
+        "hook_event_name": hook.event,
+    }
+    if names := role_names(run):
+        fields["agent_type"] = names[0]
+    if run.caller:
+        fields["agent_id"] = run.session_id
+    return fields
