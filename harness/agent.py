@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import durable
 from durable import Handle, Json, Message, Middleware, Remedy, RunContext, Setup, UsageError, verb
+from harness.manifest import Change, Manifest
 from harness.options import Options
 from harness.skill_copies import removed_with_their_skills
-from harness.manifest import Change, Manifest
 from harness.snapshot import Snapshot
 
 if TYPE_CHECKING:

@@ -19,9 +19,9 @@ from durable import (
 )
 from harness.agent import Agent
 from harness.factory import Harness
+from harness.manifest import Change, Manifest
 from harness.options import RESERVED_TOOLS, Configure, Folder, Options, Overlay, SessionRef
 from harness.policies.limits import Limits
-from harness.manifest import Change, Manifest
 from harness.snapshot import Snapshot
 from resolvers import AgentDef, Instructions, Skill
 

@@ -3,16 +3,13 @@
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
 from pydantic_core import from_json, to_json
 
-from durable import AnyTool, Store, StoreError, redact_each
-from prompt import Env
-from resolvers import AgentDef, Artifact, Catalog, Diagnostic, Instructions, Plugin, Setting, Skill, bundle
-
+from durable import Store, StoreError, redact_each
+from resolvers import AgentDef, Artifact, Catalog, Diagnostic, Instructions, Plugin, Setting, Skill
 
 _Kind = Literal["prompt", "skill", "agent", "instructions", "tool", "plugin", "setting"]
 SHORT = 32  # A digest of this length is not taken for the name of a blob.
@@ -89,7 +86,7 @@ class Manifest:
         if self.instructions != since.instructions:
             yield Change("instructions", "", "changed")
         if since.files:
-            yield from _differences("skill", since._skills_and_files(), self._skills_and_files())
+            yield from _differences("skill", _skills_and_files(since), _skills_and_files(self))
         else:  # It may be from a version that did not record them.
             yield from _differences("skill", since.skills, self.skills)
         yield from _differences("agent", since.agents, self.agents)
@@ -102,7 +99,9 @@ class Manifest:
     ) -> list[Change]:
         """As `changes`, less what has only moved. Artifacts that are not `at_hand`, by digest, come from the store."""
         changes = list(self.changes(since))
-        pairs = {change: (since._parts(change), self._parts(change)) for change in changes if change.what == "changed"}
+        pairs = {
+            change: (_parts(since, change), _parts(self, change)) for change in changes if change.what == "changed"
+        }
         digests = {digest for pair in pairs.values() for parts in pair for digest in parts}
         known = {digest: to_json(item) for digest, item in (at_hand or {}).items() if digest in digests}
         blobs = dict(zip(known, redact_each(known.values()), strict=True))  # As they would be stored.
@@ -119,15 +118,17 @@ class Manifest:
 
         return [change for change in changes if not has_only_moved(change)]
 
-    def _skills_and_files(self) -> dict[str, str]:
-        return {key: digest + self.files.get(key, "") for key, digest in self.skills.items()}
 
-    def _parts(self, change: Change) -> Sequence[str]:
-        """The blobs that a change is about."""
-        if change.kind == "instructions":
-            return self.instructions
-        by_name = {"skill": self.skills, "agent": self.agents, "plugin": self.plugins}.get(change.kind)
-        return [by_name[change.name]] if by_name else []
+def _skills_and_files(manifest: Manifest) -> dict[str, str]:
+    return {key: digest + manifest.files.get(key, "") for key, digest in manifest.skills.items()}
+
+
+def _parts(manifest: Manifest, change: Change) -> Sequence[str]:
+    """The blobs that a change is about."""
+    if change.kind == "instructions":
+        return manifest.instructions
+    by_name = {"skill": manifest.skills, "agent": manifest.agents, "plugin": manifest.plugins}.get(change.kind)
+    return [by_name[change.name]] if by_name else []
 
 
 def _content(kind: _Kind, blob: bytes) -> object:

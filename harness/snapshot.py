@@ -1,19 +1,17 @@
 """What one build compiled."""
 
-import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING
 
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
-from durable import AnyTool, Store, StoreError, redact_each
+from durable import AnyTool, Store, redact_each
 from harness.manifest import SHORT, Change, Manifest, by_title, hash_of
 from harness.manifest import Artifacts as Artifacts
 from prompt import Env
-from resolvers import AgentDef, Artifact, Catalog, Diagnostic, Instructions, Plugin, Setting, Skill, bundle
+from resolvers import Artifact, bundle
 
 if TYPE_CHECKING:
     from harness.builtin.skills.library import Library
@@ -68,5 +66,3 @@ class Snapshot(Artifacts):
             blobs = {digest: to_json(artifact) for digest, artifact in self._stored().items()}
             blobs[self.digest] = self.manifest.as_json()
             await store.save_blobs(dict(zip(blobs, redact_each(blobs.values()), strict=True)))
-
-

@@ -61,7 +61,11 @@ class Permission(Setting):
 
     @property
     def title(self) -> str:
-        return f"allow rule for {split_rule(self.rule)[0]}" if self.effect == "allow" else f"{self.effect} rule {self.rule}"
+        return (
+            f"allow rule for {split_rule(self.rule)[0]}"
+            if self.effect == "allow"
+            else f"{self.effect} rule {self.rule}"
+        )
 
 
 class Hook(Setting):

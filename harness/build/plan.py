@@ -29,12 +29,12 @@ from harness.builtin.nested import InstructionsBeforeQuestions, NestedInstructio
 from harness.builtin.recording import Recording, RecordingAnyway
 from harness.builtin.seeding import Seeding
 from harness.builtin.skills.middleware import skills_middleware
+from harness.manifest import Manifest
 from harness.options import SOURCE_OPTIONS, Folder, Options, Overlay, SessionRef
 from harness.policies.bounds import Clamping
 from harness.policies.concealing import Concealing
 from harness.policies.limits import Limits
 from harness.roles import budget_of, max_steps_of
-from harness.manifest import Manifest
 from harness.snapshot import Artifacts, Snapshot
 
 if TYPE_CHECKING:

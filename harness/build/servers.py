@@ -19,7 +19,9 @@ def connected(options: Options, artifacts: Artifacts, workdir: Path) -> tuple[Op
     try:
         from harness.tools.mcp.declared import Pool
     except ImportError as error:
-        return options, _with(artifacts, [_left_out(server, f"{server.key!r} is left out: {error}") for server in servers])
+        return options, _with(
+            artifacts, [_left_out(server, f"{server.key!r} is left out: {error}") for server in servers]
+        )
 
     tools, problems = options.pools.setdefault(Pool, Pool()).tools(servers, options.sources_in or workdir).wait()
     taken = {*RESERVED_TOOLS, *(tool.name for item in options.middleware for tool in item.tools)}

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from harness.cli import listings, project, records, services, talk
+from harness.cli import listings, project, records, services, talk, trusting
 from harness.cli.output import CANCELLED, SafeFormatter
 
 __all__ = ["main"]
@@ -36,7 +36,14 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[*talk.COMMANDS, *project.COMMANDS, *listings.COMMANDS, *records.COMMANDS, *services.COMMANDS],
+    commands=[
+        *talk.COMMANDS,
+        *project.COMMANDS,
+        *trusting.COMMANDS,
+        *listings.COMMANDS,
+        *records.COMMANDS,
+        *services.COMMANDS,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="pigo-harness")

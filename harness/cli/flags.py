@@ -18,6 +18,7 @@ class Flags:
     app: str | None = None
     store: str | None = None
     workdir: str | None = None
+    plugins: tuple[str, ...] = ()
     skills: tuple[str, ...] = ()
     agents: tuple[str, ...] = ()
     role: str | None = None
@@ -55,6 +56,13 @@ STORE = [
 ]
 SOURCES = [
     click.option("--workdir", "-C", metavar="DIR", help="Work in this folder."),
+    click.option(
+        "--plugin",
+        "plugins",
+        metavar="PATH|URL[#REF]",
+        multiple=True,
+        help="A plugin or a marketplace, in a folder or a git repository. Repeatable.",
+    ),
     click.option("--skills", **_SOURCE, help="Another folder or URL of skills. Repeatable."),
     click.option("--agents", **_SOURCE, help="Another folder or URL of agent definitions. Repeatable."),
     click.option("--role", metavar="NAME", help="Be this agent definition."),

@@ -3,6 +3,7 @@
 import getpass
 import os
 import pkgutil
+import re
 import secrets
 import sys
 from collections.abc import Mapping
@@ -13,12 +14,13 @@ import click
 from durable import Handle, Json, Log, Remedy, UsageError
 from durable.models import from_env, resolve
 from harness import Agent, Harness, Overlay
-from harness.cli import standard
+from harness.cli import standard, startup, tiers
 from harness.cli.flags import Flags
-from harness.cli.output import line, note
 from harness.policies.permissions import Unattended
 from harness.tools import workspace
-from resolvers import fs
+from resolvers import Artifact, Resolver, fs
+
+_WITH_REF = re.compile(r"(?P<url>[^#]+?)(?:#(?P<ref>.+)|(?<=[^/:])@(?P<tag>[^@/:]+))")
 
 
 def for_records(flags: Flags) -> Harness:
@@ -34,6 +36,8 @@ def stored_session(flags: Flags, session_id: str) -> Handle:
 def for_project(flags: Flags) -> Harness:
     """A harness that compiles what a run with these flags would."""
     h = _closing(_load(flags).overlaid(**_build_options(flags)))
+    model = flags.model or _named_by_environment()
+    h = _with_tiers(h, flags, model)
     return h.fetched(flags.workdir).wait()
 
 
@@ -45,7 +49,7 @@ def for_service(flags: Flags) -> Harness:
         if model is None and h.options.configure is None:  # A service should stop at once, and not fail each run.
             raise UsageError("no model is configured", remedy=Remedy.CHOOSE_MODEL)
         h = h.overlaid(model=model)
-    return _closing(h)
+    return _closing(_with_tiers(h, flags, h.options.model.name if h.options.model else None))
 
 
 def open_agent(flags: Flags, session_id: str | None, *, create: bool, meta: Mapping[str, Json] | None = None) -> Agent:
@@ -62,6 +66,8 @@ def open_agent(flags: Flags, session_id: str | None, *, create: bool, meta: Mapp
     log = h.session(session_id, missing_ok=create).wait().log(lazy=True).wait()
     if default_model and _becomes_the_sessions_model(h, log):
         options["model"] = default_model
+    remembered = log.setup.build.get("model") if log.setup else None
+    h = _with_tiers(h, flags, str(options.get("model") or remembered or default_model))
     if not flags.app and standard.is_sandboxed(log):  # So that the model reads the same description of the shell.
         h = h.overlaid(tools=workspace(sandbox=True))  # As the build's own, every later build would need them too.
     workdir = flags.workdir
@@ -80,7 +86,7 @@ def open_agent(flags: Flags, session_id: str | None, *, create: bool, meta: Mapp
     if flags.max_steps:  # The app's hook, or what the session remembers, may have replaced the harness's.
         agent.max_steps = min(agent.max_steps, flags.max_steps)
     agent.check().wait()
-    _tell_of_sources(agent)
+    startup.tell_of_sources(agent)
     return agent
 
 
@@ -122,6 +128,8 @@ def _closing(h: Harness) -> Harness:
 def _build_options(flags: Flags) -> Overlay:
     """The flags that a session remembers, if they are laid over its own build."""
     options = Overlay()
+    if flags.plugins:
+        options["sources"] = [_plugin(written) for written in flags.plugins]
     if flags.skills:
         options["skills"] = [fs.skills(path) for path in flags.skills]
     if flags.agents:
@@ -131,6 +139,30 @@ def _build_options(flags: Flags) -> Overlay:
     if flags.model:
         options["model"] = flags.model
     return options
+
+
+def _plugin(written: str) -> Resolver[Artifact]:
+    """A folder, or else a repository with an optional `#ref` or `@ref`."""
+    path = os.path.abspath(os.path.expanduser(written))
+    if os.path.isdir(path):
+        return fs.plugin(path)
+    from resolvers import git
+
+    with_ref = _WITH_REF.fullmatch(written)
+    url, ref = (with_ref["url"], with_ref["ref"] or with_ref["tag"]) if with_ref else (written, None)
+    if ":" not in url:
+        url = os.path.abspath(os.path.expanduser(url))
+        if not os.path.isdir(url):
+            raise UsageError(f"--plugin takes a folder or a git URL, and {url} is neither")
+    try:
+        return git.plugin(url, ref=ref)
+    except ValueError as error:
+        raise UsageError(f"--plugin: {error}") from None
+
+
+def _with_tiers(h: Harness, flags: Flags, main: str | None) -> Harness:
+    """As the harness's own, so that a session does not remember them. An app has its own table."""
+    return h if flags.app else h.overlaid(models=tiers.models_for(main))
 
 
 def _becomes_the_sessions_model(h: Harness, log: Log) -> bool:
@@ -146,26 +178,23 @@ def _becomes_the_sessions_model(h: Harness, log: Log) -> bool:
     return bool(os.environ.get("HARNESS_MODEL", "").strip()) and not had_a_model_object
 
 
-def _model_from_environment() -> str | None:
+def _named_by_environment() -> str | None:
     """HARNESS_MODEL, or else the model of a provider whose key is set."""
     try:
-        name = from_env()
+        return from_env()
     except UsageError:
+        return None
+
+
+def _model_from_environment() -> str | None:
+    name = _named_by_environment()
+    if name is None:
         return None
     try:
         resolve(name)
     except UsageError as error:
         raise UsageError(f"HARNESS_MODEL is wrong: {error.problem}") from None
     return name
-
-
-def _tell_of_sources(agent: Agent) -> None:
-    errors = [item for item in agent.snapshot.diagnostics if item.severity == "error"]
-    if errors:
-        note(f"warning: {len(errors)} of your files could not be loaded: `harness check` says why")
-    changes = agent.changes().wait()
-    if changes:
-        note(f"since the last run: {line(', '.join(map(str, changes)), 300)}")
 
 
 def _import(app: str) -> Harness:

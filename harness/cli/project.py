@@ -14,7 +14,7 @@ from harness.cli.output import FAILED, say, say_json, table
 
 if TYPE_CHECKING:
     from harness import Snapshot
-    from resolvers import Catalog, Diagnostic, Instructions
+    from resolvers import Catalog, Diagnostic, Instructions, Plugin
 
 _STARTERS = {
     "AGENTS.md": """\
@@ -99,6 +99,8 @@ def _as_data(snapshot: "Snapshot") -> dict[str, object]:
         "instructions": [
             {"source": item.source, "dir": item.dir, "in_prompt": not item.nested} for item in snapshot.instructions
         ],
+        "plugins": [plugin.model_dump(exclude={"loaded"}) for plugin in snapshot.plugins.values()],
+        "settings": [{"title": item.title, "source": item.source, "line": item.line} for item in snapshot.settings],
         "tools": [tool.spec for tool in snapshot.tools.values()],
         "diagnostics": snapshot.diagnostics,
     }
@@ -111,6 +113,12 @@ def _print_parts(snapshot: "Snapshot") -> None:
     table(_rows(snapshot.agents), "  ")
     say(f"Instructions ({len(snapshot.instructions)})")
     table(map(_instructions_row, snapshot.instructions), "  ")
+    if snapshot.plugins:
+        say(f"Plugins ({len(snapshot.plugins)})")
+        table(map(_plugin_row, snapshot.plugins.values()), "  ")
+    if snapshot.settings:
+        say(f"Settings ({len(snapshot.settings)})")
+        table(((item.title, f"{_short(item.source)}:{item.line}") for item in snapshot.settings), "  ")
     say(f"Tools ({len(snapshot.tools)})")
     say(f"  {', '.join(snapshot.tools)}")
     say(f"Diagnostics ({len(snapshot.diagnostics)})")
@@ -125,7 +133,7 @@ def _print_parts(snapshot: "Snapshot") -> None:
 @as_json
 @with_flags(*SOURCES, APP)
 def check(flags: Flags, strict: bool, fail_on_warnings: bool, ignore: tuple[str, ...], as_json: bool) -> None:
-    """Lint skills, agents and instructions. Exits with 1 on errors."""
+    """Lint skills, agents, instructions and settings. Exits with 1 on errors."""
     from harness import lint
     from harness.cli import host
 
@@ -163,8 +171,13 @@ def _rows(catalog: "Catalog[Any]") -> Iterator[tuple[str, str]]:
 
 def _instructions_row(item: "Instructions") -> tuple[str, str]:
     if item.nested:
-        return _short(item.source), f"for work in {item.dir}"
+        return _short(item.source), f"for work in {item.reach if item.globs else item.dir}"
     return _short(item.source), "in the prompt"
+
+
+def _plugin_row(plugin: "Plugin") -> tuple[str, str, str]:
+    origin = f"{plugin.url} at {plugin.commit}" if plugin.url else _short(plugin.dir or plugin.source)
+    return plugin.name, plugin.version or "", origin
 
 
 def _finding(item: "Diagnostic") -> str:

@@ -3,6 +3,8 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from platformdirs import user_state_path
+
 from durable import (
     AnyTool,
     Call,
@@ -31,7 +33,7 @@ _GLOBBED = {"shell": "command", "read": "path", "write": "path", "edit": "path",
 
 def harness(flags: Flags, *, tools: bool) -> Harness:
     """The standard sources and, with `tools`, the built-in tools, of which all but the reading ones ask first."""
-    options = Overlay(skills=fs.standard_skills(), agents=fs.standard_agents(), instructions=fs.standard_instructions())
+    options = Overlay(sources=fs.standard(), trust_file=user_state_path("pigo-harness") / "trust.json")
     if tools:
         reading = allow("*", when=lambda call: call.tool.read_only and not call.tool.approval)
         permissions = Permissions(reading, *map(_rule, flags.allow), default="ask")

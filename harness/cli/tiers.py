@@ -14,7 +14,7 @@ def models_for(main: str | None) -> dict[str, str]:
     main = main or f"anthropic/{_TIERS['opus']}"
     if not main.startswith("anthropic/") or not any(tier in main for tier in (*_TIERS, *_ABOVE_THEM_ALL)):
         return {}
-    table = {}
+    table: dict[str, str] = {}
     for tier, usual in _TIERS.items():
         if tier in main:
             return {**table, tier: main}

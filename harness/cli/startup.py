@@ -1,0 +1,31 @@
+"""What a person is told before a run: briefly, what of their files is not in effect, and what has changed."""
+
+import os
+from collections import Counter
+
+from harness import Agent
+from harness.cli.output import line, note
+
+_NEEDS_TRUST = ("untrusted", "trust-lapsed")
+_WORTH_SPELLING_OUT = ("unmapped-model", "server-unavailable")  # `harness check` starts no server, and runs no model.
+_MOST_SPELT_OUT = 3
+
+
+def tell_of_sources(agent: Agent) -> None:
+    diagnostics = agent.snapshot.diagnostics
+    if errors := sum(item.severity == "error" for item in diagnostics):
+        note(f"warning: {errors} of your files could not be loaded: `harness check` says why")
+    warnings = [item for item in diagnostics if item.severity == "warning" and not item.spec]
+    untrusted = [item for item in warnings if item.code.startswith(_NEEDS_TRUST)]
+    if untrusted:
+        files = dict.fromkeys(item.source.removeprefix(os.path.join(os.getcwd(), "")) for item in untrusted)
+        state = "no longer" if any(item.code == "trust-lapsed" for item in untrusted) else "not"
+        note(f"warning: {state} trusted, so nothing runs from {line(', '.join(files), 200)}: see `harness trust`")
+    spelt_out = [item for item in warnings if item.code in _WORTH_SPELLING_OUT][:_MOST_SPELT_OUT]
+    for item in spelt_out:
+        note(f"warning: {line(item.fix, 300)}")
+    if codes := Counter(item.code for item in warnings if item not in untrusted and item not in spelt_out):
+        counts = ", ".join(f"{count} {code}" for code, count in codes.items())
+        note(f"warning: not all in your files takes effect ({line(counts, 200)}): `harness check` says why")
+    if changes := agent.changes().wait():
+        note(f"since the last run: {line(', '.join(map(str, changes)), 300)}")
