@@ -22,6 +22,7 @@ _TASK_FILES = {
     "just": ("justfile", "Justfile"),
 }
 _WORD = re.compile(r"""(?:"[^"\n$`]*"|'[^'\n]*'|[^\s;&|()<>`=,])+""")
+_QUOTES = re.compile("['\"]")
 _NOT_RUN = re.compile(r"^\s*(?:#|//).*|>>?\s*\S+", re.MULTILINE)  # Comments, and files that are written to.
 _VARIABLE = re.compile(r"\$\{(?P<braced>\w+)(?::?-[^}]*)?\}|\$(?P<bare>\w+)")
 
@@ -132,8 +133,10 @@ def _words_of(item: Hook | Server) -> list[str]:
 
 
 def _words_in(script: str) -> list[str]:
-    words = [re.sub("['\"]", "", word) for word in _WORD.findall(_NOT_RUN.sub("", script))]
-    return [*words, *(part for word in words if " " in word for part in word.split())]
+    """Read with quotes and without, as a name may hold a space, and quotes may hold a command."""
+    script = _NOT_RUN.sub("", script)
+    quoted = [_QUOTES.sub("", word) for word in _WORD.findall(script)]
+    return [*quoted, *_WORD.findall(_QUOTES.sub("", script))]
 
 
 def _content(path: str) -> bytes:
