@@ -31,7 +31,7 @@ class Modes:
         if not self.rules:
             return
         chosen = run.settings.get(_MODE)
-        is_new_run = run.caller is None and not run.entries
+        is_new_run = run.caller is None and not run.entries and not run.resumed  # A woken run chooses nothing.
         if is_new_run and chosen is not None:
             self._enter(run, self._known(chosen))
         else:
