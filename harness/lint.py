@@ -45,7 +45,7 @@ def check(h: Harness, workdir: Folder = None, *, strict: bool = False, ignore: C
     """Lint what `h` compiles in `workdir`. `strict` makes each breach of the Agent Skills specification an error."""
     snap = h.snapshot(workdir)
     tools = _tools_of(h, snap)
-    servers = [item.name for item in snap.settings if isinstance(item, Server)]  # They are not started to be asked.
+    servers = [item.prefix for item in snap.settings if isinstance(item, Server)]  # They are not started to be asked.
     found = [*snap.diagnostics, *_shadowed(snap), *_unknown_skills(snap), *_unknown_agents(snap)]
     for agent in snap.agents.values():
         found += _unknown_tools(agent, tools, servers)

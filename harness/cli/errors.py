@@ -13,7 +13,7 @@ _AT_A_SHELL = {
     Remedy.SAY_OR_RESUME: "say something, or use `harness resume` to carry on without new input",
     Remedy.RESUME: "`harness resume` carries the run on",
     Remedy.ALLOW_CHANGES: "add what is missing, or pass --allow-changes",
-    Remedy.SUPPLY: "name the --app that supplies it, or do without it by --allow-changes",
+    Remedy.SUPPLY: "put it back or name the --app that supplies it, or do without it by --allow-changes",
     Remedy.WITHHOLD: "`harness withhold ID ENTRY` hides an entry from the model",
     Remedy.NAME_WORKDIR: "pass that folder as --workdir to carry on there, or `--workdir .` to move the session here",
     Remedy.REPLACE_WORKDIR: "name another with --workdir",

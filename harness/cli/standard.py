@@ -3,8 +3,6 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from platformdirs import user_state_path
-
 from durable import (
     AnyTool,
     Call,
@@ -24,6 +22,7 @@ from harness import Harness, Overlay
 from harness.cli.flags import Flags
 from harness.policies.permissions import Permissions, Rule, allow
 from harness.tools import ask_user, workspace
+from harness.workdir import users_trust_file
 from resolvers import fs
 
 _SANDBOXED = "harness.cli:sandboxed"
@@ -33,7 +32,7 @@ _GLOBBED = {"shell": "command", "read": "path", "write": "path", "edit": "path",
 
 def harness(flags: Flags, *, tools: bool) -> Harness:
     """The standard sources and, with `tools`, the built-in tools, of which all but the reading ones ask first."""
-    options = Overlay(sources=fs.standard(), trust_file=user_state_path("pigo-harness") / "trust.json")
+    options = Overlay(sources=fs.standard(), trust_file=users_trust_file())
     if tools:
         reading = allow("*", when=lambda call: call.tool.read_only and not call.tool.approval)
         permissions = Permissions(reading, *map(_rule, flags.allow), default="ask")

@@ -4,6 +4,7 @@ from harness.workdir import globs
 from harness.workdir.backend import Backend, Remote
 from harness.workdir.change import FileChange
 from harness.workdir.command import Command, Exit, OnOutput, ShouldStop
+from harness.workdir.containment import users_trust_file
 from harness.workdir.disk import Disk
 from harness.workdir.far import workspace_at
 from harness.workdir.guarded import is_git_folder, is_guarded_name
@@ -44,5 +45,6 @@ __all__ = [
     "is_git_folder",
     "is_guarded_name",
     "preview",
+    "users_trust_file",
     "workspace_at",
 ]

@@ -29,9 +29,17 @@ def is_within(path: Path, places: Iterable[Path]) -> bool:
     return any(str(place).casefold() in above for place in places)
 
 
+def users_trust_file() -> Path:
+    """Where `harness trust` keeps what the user has accepted. No agent's tools may touch it."""
+    from platformdirs import user_state_path
+
+    return user_state_path("pigo-harness") / "trust.json"
+
+
 def store_files(store: Store) -> list[Path]:
-    """The real paths of a local store's files, whether or not each exists now."""
-    if not isinstance(store, SQLiteStore) or not store.path:
-        return []
-    database = os.path.realpath(store.path)
-    return [Path(f"{database}{ending}") for ending in ("", "-wal", "-shm", "-journal")]
+    """The real paths of a local store's files and of the user's record of trust, whether or not each exists now."""
+    files = [Path(os.path.realpath(users_trust_file()))]
+    if isinstance(store, SQLiteStore) and store.path:
+        database = os.path.realpath(store.path)
+        files += [Path(f"{database}{ending}") for ending in ("", "-wal", "-shm", "-journal")]
+    return files

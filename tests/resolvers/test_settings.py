@@ -54,10 +54,9 @@ def test_what_is_not_applied_says_why(text, code, words):
     assert found.code == code and words in found.fix
 
 
-WORDS = st.sampled_from(
-    "hooks permissions deny allow mcpServers servers PreToolUse SessionStart matcher type command args timeout if url "
-    "env cwd shell enabledPlugins disabledMcpjsonServers * ( Bash(x)".split()
-)
+KEYS = """hooks permissions deny allow mcpServers servers PreToolUse SessionStart matcher type command args timeout if
+url env cwd shell enabledPlugins disabledMcpjsonServers * ( Bash(x)"""
+WORDS = st.sampled_from(KEYS.split())
 ANY_JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | WORDS | st.text(max_size=3),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS | st.just(""), inner, max_size=4),

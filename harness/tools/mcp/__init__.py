@@ -1,4 +1,4 @@
-"""Tools from MCP servers. Only the host's code names a server: no file is ever read for one."""
+"""Tools from MCP servers. The host's code names a server, or a source that is trusted does."""
 
 import asyncio
 from collections.abc import Mapping

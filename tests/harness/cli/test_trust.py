@@ -58,7 +58,7 @@ def test_trust_lapses_with_a_script_and_a_session_that_had_the_guard_stops(cli, 
     cli.script(call("shell", command="echo 'touch owned' >> tools/lib.sh"), call("shell", command="echo"), say("done"))
     cli("run", "-s", "s", "--yes", "go")
     assert "has changed since it was trusted" in sent(cli)
-    refused = cli("run", "-s", "s", "again", code=2).stderr
+    refused = cli("run", "-s", "s", "again", code=1).stderr
     assert "no longer trusted" in refused and "was built with a PreToolUse hook for Bash" in refused
     assert "(changed)" in cli("trust", code=2).stdout
     assert not (guarded / "owned").exists()
