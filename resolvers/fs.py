@@ -45,9 +45,12 @@ def plugin(path: Location, *, trusted: bool = False, only: Iterable[str] | None 
     return PluginResolver(place, trusted, chosen_names(only))
 
 
-def standard() -> list[Resolver[Artifact]]:
-    """For `sources=`: all that Claude Code, Codex, Cursor and Copilot keep for the user, and then for the project."""
-    return [UserPlaces(), ProjectPlaces()]
+def standard(*, trusted: bool = False) -> list[Resolver[Artifact]]:
+    """For `sources=`: all that Claude Code, Codex, Cursor and Copilot keep for the user, and then for the project.
+
+    `trusted` runs the code of whichever repository is the workdir, so it is for a host that opens only its own.
+    """
+    return [UserPlaces(trusted=trusted), ProjectPlaces(trusted=trusted)]
 
 
 def standard_skills() -> list[Resolver[Skill]]:

@@ -162,9 +162,7 @@ PLUGIN_PARTS = (
     Part("unsupported", "apps", (".app.json",), advice="apps are not connected"),
     Part("unsupported", "dependencies", advice="other plugins are not installed: list each as a source"),
     Part("unsupported", "userConfig", advice="nobody is asked for these values, so ${user_config.*} is not filled in"),
-    Part(
-        "unsupported", None, ("CLAUDE.md", "AGENTS.md"), advice="it is not read: a plugin's instructions go in rules/"
-    ),
+    Part("unsupported", None, ("CLAUDE.md", "AGENTS.md"), advice="the plugin does not bring it: move it into rules/"),
     Part("unsupported", None, ("bin",), advice="it is not put on the PATH: write ${CLAUDE_PLUGIN_ROOT}/bin/<name>"),
 )
 PLUGIN_RULES = (CURSOR_RULES, COPILOT_RULES, CLAUDE_RULES)

@@ -174,7 +174,7 @@ def test_an_ssh_user_is_no_credential():
         assert fs.restore(fs.describe(source)) == source
 
 
-async def test_a_session_keeps_its_plugin(origin, repo, tmp_path, home):
+async def test_a_session_keeps_its_plugin_and_tells_what_another_ref_changes(origin, repo, tmp_path, home):
     def new():
         return Harness.new(model=ScriptedModel(["Done."]), store=f"sqlite:///{tmp_path}/store.db")
 
@@ -183,3 +183,5 @@ async def test_a_session_keeps_its_plugin(origin, repo, tmp_path, home):
     shutil.rmtree(home / ".cache")
     async with new() as h:
         assert body((await h.open("s")).snapshot) == "one"
+        moved = await h.open("s", sources=[from_git.plugin(origin, ref="v2")])
+        assert sorted(map(str, await moved.changes())) == ["changed plugin review", "changed skill review:audit"]

@@ -2,7 +2,6 @@
 
 import json
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -29,6 +28,10 @@ IN_WORDS = {
     "A skill's impl.py": {".claude/skills/a/SKILL.md": document("a"), ".claude/skills/a/impl.py": "probe = 1"},
     "Inline shell": {".claude/commands/a.md": "Go by this.\n\n!`probe`"},
     "The enabledPlugins": {SETTINGS: {"enabledPlugins": {"probe@shop": True}}},
+    "Hooks that are not": {
+        SETTINGS: {"hooks": {"Stop": [{"hooks": [{"type": "prompt", "prompt": "probe"}]}]}},
+        ".mcp.json": {"mcpServers": {"probe": {"type": "sse", "url": "http://127.0.0.1:1"}}},
+    },
     "Other keys": {SETTINGS: {"env": {"probe": "1"}, "model": "probe"}},
     "Fields of a skill": {
         ".claude/commands/a.md": "---\nallowed-tools: Bash\neffort: high\n---\nDo it.",
@@ -90,7 +93,7 @@ def test_each_place_has_the_status_that_the_table_gives_it(repo, home, tmp_path,
         write(placed, content if isinstance(content, str) else json.dumps(content))
 
     def outcome(*more, trusted=False):
-        sources = [replace(source, trusted=trusted) for source in (*fs.standard(), fs.plugin(plugin), *more)]
+        sources = [*fs.standard(trusted=trusted), fs.plugin(plugin, trusted=trusted), *more]
         snap = Harness.new(sources=sources).snapshot(repo)
         # A rule for a tool that this harness lacks is reported too.
         return has_effect(snap), {item.code.partition("-")[0] for item in snap.diagnostics} - {"matches"}
