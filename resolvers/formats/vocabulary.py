@@ -31,6 +31,8 @@ SETTINGS: dict[str, dict[str, object]] = {
 COMMAND_SUFFIX = re.compile(r"(?i)\.prompt$")
 """What comes before ".md" in the name of a Copilot prompt file, which only a person starts."""
 AGENT_SUFFIX = re.compile(r"(?i)\.(agent|chatmode)$")
+PLUGIN_FOLDER = ".claude-plugin"
+"""What makes a folder among the skills a plugin."""
 SKILL_POLICY = ("agents", "openai.yaml")
 """The folder and the file, beside a SKILL.md, in which Codex keeps a skill's settings."""
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from resolvers.diagnostics import BadFile, Diagnostic, SourceError
-from resolvers.formats.vocabulary import SKILL_POLICY
+from resolvers.formats.vocabulary import PLUGIN_FOLDER, SKILL_POLICY
 from resolvers.sources.guard import admit
 from resolvers.sources.local import LocalTree
 from resolvers.sources.places import Opened
@@ -43,13 +43,14 @@ class Candidate(NamedTuple):
 class Layout:
     """One walk over a source of skills, or of agents. Every path that it gives is real."""
 
-    def __init__(self, source: Opened, *, of_skills: bool, trusted: bool) -> None:
+    def __init__(self, source: Opened, *, of_skills: bool, trusted: bool, is_of_a_plugin: bool) -> None:
         self._tree = source.tree
         self._root = source.root
         self._guard = source.guard
         self._of_skills = of_skills
         self._suffixes = _MARKDOWN if of_skills else (*_MARKDOWN, ".toml")
         self._trusted = trusted
+        self._reports_plugins = of_skills and not is_of_a_plugin
         self._visited: set[str] = set()
         self.entries_seen = 0
 
@@ -94,6 +95,9 @@ class Layout:
             return
         self._visited.add(folder)
         self.entries_seen += len(entries)
+        if self._reports_plugins and PLUGIN_FOLDER in entries:
+            fix = "only its skills are read here: for the rest, load it with --plugin or fs.plugin(path)"
+            yield Diagnostic("plugin-not-loaded", self._tree.show(folder), 1, fix, "warning")
         if main := _skill_file(entries):
             if self._of_skills:
                 yield from self._skill(folder, name, scope, entries, main)

@@ -51,7 +51,9 @@ class Library:
 
     def scan(self, last: Pass | None) -> Pass:
         """Reads only the files whose stamp changed since the last pass, and parses only those whose content did."""
-        layout = Layout(self._source, of_skills=self._of_skills, trusted=self._trusted)
+        layout = Layout(
+            self._source, of_skills=self._of_skills, trusted=self._trusted, is_of_a_plugin=bool(self._plugin_root)
+        )
         found = list(layout.find())
         earlier = last.parsed if last else {}
         stamps = {entry: self._stamp(entry) for entry in found if isinstance(entry, Candidate)}

@@ -180,3 +180,9 @@ def test_a_plugins_root_is_filled_in_and_is_no_part_of_its_content(tmp_path):
         assert f"Body. {root}/x\n</skill>\nIt is part of the plugin kit." in agent.skill("kit:a")[0].text
         digests.append((snap.skills["kit:a"].content_digest, snap.agents["kit:a"].content_digest))
     assert digests[0] == digests[1]
+
+
+def test_a_plugin_among_the_skills_is_reported(tmp_path):
+    put(tmp_path, {"kit/.claude-plugin/plugin.json": '{"name": "kit"}', "kit/SKILL.md": named("kit")})
+    skills = layer([fs.skills(tmp_path)], tmp_path)
+    assert (list(skills), told(skills.diagnostics)) == (["kit"], [("plugin-not-loaded", 1, "warning")])
