@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from durable import Call, Middleware, NextTool, Pause, Reply, RunContext, ToolError, ToolResult, text
+from harness.workdir import Places
 from prompt import quoted
 from resolvers import Globs, Instructions
 
@@ -25,13 +26,13 @@ class NestedInstructions(Middleware):
         self._with_globs = {reach: (item.dir or ".", Globs(item.globs)) for reach, item in firsts.items() if item.globs}
 
     async def wrap_tool(self, run: RunContext, call: Call, next: NextTool) -> ToolResult:
-        self.deliver(run, call)
+        await self.deliver(run, call)
         return await next(call)
 
-    def deliver(self, run: RunContext, call: Call) -> None:
+    async def deliver(self, run: RunContext, call: Call) -> None:
         """Give the model those for the call's paths. Refuse a call that would change something without them."""
         unread = []
-        for reach in self._reaches(run.workdir, touched(run, call)):
+        for reach in self._reaches(run.workdir, await touched(run, call)):
             if self._given(run, reach) > _last_reply(run):
                 unread.append(reach)
         if unread and not call.tool.read_only:
@@ -76,14 +77,19 @@ class InstructionsBeforeQuestions(Middleware):
             return await next(call)
         except Pause:
             if not call.tool.read_only:
-                self._nested.deliver(run, call)
+                await self._nested.deliver(run, call)
             raise
 
 
-def touched(run: RunContext, call: Call) -> list[Path]:
+async def touched(run: RunContext, call: Call) -> list[Path]:
     """The paths that a call names, relative to the workdir, both as written and where links lead."""
+    written = list(_paths_of(call))
     paths = []
-    for path in _paths_of(call):
+    places = Places.of(run)
+    if written and places.is_remote:  # Its links are not followed, which would cost each call a round trip.
+        root = await places.off_loop(lambda: places.workdir)
+        paths += [Path(os.path.relpath(root / path, root)) for path in written]
+    for path in written:
         for locate in (os.path.abspath, os.path.realpath):
             paths.append(Path(os.path.relpath(locate(run.workdir / path), locate(run.workdir))))
     return list(dict.fromkeys(paths))

@@ -2,6 +2,7 @@ import pytest
 
 from harness import Harness, tool
 from harness.testing import ScriptedModel, call
+from harness.tools import Remote, workspace
 from resolvers import fs
 from tests.support.files import write
 
@@ -125,3 +126,12 @@ async def test_a_sub_agents_first_write_waits_for_a_rule_with_globs(with_rules, 
     h, _ = with_rules(call("agent", name="helper", task="Write."), write_it, repeat, "Written.", "Done.")
     await h.agent("s", tmp_path).run("Go.")
     assert (tmp_path / "web/a.ts").exists()
+
+
+async def test_a_path_in_a_remote_workspace_brings_the_rules_of_its_folder(tmp_path):
+    write(tmp_path, {"here/web/AGENTS.md": "WEB", "there/web/a": "text"})
+    model = ScriptedModel([call("read", path=str(tmp_path / "there/web/a")), "Done."])
+    tools = workspace(backend=Remote(["sh"], root=tmp_path / "there"))
+    h = Harness.new(model=model, store="memory://", tools=tools, sources=fs.standard())
+    await h.agent("s", tmp_path / "here").run("Go.")
+    assert [rules(request) for request in model.requests] == [[], ["WEB"]]

@@ -22,7 +22,7 @@ class Suggesting(Middleware):
 
     async def wrap_tool(self, run: RunContext, call: Call, next: NextTool) -> ToolResult:
         result = await next(call)
-        if paths := touched(run, call):
+        if paths := await touched(run, call):
             self._suggest(run, [run.workdir / path for path in paths])
         return result
 
