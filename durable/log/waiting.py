@@ -42,7 +42,8 @@ def wakes_at(log: Log) -> float | None:
         return min((due for due in times if due > ended.at or Signalled in news), default=None)
     is_decided = Decision in news if times else ended.status == "paused" or bool(log.detached)
     if is_decided and not waits_for_person(log):
-        times.append(time.time() + _SECONDS_FOR_THE_DECIDER)
+        decisions = (entry.at for entry in log.after(ended.id) if isinstance(entry, Decision))
+        times.append(max(decisions, default=ended.at) + _SECONDS_FOR_THE_DECIDER)
     return min(times, default=None)
 
 

@@ -47,7 +47,9 @@ def line_of(record: Record) -> bytes:
         return _line(blobs=list(record.by_digest), bodies=_texts(bodies), crc=_crc(bodies))
     crc = _crc(record.rows + record.mail)
     rows, mail = _texts(record.rows), _texts(record.mail)
-    return _line(session=asdict(record.info), entries=rows, mail=mail, notes=record.notes, crc=crc)
+    info = asdict(record.info)
+    del info["wakes"]  # Each store works that out from the entries, by its own clock.
+    return _line(session=info, entries=rows, mail=mail, notes=record.notes, crc=crc)
 
 
 def last_line(records: int) -> bytes:

@@ -19,6 +19,7 @@ class SessionInfo:
     """A session as listed. It is "interrupted" when it was running and its writer is gone.
 
     `origin` is the session that it was forked from. `deaths` counts the writers that have died since it made progress.
+    `wakes` is when it can next go on without a person. That is about a century away if only a signal can wake it.
     """
 
     id: str
@@ -33,6 +34,7 @@ class SessionInfo:
     title: str = ""
     origin: str | None = None
     deaths: int = field(default=0, compare=False)
+    wakes: float | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

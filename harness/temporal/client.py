@@ -4,7 +4,6 @@ import functools
 import os
 import secrets
 from collections.abc import AsyncIterator, Mapping
-from datetime import timedelta
 
 import temporalio.client
 from temporalio.service import RPCError
@@ -30,8 +29,8 @@ from harness import Folder, Harness
 from harness.temporal.connection import ADDRESS, TASK_QUEUE, TemporalUnavailable, connect
 from harness.temporal.inbox import Inbox, Letter
 from harness.temporal.polling import Backoff, Watch, patiently
-from harness.temporal.turn import awaits_person
-from harness.temporal.workflow import Queue, SessionWorkflow, workflow_id
+from harness.temporal.waits import awaits_person, has_failed, is_paused
+from harness.temporal.workflow import RESUME, Queue, send
 
 
 class RunFailed(HarnessError):
@@ -101,12 +100,12 @@ class Client:
         while True:
             letter_waits = await inbox.waits(letter_id)  # First, as it is put away only after the log has its run.
             await watch.catch_up()
-            if _has_outcome(watch.log, key, letter_waits):
+            if _has_outcome(watch, key, letter_waits):
                 return _outcome(session_id, key, watch.log, await inbox.get(letter_id))
             await backoff.sleep()
 
     async def follow(self, session_id: str, after: int = 0) -> AsyncIterator[Entry]:
-        """The entries past `after` as they are committed, until the session has nothing to do or waits for a person."""
+        """The entries past `after` as they are committed, until the session is done for now, or needs a person."""
         inbox = Inbox(self._h.store, session_id)
         watch = Watch(await self._session(session_id))
         backoff = Backoff()
@@ -118,8 +117,7 @@ class Client:
                 seen = entry.id
                 backoff.reset()
                 yield entry
-            has_work = has_input or watch.status in ("running", "interrupted", "paused")
-            if awaits_person(watch.log) or not has_work:
+            if awaits_person(watch.log) or not (has_input or watch.has_work):
                 return
             await backoff.sleep()
 
@@ -154,7 +152,7 @@ class Client:
 
     @verb
     async def cancel(self, session_id: str) -> None:
-        """End the session's unfinished run as "cancelled", and withdraw the input that waits behind it."""
+        """End the session's unfinished run as "cancelled", close its waiting calls, and withdraw the queued input."""
         inbox = Inbox(self._h.store, session_id)
         for letter_id in await inbox.waiting():
             await patiently(functools.partial(inbox.end, letter_id, RunEnded("cancelled")))
@@ -165,7 +163,7 @@ class Client:
     @verb
     async def resume(self, session_id: str) -> None:
         """Have a worker carry on the session's unfinished run, such as one that failed or began outside the fleet."""
-        await self._wake(session_id, "", "repeat the call")
+        await self._wake(session_id, RESUME, "repeat the call")
 
     async def _session(self, session_id: str) -> Handle:
         return await self._h.session(session_id, missing_ok=True)
@@ -174,31 +172,22 @@ class Client:
         self._address = await connect(self._address, self._namespace)
         return self._address
 
-    async def _wake(self, session_id: str, letter_id: str, remedy: str) -> None:
-        seconds = self._h.options.tuning.lease_seconds
-        temporal = await self._connect()
+    async def _wake(self, session_id: str, errand: str, remedy: str) -> None:
+        queue = Queue(session_id, self._h.options.tuning.lease_seconds)
         try:
-            await temporal.start_workflow(
-                SessionWorkflow.run,
-                Queue(session_id, seconds),
-                id=workflow_id(self._task_queue, session_id),
-                task_queue=self._task_queue,
-                task_timeout=timedelta(seconds=min(max(seconds, 2), 10)),
-                start_signal="wake",
-                start_signal_args=[letter_id],
-            )
+            await send(await self._connect(), self._task_queue, queue, errand)
         except RPCError as error:
             raise TemporalUnavailable(f"Temporal was not told of session {session_id!r} ({error}): {remedy}") from error
 
 
-def _has_outcome(log: Log, key: str, letter_waits: bool) -> bool:
-    """Whether no worker will take the key's run any further by itself."""
+def _has_outcome(watch: Watch, key: str, letter_waits: bool) -> bool:
+    """Whether no worker will take the key's run any further for now."""
+    log = watch.log
     if not _is_unfinished(log, log.find_run(key)):
         return not letter_waits
-    if awaits_person(log):
-        return True
-    has_failed = log.ended is not None and log.ended.status == "failed"
-    return has_failed and not letter_waits  # While its letter waits, it will be tried again.
+    if is_paused(log):
+        return awaits_person(log) or not watch.has_work
+    return has_failed(log) and not letter_waits  # While its letter waits, it will be tried again.
 
 
 def _outcome(session_id: str, key: str, log: Log, letter: Letter | None) -> Result[None]:

@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from durable import Handle, Log, SessionBusy, SessionNotFound, SessionStatus
+from durable import Handle, Log, SessionBusy, SessionNotFound, signals_in
+from harness.temporal.waits import can_go_on, is_paused
 
 _DELAYS = (0.02, 0.05, 0.05, 0.1, 0.1, 0.2, 0.2, 0.5)
 
@@ -23,23 +24,25 @@ class Backoff:
 
 
 class Watch:
-    """A session's `status`, and a `log` that is at least as new as that."""
+    """A session's `log`, and whether it has work."""
 
     def __init__(self, session: Handle) -> None:
         self._session = session
-        self.status: SessionStatus = "idle"
         self.log = Log()
+        self.has_work = False
+        """Whether the session is running, or a worker is about to carry it on."""
 
     async def catch_up(self) -> None:
-        try:
-            info = await self._session.info()
-        except SessionNotFound:
+        stored = await self._session.store.read(self._session.session_id, None)
+        if stored is None:
             if self.log.head:
-                raise SessionNotFound(f"session {self._session.session_id!r} was deleted") from None
+                raise SessionNotFound(f"session {self._session.session_id!r} was deleted")
             return  # No worker has started it yet.
-        self.status = info.status
-        if info.head != self.log.head:
+        if stored.info.head != self.log.head:
             self.log = await self._session.log()
+        news = stored.mail if is_paused(self.log) else signals_in(stored.mail)  # Steering wakes no finished session.
+        is_at_work = stored.info.status in ("running", "interrupted") or stored.info.head != self.log.head
+        self.has_work = is_at_work or can_go_on(self.log, bool(news))
 
 
 async def patiently(write: Callable[[], Awaitable[None]]) -> None:

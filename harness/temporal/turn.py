@@ -3,7 +3,7 @@
 import asyncio
 
 from durable import (
-    Decision,
+    Handle,
     Log,
     Middleware,
     NextRun,
@@ -12,13 +12,14 @@ from durable import (
     RunEnded,
     SessionBusy,
     SessionError,
-    SessionNotFound,
     UsageError,
     get_logger,
 )
 from harness import Harness
 from harness.supervision import Suspects, carry_on, may_pass, reopen, run_or_set_aside
 from harness.temporal.inbox import Inbox, Letter
+from harness.temporal.waits import Mark, awaits_person, can_go_on, has_failed, is_paused
+from harness.temporal.workflow import LOOK, RESUME
 
 logger = get_logger(__name__)
 _POLL_SECONDS = 0.25
@@ -32,38 +33,51 @@ class NotStarted(SessionError):
 
 
 class Turn:
-    """Finishes the session's unfinished run, and then runs the letter, if one is named."""
+    """Takes the session as far as it can go, and then runs the letter, if the errand names one."""
 
-    def __init__(self, h: Harness, session_id: str, letter_id: str, suspects: Suspects) -> None:
+    def __init__(self, h: Harness, task_queue: str, session_id: str, errand: str, suspects: Suspects) -> None:
         self._h = h
         self._suspects = suspects
         self._session_id = session_id
-        self._letter_id = letter_id
+        self._errand = errand
+        self._letter_id = "" if errand in (RESUME, LOOK) else errand
         self._inbox = Inbox(h.store, session_id)
+        self._mark = Mark(task_queue, session_id)
+        self._session = Handle(session_id, h.store, h.options.tuning, h.options.middleware)
+        """Later the agent, which has read the log already."""
 
-    async def take(self) -> bool:
-        """False if the letter has to wait, because the run before it waits for a person."""
+    async def take(self) -> tuple[bool, Log]:
+        """False if the letter has to wait, because the run before it waits for a person. The log is as it was left."""
         while True:
             try:
-                return await self._attempt()
+                return await self._attempt(), await self._marked_log()
             except SessionBusy:
                 await asyncio.sleep(_POLL_SECONDS)
 
     async def _attempt(self) -> bool:
         letter = await self._waiting_letter()
-        log = await self._log_of_unfinished_run()
-        if log and awaits_person(log):
-            return letter is None
-        if letter and log and log.started and log.started.key == letter.key:
+        log, should_carry_on = await self._earlier_work(letter)
+        is_held = awaits_person(log)
+        if letter and not is_held and log.unfinished and log.started and log.started.key == letter.key:
             await self._settle(letter, begun_in=log)
             return True
-        if log and self._should_carry_on(log):
-            has_paused = await self._carry_on_earlier_run()
-            if has_paused:
-                return letter is None
+        if should_carry_on:
+            is_held = await self._carry_on_earlier_run()
+        if letter and is_held:
+            return False
         if letter:
             await self._settle(letter)
         return True
+
+    async def _marked_log(self) -> Log:
+        """A run marks the session as it ends, but one that began to wait outside the fleet may have had no run here."""
+        log = await self._session.log()
+        if not (is_paused(log) or log.detached) or self._mark.is_in(log):
+            return log
+        async with self._session.edit() as held:
+            if held.log.head:  # Otherwise it has just been deleted.
+                held.add(self._mark.entry)
+        return await self._session.log()
 
     async def _waiting_letter(self) -> Letter | None:
         """None if this turn has no letter, or if it has failed, been withdrawn or been erased."""
@@ -77,26 +91,23 @@ class Turn:
             return None
         return letter
 
-    async def _log_of_unfinished_run(self) -> Log | None:
-        """None if the session has no such run."""
-        session = await self._h.session(self._session_id, missing_ok=True)
-        try:
-            info = await session.info()
-        except SessionNotFound:
-            return None
-        if info.status == "running":
+    async def _earlier_work(self, letter: Letter | None) -> tuple[Log, bool]:
+        """The log, which is empty if nothing can come ahead of the letter, and whether to carry the session on."""
+        stored = await self._h.store.read(self._session_id, None)
+        if stored is None:
+            return Log(), False
+        status = stored.info.status
+        if status == "running":
             raise SessionBusy("its last writer may still be alive")
-        if info.status in ("paused", "interrupted", "failed"):
-            return await session.log()
-        return None
-
-    def _should_carry_on(self, log: Log) -> bool:
-        """A run that failed is tried again only on request, which is a turn with no letter. New input closes it."""
-        has_failed = log.ended is not None and log.ended.status == "failed"
-        return not has_failed or not self._letter_id
+        if letter and status not in ("paused", "interrupted", "failed"):
+            return Log(), False  # The letter's own run sees to calls in the background.
+        log = await self._session.log()
+        if has_failed(log) and self._errand != LOOK:  # It is tried again on request, and new input closes it.
+            return log, self._errand == RESUME
+        return log, status == "interrupted" or can_go_on(log, bool(stored.mail))
 
     async def _carry_on_earlier_run(self) -> bool:
-        """Returns whether it has paused."""
+        """Returns whether it has paused for a person."""
         try:
             result = await self._carry_on()
         except Exception as error:
@@ -104,7 +115,7 @@ class Turn:
                 raise
             logger.exception("the run of session %r failed", self._session_id)
             return False
-        return result.status == "paused"
+        return any(item.needs_person for item in result.pending)
 
     async def _settle(self, letter: Letter, begun_in: Log | None = None) -> None:
         """Run the letter, or carry on the run that it has begun in a log, and then put it away."""
@@ -125,16 +136,16 @@ class Turn:
 
     async def _carry_on(self) -> Result[None]:
         """An error is final only if it has failed the run. Otherwise the run would be left with nobody to finish it."""
-        session = await self._h.session(self._session_id)
-        before = await session.info()
+        before = await self._session.info()
         if not await self._suspects.admit(before):
             raise SessionBusy("another session that has often died is at work here")
         try:
-            return await carry_on(await reopen(self._h, before))
+            self._session = agent = await reopen(self._h, before, [self._mark])
+            return await carry_on(agent)
         except Exception as error:
             if may_pass(error):
                 raise
-            after = await session.info()
+            after = await self._session.info()
             if after.status == "failed" and after.head != before.head:
                 raise
             raise NotStarted(error) from error
@@ -142,22 +153,16 @@ class Turn:
             self._suspects.dismiss(self._session_id)
 
     async def _deliver(self, letter: Letter) -> Result[None]:
-        guard = _StillWanted(self._inbox, self._letter_id)
+        ours = [_StillWanted(self._inbox, self._letter_id), self._mark]
         try:
             may_be_new = not letter.meta  # Otherwise it was stored, and must not come back if it is erased now.
-            agent = await self._h.open(self._session_id, workdir=letter.workdir, create=may_be_new, middleware=[guard])
+            agent = await self._h.open(self._session_id, workdir=letter.workdir, create=may_be_new, middleware=ours)
         except UsageError:  # What was asked for is wrong, such as the workdir, and no wait will mend it.
             raise
         except Exception as error:
             raise NotStarted(error) from error
+        self._session = agent
         return await run_or_set_aside(agent.run(letter.messages, key=letter.key, settings=letter.settings))
-
-
-def awaits_person(log: Log) -> bool:
-    """Whether the run is paused, and nothing has been decided since."""
-    if log.ended is None or log.ended.status != "paused":
-        return False
-    return not any(isinstance(entry, Decision) for entry in log.after(log.ended.id))
 
 
 def _described(error: Exception) -> str:

@@ -79,9 +79,6 @@ async def the_inbox_has_what_the_last_commit_said_waits(store: Store, directory:
 
 @_check
 async def what_is_interrupted_or_past_its_wake_is_due_unless_held(store: Store, directory: Directory, key: str) -> None:
-    async def due() -> set[str]:
-        return {info.id.removeprefix(key) for info in await directory.due() if info.id.startswith(key)}
-
     await started(store, b"1", name=f"{key}running")
     await started(store, b"1", name=f"{key}lapsed", seconds=BRIEF)
     await store.release(await started(store, b"1", name=f"{key}child", parent=f"{key}running"))
@@ -89,13 +86,52 @@ async def what_is_interrupted_or_past_its_wake_is_due_unless_held(store: Store, 
         await _finish(store, {}, name=key + name, status="paused", pending=(), wake=wake)
     await acquired(store, f"{key}held")
     await asyncio.sleep(BRIEF * 1.5)
-    same(await due(), {"lapsed", "woken"})
+    same(await _due(directory, key), {"lapsed", "woken"})
     await directory.postpone(f"{key}woken", 1, 60)
     await directory.postpone(f"{key}waiting", 1, 0)
     await directory.postpone(f"{key}moved", 2, 0)
-    same(await due(), {"lapsed", "waiting"})
+    same(await _due(directory, key), {"lapsed", "waiting"})
     await store.append(await acquired(store, f"{key}waiting"), Commit(1, [b"2"], "completed", release=True, pending=()))
-    same(await due(), {"lapsed"})
+    same(await _due(directory, key), {"lapsed"})
+
+
+@_check
+async def mail_makes_due_a_session_that_has_a_time_to_wake(store: Store, directory: Directory, key: str) -> None:
+    await _finish(store, {}, name=f"{key}asleep", status="paused", pending=(), wake=60)
+    await _finish(store, {}, name=f"{key}finished", pending=(), wake=60)
+    await _finish(store, {}, name=f"{key}unwakeable", status="paused", pending=())
+    await _finish(store, {}, name=f"{key}child", parent=f"{key}asleep", status="paused", pending=(), wake=60)
+    same(await _due(directory, key), set())
+    listed = await directory.find(Filter(prefix=key))
+    same({info.id for info in listed if info.wakes and info.wakes > info.updated}, {f"{key}asleep", f"{key}finished"})
+    for name in ("asleep", "finished", "unwakeable", "child"):
+        await store.post(key + name, b"mail")
+    same(await _due(directory, key), {"asleep", "finished"})
+
+
+@_check
+async def mail_that_a_commit_has_not_seen_makes_its_session_due(store: Store, directory: Directory, key: str) -> None:
+    asleep = Commit(1, [b"2"], "paused", release=True, pending=(), wake=60)
+    for name in ("unseen", "half-seen", "seen", "taken", "unwakeable"):
+        lease = await started(store, b"1", name=key + name)
+        for body in (b"first", b"second"):
+            await store.post(lease.session_id, body)
+        first, second = (item.number for item in (await stored_of(store, lease)).mail)
+        commits = {
+            "unseen": asleep,
+            "half-seen": replace(asleep, taken=first, seen=first),
+            "seen": replace(asleep, seen=second),
+            "taken": replace(asleep, taken=second),
+            "unwakeable": replace(asleep, wake=None),
+        }
+        await store.append(lease, commits[name])
+    same(await _due(directory, key), {"unseen", "half-seen"})
+
+    lease = await acquired(store, f"{key}unseen")
+    mail = (await stored_of(store, lease)).mail
+    await store.append(lease, Commit(2, release=True, pending=(), wake=60, seen=mail[-1].number))
+    same(await _due(directory, key), {"half-seen"})
+    same((await stored_of(store, lease)).mail, mail)
 
 
 @_check
@@ -231,6 +267,10 @@ def _charge(tokens: int, at: float = _MIDNIGHT) -> Charge:
 
 async def _found(directory: Directory, filter: Filter, limit: int | None = None, offset: int = 0) -> list[str]:
     return [info.id for info in await directory.find(filter, limit, offset)]
+
+
+async def _due(directory: Directory, prefix: str) -> set[str]:
+    return {info.id.removeprefix(prefix) for info in await directory.due() if info.id.startswith(prefix)}
 
 
 async def _tokens_by(directory: Directory, key: str) -> dict[Json, int]:

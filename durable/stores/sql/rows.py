@@ -55,6 +55,7 @@ class Session(NamedTuple):
     title: str
     origin: str
     deaths: int
+    wake: float | None
 
     @property
     def is_held(self) -> bool:
@@ -79,11 +80,12 @@ class Session(NamedTuple):
             title=unescape(self.title),
             origin=unescape(self.origin) or None,
             deaths=deaths,
+            wakes=self.wake,
         )
 
 
 COLUMNS = """n, id, status, workdir, head, created, updated, parent, token, owner, lease_ends > 0, lease_ends - now(),
-    taken, posted, meta, kin, title, origin, deaths"""
+    taken, posted, meta, kin, title, origin, deaths, wake"""
 SELECT_SESSIONS = f"SELECT {COLUMNS} FROM sessions"
 
 

@@ -14,7 +14,8 @@ _ATTEMPTS = 20
 # A file of format 1 cannot be migrated here. These show its sessions as they are: with no meta, title or notes.
 _AS_FORMAT_2 = (
     """CREATE TEMP VIEW sessions AS
-        SELECT *, expires AS lease_ends, '' AS meta, '' AS kin, '' AS title, '' AS origin, 0 AS deaths
+        SELECT *, expires AS lease_ends, '' AS meta, '' AS kin, '' AS title, '' AS origin, 0 AS deaths,
+            NULL AS wake
         FROM main.sessions""",
     "CREATE TEMP TABLE labels(name, value, kin)",
     "CREATE TEMP TABLE notes(session, entry, body)",

@@ -2,6 +2,7 @@ import asyncio
 import json
 import os
 import secrets
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from harness import testing, tool
 from harness.temporal import Client, RunFailed
 from tests.harness.temporal import desk
 from tests.harness.temporal.fleet import until
+from tests.support.crash import exit_code
 from tests.support.provider import MODELS, Provider, call
 
 pytestmark = pytest.mark.timeout(240)
@@ -85,7 +87,7 @@ async def test_after_a_restart_a_run_has_its_tenants_key_skills_deps_and_rules(c
 
 async def test_a_call_that_kills_its_worker_five_times_gets_an_error_and_its_neighbour_does_not(company):
     def script(seen):
-        return seen.results[-1].text if seen.results else call("poison" if "poison" in seen.last.text else "ponder")
+        return seen.results[-1] if seen.results else call("poison" if "poison" in seen.last.text else "ponder")
 
     company.theirs.script = script
     bad, good = await company.outlast("Take poison.")
@@ -94,7 +96,12 @@ async def test_a_call_that_kills_its_worker_five_times_gets_an_error_and_its_nei
     assert (await good).text == "pondered"
 
 
-async def test_a_session_that_kills_its_worker_eight_times_outside_any_tool_is_given_up(company):
+async def test_a_session_that_dies_eight_times_outside_any_tool_is_given_up(company):
+    def die_outside_the_fleet():  # Temporal's retries grow far apart, so only the last death is a worker's.
+        desk.h().open("bad", create=True, meta=ANN).wait().run(desk.FATAL_WORDS, key="k").wait()
+
+    for _ in range(7):
+        assert await asyncio.to_thread(exit_code, die_outside_the_fleet) == -signal.SIGKILL
     company.theirs.script = lambda seen: "Done."
     bad, good = await company.outlast(desk.FATAL_WORDS)
     with pytest.raises(RunFailed, match="its process died 8 times with no progress"):
