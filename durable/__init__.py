@@ -97,7 +97,7 @@ from durable.session.erasure import erase
 from durable.session.forgetting import on_delete
 from durable.session.handle import Handle
 from durable.session.signals import Delivery, is_due, signal
-from durable.session.writer import Editor, signals_in
+from durable.session.writer import Editor
 from durable.stores import Bill, MemoryStore, SessionInfo, SQLiteStore, Store, Waiting, open_store
 from durable.tools.contexts import is_context
 from durable.tools.definition import AnyTool, Arguments, Call, Tool, ToolContext, describe_invalid
@@ -233,7 +233,6 @@ __all__ = [
     "redact",
     "redact_each",
     "signal",
-    "signals_in",
     "text",
     "tool",
     "toolbox",

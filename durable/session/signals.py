@@ -64,7 +64,7 @@ async def signal(store: Store, address: str, data: Json = None) -> Delivery:
 @verb
 async def is_due(session: Handle) -> bool:
     """Whether `resume` now has work in a session that waits: a signal, a time or steering has come."""
-    log = await session.log()
+    log = await session.log(lazy=True)
     due = wakes_at(log)
     if due is None or log.ended is None:
         return False

@@ -203,7 +203,6 @@ class Writer:
 
 
 def signals_in(mail: Sequence[Mail]) -> list[Signalled]:
-    """The signals among a session's unread mail."""
     return [cast(Signalled, codec.decode(item.body)) for item in mail if item.body.startswith(_SIGNAL)]
 
 

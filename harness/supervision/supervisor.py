@@ -123,8 +123,8 @@ class Supervisor:
         """None if neither the log nor the `configure` hook can say how the session was built."""
         if self._h.options.configure is None:
             agent = await reopen(self._h, info)
-            return agent if _records_its_build(await agent.log()) else None
-        if info.meta or _records_its_build(await session.log()):
+            return agent if _records_its_build(await agent.log(lazy=True)) else None
+        if info.meta or _records_its_build(await session.log(lazy=True)):
             return await reopen(self._h, info)
         return None
 

@@ -23,6 +23,7 @@ from durable import (
     as_messages,
     as_meta,
     clean,
+    in_thread,
     verb,
 )
 from harness import Folder, Harness
@@ -100,8 +101,9 @@ class Client:
         while True:
             letter_waits = await inbox.waits(letter_id)  # First, as it is put away only after the log has its run.
             await watch.catch_up()
+            await watch.log.recall(RunStarted, key)
             if _has_outcome(watch, key, letter_waits):
-                return _outcome(session_id, key, watch.log, await inbox.get(letter_id))
+                return await in_thread(_outcome, session_id, key, watch.log, await inbox.get(letter_id))
             await backoff.sleep()
 
     async def follow(self, session_id: str, after: int = 0) -> AsyncIterator[Entry]:
@@ -113,6 +115,7 @@ class Client:
         while True:
             has_input = bool(await inbox.waiting(limit=1))
             await watch.catch_up()
+            await watch.log.recall_from(seen + 1)
             for entry in watch.log.after(seen):
                 seen = entry.id
                 backoff.reset()

@@ -17,6 +17,7 @@ from durable import (
     Message,
     Part,
     RunEnded,
+    RunStarted,
     SessionNotFound,
     Store,
     Tuning,
@@ -130,7 +131,8 @@ class Inbox:
 
     async def _check_key(self, letter: Letter, earlier_letter: Log) -> None:
         messages = [_as_stored(message) for message in letter.messages]  # That is how a worker gives them to a run.
-        session_log = await Handle(self.session_id, self.store).log()
+        session_log = await Handle(self.session_id, self.store).log(lazy=True)
+        await session_log.recall(RunStarted, letter.key)
         has_run = session_log.find_run(letter.key, messages) is not None
         if not has_run and earlier_letter.head and _words(Letter.of(earlier_letter).messages) != _words(messages):
             raise KeyConflict(f"the key {letter.key!r} was used for other input: give each request a key of its own")

@@ -79,7 +79,7 @@ class Lookout:
             sighting.next_look = time.monotonic() + _SECONDS_FOR_THE_TIMERS
             return
         try:
-            log = await Handle(info.id, self._store).log()
+            log = await Handle(info.id, self._store).log(lazy=True)
         except StoreError as error:  # One that is damaged must not keep the others waiting.
             logger.warning("session %r is due, and could not be read: %s", info.id, error)
         else:

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from durable import Handle, Log, SessionBusy, SessionNotFound, signals_in
-from harness.temporal.waits import can_go_on, is_paused
+from durable import Handle, Log, SessionBusy, SessionNotFound, is_due
+from harness.temporal.waits import can_go_on
 
 _DELAYS = (0.02, 0.05, 0.05, 0.1, 0.1, 0.2, 0.2, 0.5)
 
@@ -33,16 +33,17 @@ class Watch:
         """Whether the session is running, or a worker is about to carry it on."""
 
     async def catch_up(self) -> None:
-        stored = await self._session.store.read(self._session.session_id, None)
-        if stored is None:
+        has_come = await is_due(self._session)  # First, since a worker that takes a signal leaves the session running.
+        try:
+            info = await self._session.info()
+        except SessionNotFound:
             if self.log.head:
-                raise SessionNotFound(f"session {self._session.session_id!r} was deleted")
+                raise SessionNotFound(f"session {self._session.session_id!r} was deleted") from None
             return  # No worker has started it yet.
-        if stored.info.head != self.log.head:
-            self.log = await self._session.log()
-        news = stored.mail if is_paused(self.log) else signals_in(stored.mail)  # Steering wakes no finished session.
-        is_at_work = stored.info.status in ("running", "interrupted") or stored.info.head != self.log.head
-        self.has_work = is_at_work or can_go_on(self.log, bool(news))
+        if info.head != self.log.head:
+            self.log = await self._session.log(lazy=True)
+        is_at_work = info.status in ("running", "interrupted") or info.head != self.log.head
+        self.has_work = is_at_work or has_come or can_go_on(self.log)
 
 
 async def patiently(write: Callable[[], Awaitable[None]]) -> None:

@@ -10,6 +10,7 @@ from durable import (
     Result,
     RunContext,
     RunEnded,
+    RunStarted,
     SessionBusy,
     SessionError,
     UsageError,
@@ -71,13 +72,13 @@ class Turn:
 
     async def _marked_log(self) -> Log:
         """A run marks the session as it ends, but one that began to wait outside the fleet may have had no run here."""
-        log = await self._session.log()
+        log = await self._session.log(lazy=True)
         if not (is_paused(log) or log.detached) or self._mark.is_in(log):
             return log
         async with self._session.edit() as held:
             if held.log.head:  # Otherwise it has just been deleted.
                 held.add(self._mark.entry)
-        return await self._session.log()
+        return await self._session.log(lazy=True)
 
     async def _waiting_letter(self) -> Letter | None:
         """None if this turn has no letter, or if it has failed, been withdrawn or been erased."""
@@ -101,10 +102,10 @@ class Turn:
             raise SessionBusy("its last writer may still be alive")
         if letter and status not in ("paused", "interrupted", "failed"):
             return Log(), False  # The letter's own run sees to calls in the background.
-        log = await self._session.log()
+        log = await self._session.log(lazy=True)
         if has_failed(log) and self._errand != LOOK:  # It is tried again on request, and new input closes it.
             return log, self._errand == RESUME
-        return log, status == "interrupted" or can_go_on(log, bool(stored.mail))
+        return log, status == "interrupted" or can_go_on(log, has_mail=bool(stored.mail))
 
     async def _carry_on_earlier_run(self) -> bool:
         """Returns whether it has paused for a person."""
@@ -121,6 +122,7 @@ class Turn:
         """Run the letter, or carry on the run that it has begun in a log, and then put it away."""
         try:
             if begun_in:
+                await begun_in.recall(RunStarted, letter.key)
                 begun_in.find_run(letter.key, letter.messages)  # Raises `KeyConflict` if that run is another's.
                 await self._carry_on()
             else:

@@ -13,7 +13,7 @@ def awaits_person(log: Log) -> bool:
     return is_paused(log) and any(item.needs_person for item in log.pending) and not _is_decided(log)
 
 
-def can_go_on(log: Log, has_mail: bool) -> bool:
+def can_go_on(log: Log, *, has_mail: bool = False) -> bool:
     """Whether a session whose run has ended or paused has work now. Mail may be the signal that a call waits for."""
     if is_paused(log) and _is_decided(log):
         return True

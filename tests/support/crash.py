@@ -16,6 +16,7 @@ from collections import Counter
 from contextlib import contextmanager
 
 from durable import OUTCOME_UNKNOWN, Middleware, Reply, RunEnded, RunStarted, ToolResult, open_store
+from durable.stores import Directory
 from harness import AgentDef, Harness, ToolContext, tool
 from resolvers import code
 from tests.support.provider import Call, Turn
@@ -75,8 +76,11 @@ def notes(path):
 class Tapped:
     """A real store, which awaits `tap(when, commit)` "before" and "after" each write; only an append has a commit."""
 
-    def __init__(self, store, tap):
+    def __init__(self, store, tap, *, is_directory=False):
         self.store = store = open_store(store)
+        for name in vars(Directory) if is_directory else ():
+            if not name.startswith("_"):
+                setattr(self, name, getattr(store, name))
         for name in ("release", "renew", "read", "post", "sessions", "delete", "load_blobs", "close"):
             setattr(self, name, getattr(store, name))
         for name in ("acquire", "append", "save_blobs"):
