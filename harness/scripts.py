@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from resolvers import Hook, Server, Skill, repository
+from resolvers import Hook, Server, Skill, project_root
 
 __all__ = ["Scripts", "filled_in", "project_of", "variables_of"]
 
@@ -21,20 +21,20 @@ _TASK_FILES = {
     "make": ("Makefile", "makefile", "GNUmakefile"),
     "just": ("justfile", "Justfile"),
 }
-_WORD = re.compile(r"""(?:"[^"\n$`]*"|'[^'\n]*'|[^\s;&|()<>`=,])+""")
+_WORD = re.compile(r"""(?:"[^"\n]*"|'[^'\n]*'|[^\s;&|()<>`=,])+""")
 _QUOTES = re.compile("['\"]")
 _NOT_RUN = re.compile(r"^\s*(?:#|//).*|>>?\s*\S+", re.MULTILINE)  # Comments, and files that are written to.
 _VARIABLE = re.compile(r"\$\{(?P<braced>\w+)(?::?-[^}]*)?\}|\$(?P<bare>\w+)")
 
 
 def project_of(item: Hook | Server | Skill, workdir: Path) -> Path:
-    """The folder that its command starts in: that of its settings if it holds the workdir, else the repository."""
+    """The folder that its command starts in: that of its settings if it holds the workdir, else the project's root."""
     workdir = Path(os.path.realpath(workdir))
     if not isinstance(item, Skill) and item.root and not item.plugin_root:
         root = Path(os.path.realpath(item.root))
         if workdir.is_relative_to(root) or not workdir.is_dir():
             return root
-    return repository(workdir)
+    return project_root(workdir)
 
 
 def variables_of(item: Hook | Server, workdir: Path) -> dict[str, str]:
@@ -150,8 +150,8 @@ def _content(path: str) -> bytes:
         return b""
     if os.path.basename(path) == "package.json":
         try:
-            return json.dumps(json.loads(content)["scripts"]).encode()
-        except (ValueError, LookupError, TypeError, RecursionError):
+            return "".join(f"{name}: {line}\n" for name, line in json.loads(content)["scripts"].items()).encode()
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             return content
     return content
 

@@ -1,6 +1,6 @@
 """From sources to artifacts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -12,12 +12,15 @@ from harness.workdir.loading import SourceScreen
 from harness.workdir.screen import PathPolicy, policies_among
 from resolvers import (
     AgentDef,
+    Artifact,
     Catalog,
     Diagnostic,
+    Hook,
     Instructions,
     LocalResolver,
     Mixed,
     Permission,
+    Server,
     Skill,
     SourceError,
     bundle,
@@ -49,8 +52,8 @@ def read_sources(options: Options, workdir: Path) -> Artifacts:
     from harness.policies.written import WrittenRules
 
     second = _Reading(options, workdir, [*policies, WrittenRules(rules, options.sources_in or workdir)])
-    if second.would_differ_from(first):  # The settings stay, or a rule could hide the file that it is written in.
-        artifacts = replace(second.artifacts(), settings=artifacts.settings)
+    if second.would_differ_from(first):
+        artifacts = _with_settings_of(artifacts, second.artifacts())
     return _without(artifacts, set(second.screen.ruled_out(artifacts)))
 
 
@@ -97,6 +100,7 @@ class _Reading:
             instructions, problems = gather([*mixed.sources_of(Instructions), *of_instructions], base)
         layers = (*sources, *of_skills, *of_agents, *of_instructions)
         roots = [source.local_root(base) for source in layers if isinstance(source, LocalResolver)]
+        roots += _scripts_run_by([*mixed.settings, *skills.values()] if options.sources else (), base)
         return Artifacts(
             skills,
             agents,
@@ -125,6 +129,24 @@ class _Reading:
         if objection is None:
             self.admitted.add((path, is_indirect))
         return objection
+
+
+def _scripts_run_by(items: Iterable[Artifact], workdir: Path) -> list[Path]:
+    """Whoever can change one of these can have commands run, so tools ask first."""
+    runners = [item for item in items if isinstance(item, Hook | Server) or (isinstance(item, Skill) and item.trusted)]
+    if not runners:
+        return []
+    from harness.scripts import Scripts
+
+    return [Path(path).resolve() for item in runners for path in Scripts(item, workdir).checksums]
+
+
+def _with_settings_of(first: Artifacts, second: Artifacts) -> Artifacts:
+    """A rule must not hide the file that it is written in, nor what was said of that file."""
+    files = {item.source for item in first.settings}
+    diagnostics = [item for item in first.diagnostics if item.source in files]
+    diagnostics += [item for item in second.diagnostics if item.source not in files]
+    return replace(second, settings=first.settings, roots=first.roots, diagnostics=tuple(diagnostics))
 
 
 def _without(artifacts: Artifacts, files: set[str]) -> Artifacts:

@@ -80,7 +80,7 @@ def _hook(file: JsonFile, event: str, matcher: Any, handler: dict[str, Any]) -> 
     for key in sorted(handler.keys() - _FIELDS):
         if handler[key]:
             _report_field(file, event, key)
-    if event == "SessionStart" and matcher != "*" and not re.search(matcher, "startup"):
+    if event == "SessionStart" and matcher not in ("", "*", ".*") and "startup" not in matcher:
         fix = f"a SessionStart hook for {matcher[:80]!r} is not run: these run only at startup"
         file.warn("unsupported", matcher, fix)
         return None
@@ -117,8 +117,8 @@ def _fault(matcher: object, handler: dict[str, Any]) -> str | None:
     try:
         re.compile("" if matcher == "*" else matcher)
         split_rule(handler.get("if") or "*")
-    except re.error as error:
-        return f"its matcher {matcher[:80]!r} is not a regular expression ({error.msg})"
+    except (re.error, OverflowError, RecursionError) as error:
+        return f"its matcher {matcher[:80]!r} is not a regular expression ({error})"
     except ValueError as error:
         return str(error)
     return None

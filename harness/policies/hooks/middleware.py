@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
 from durable import (
@@ -17,7 +16,6 @@ from durable import (
     ToolError,
     ToolResult,
     UsageError,
-    in_thread,
     text,
 )
 from harness.policies.diagnosis import Origin
@@ -28,7 +26,6 @@ from harness.policies.rules import Rule
 from harness.policies.shared import Shared
 from harness.policies.written_patterns import Anchor
 from harness.policies.written_rules import rules_for
-from harness.scripts import Scripts
 from harness.workdir import Places
 from resolvers import Hook
 
@@ -59,20 +56,12 @@ class _Hooks(Middleware):
 
 class _AtTheStart(_Hooks):
     async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
-        if self not in run.locals:  # Steering enters this hook again.
+        if run.log.started is None and self not in run.locals:  # Steering enters this hook again.
             run.locals[self] = True
-            for script in await in_thread(lambda: self._scripts):
-                Places.of(run).protect(script)
-            if run.log.started is None:
-                await self._start(run)
+            await self._start(run)
         if run.input and not run.caller:
             await self._submit(run)
         return await next()
-
-    @cached_property
-    def _scripts(self) -> set[str]:
-        """Whoever can change one can have commands run."""
-        return {path for hook in self._hooks for path in Scripts(hook, self._workdir).checksums}
 
     async def _start(self, run: RunContext) -> None:
         if run.caller:

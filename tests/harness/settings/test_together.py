@@ -83,7 +83,9 @@ async def test_a_snapshot_without_settings_is_stored_as_it_always_was(repo):
 
 async def test_agents_share_a_server_that_hooks_and_rules_name_and_close_ends(repo, tmp_path):
     ledger = tmp_path / "ledger"
-    server = Server(name="shop", scope="kit", command=(sys.executable, str(SERVER), str(ledger)), env={"T": "swordfish"})
+    server = Server(
+        name="shop", scope="kit", command=(sys.executable, str(SERVER), str(ledger)), env={"T": "swordfish"}
+    )
     hook = Hook(event="PreToolUse", matcher="mcp__plugin_kit_shop__ref.*", command="exit 2")
     rule = Permission(effect="deny", rule="mcp__plugin_kit_shop__crash")
     aide = AgentDef(name="aide", description="Helps.", prompt="Help.", tools=("mcp__plugin_kit_shop",))
@@ -131,8 +133,22 @@ def test_trust_covers_the_scripts_that_a_command_leads_to(repo, command, files, 
 
 async def test_a_trusted_plugins_hook_finds_its_own_folder(repo, tmp_path):
     hooks = {"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "sh ${CLAUDE_PLUGIN_ROOT}/a.sh"}]}]}}
-    files = {".claude-plugin/plugin.json": '{"name": "kit"}', "hooks/hooks.json": json.dumps(hooks), "a.sh": "touch ran"}
+    files = {
+        ".claude-plugin/plugin.json": '{"name": "kit"}',
+        "hooks/hooks.json": json.dumps(hooks),
+        "a.sh": "touch ran",
+    }
     plugin = fs.plugin(write(tmp_path / "kit", files))
     for source, has_run in ((plugin, False), (replace(plugin, trusted=True), True)):
         await scripted(repo, sources=[source]).run("go")
         assert (repo / "ran").exists() == has_run
+
+
+async def test_with_sources_elsewhere_rules_are_about_the_workdir_and_hooks_run_at_home(repo, tmp_path):
+    settings = {"permissions": {"deny": ["Read(/a.txt)"]}, "hooks": {"Stop": [{"command": "touch ran"}]}}
+    write(repo, {".claude/settings.json": json.dumps(settings)})
+    record = TrustFile(tmp_path / "trust.json")
+    record.accept(record.requests(fs.standard(), repo))
+    options = {"sources": fs.standard(), "sources_in": repo, "trust_file": tmp_path / "trust.json"}
+    assert await fate(write(tmp_path / "job", {"a.txt": "a"}), call("read", path="a.txt"), **options) == "refused"
+    assert (repo / "ran").exists()
