@@ -14,6 +14,7 @@ from durable import (
     get_logger,
     redact,
 )
+from harness.policies.hooks import PromptRefused
 
 logger = get_logger(__name__)
 
@@ -59,6 +60,8 @@ def response_to(error: Exception, inspect: bool) -> Response:
     match error:
         case Refusal():
             return error_response(error.status, str(error))
+        case PromptRefused():
+            return error_response(BadRequest.status, redact(str(error)))
         case SessionBusy():
             wait = {"retry-after": str(max(1, math.ceil(error.retry_after)))}
             return error_response(409, "a run holds this session: wait for it, steer it or cancel it", wait)

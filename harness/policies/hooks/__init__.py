@@ -1,5 +1,5 @@
 """Commands that run at the events of a run, as Claude Code's hooks do."""
 
-from harness.policies.hooks.middleware import middleware_for
+from harness.policies.hooks.middleware import PromptRefused, middleware_for
 
-__all__ = ["middleware_for"]
+__all__ = ["PromptRefused", "middleware_for"]

@@ -33,6 +33,10 @@ _MOST_VETOES = 8
 _VETO = "harness.hook:veto"
 
 
+class PromptRefused(UsageError):
+    """A `UserPromptSubmit` hook said no. Its reason is written for whoever sent the prompt."""
+
+
 def middleware_for(hooks: Sequence[Hook], workdir: Path) -> list[Middleware]:
     """It goes outside the permission rules, which judge a call as the hooks have left it."""
     middleware: list[Middleware] = [_AtTheStart(hooks, workdir)]
@@ -77,7 +81,8 @@ class _AtTheStart(_Hooks):
         prompt = "\n\n".join(message.text for message in typed)
         answers = await fire(run, self._of("UserPromptSubmit"), [len(run.entries), prompt], {"prompt": prompt})
         if refusal := _refusal(answers):
-            raise UsageError(f"a hook refused the prompt: {refusal}")
+            is_the_hosts_to_mend = any(answer.failure for answer in answers if answer.decision == "deny")
+            raise (UsageError if is_the_hosts_to_mend else PromptRefused)(f"a hook refused the prompt: {refusal}")
         if context := _context(answers):
             run.add(text(context, injection="meta"))
 

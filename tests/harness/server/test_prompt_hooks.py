@@ -12,5 +12,5 @@ async def test_rules_and_hooks_hold_over_http(worker, refund):
     async with server as http:
         refused = await http.post("/run", json=turn("My password"))
         events = await run(http, turn("Refund"))
-    assert "a hook refused the prompt: no" in refused.text
+    assert (refused.status_code, refused.json()) == (422, {"error": "a hook refused the prompt: no"})
     assert said(events).endswith("The rule refund forbids it.") and not paid
