@@ -21,7 +21,8 @@ test-kills: .venv/dev
 test-live: .venv/dev
 	LIVE=1 $(BIN)/pytest --timeout 1800 tests/durable/models/test_live.py $(ARGS)
 
-bench: .venv/core .venv-peers/ready
+# One peer, pi-durable, needs Node 22.19 or later on PATH.
+bench: .venv/core .venv-peers/ready benchmarks/peers/pi/node_modules
 	.venv-peers/bin/python benchmarks/peers/compare.py --python $(BIN)/python $(ARGS)
 
 lint: .venv/dev
@@ -45,4 +46,8 @@ $(BIN)/uv:
 .venv-peers/ready: benchmarks/peers/requirements.txt | $(BIN)/uv
 	$(PYTHON) -m venv --without-pip .venv-peers
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-peers/bin/python -r $<
+	@touch $@
+
+benchmarks/peers/pi/node_modules: benchmarks/peers/pi/package.json
+	npm install --prefix $(@D) --engine-strict --ignore-scripts --no-package-lock --no-audit --no-fund
 	@touch $@

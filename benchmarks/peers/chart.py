@@ -3,7 +3,7 @@
 from xml.sax.saxutils import escape
 
 SHOWN = ("Per step", "Reopen", "200 sessions", "Process start", "1,000 skills, first")
-WIDTH, HEIGHT, BARS = 400, 175, 220
+WIDTH, HEIGHT, BARS = 400, 194, 220
 
 
 def label(name):

@@ -1,6 +1,6 @@
-"""Time us, a bare floor and five peers against one loopback mock, in one run, and print the medians as a table.
+"""Time us, a bare floor and six peers against one loopback mock, in one run, and print the medians as a table.
 
-Run it with the Python of an environment that has requirements.txt; `make bench` does so.
+Run it with the Python of an environment that has requirements.txt, after `npm install` in pi/; `make bench` does so.
 """
 
 import argparse
@@ -18,7 +18,8 @@ from pathlib import Path
 import chart
 
 HERE = Path(__file__).resolve().parent
-PEERS = ["openai_agents", "deepagents", "pydantic_ai", "strands", "agno"]
+PYTHON_PEERS = ["openai_agents", "deepagents", "pydantic_ai", "strands", "agno"]
+HAVE_NO_SKILLS = ["floor", "pi_durable"]
 TIMEOUT, ENOUGH = 120, 20  # Seconds: for one trial, and for a contender's repeats of one experiment.
 ENV = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
 
@@ -26,8 +27,8 @@ ENV = {name: value for name, value in os.environ.items() if name != "PYTHONDONTW
 class Trial:
     """One contender, with a store of its own. Each experiment gives its figures by their row in the table."""
 
-    def __init__(self, python, contender, port, folder, library):
-        self.command = [python, "-W", "ignore", HERE / f"drive_{contender}.py", "--dir", folder / "store"]
+    def __init__(self, driver, port, folder, library):
+        self.command = [*driver, "--dir", folder / "store"]
         self.port, self.folder, self.library = port, folder, library
 
     def run(self, steps, *options, tag="a", latency=0, warm=True):
@@ -88,18 +89,26 @@ def write_library(root):
     return root
 
 
+def driver_of(contender, our_python):
+    if contender == "pi_durable":
+        return ["node", "--no-warnings", HERE / "pi/drive.mjs"]
+    python = os.path.abspath(our_python) if contender == "harness" else sys.executable
+    return [python, "-W", "ignore", HERE / f"drive_{contender}.py"]
+
+
 def collect(args, port, scratch):
-    samples, given_up = defaultdict(lambda: defaultdict(list)), {("skills", "floor"), ("rebuild", "floor")}
+    samples = defaultdict(lambda: defaultdict(list))
+    given_up = {(experiment, name) for experiment in ("skills", "rebuild") for name in HAVE_NO_SKILLS}
     library = write_library(scratch / "library/skills")
     for experiment in args.experiments:
         spent = defaultdict(float)
         for _ in range(args.reps):
             for name in (n for n in args.contenders if (experiment, n) not in given_up and spent[n] < ENOUGH):
                 began = time.monotonic()
-                python = os.path.abspath(args.python) if name == "harness" else sys.executable
+                driver = driver_of(name, args.python)
                 with tempfile.TemporaryDirectory(dir=scratch) as folder:
                     try:
-                        for row, value in getattr(Trial(python, name, port, Path(folder), library), experiment)():
+                        for row, value in getattr(Trial(driver, port, Path(folder), library), experiment)():
                             samples[row][name].append(value)
                             print(f"{name}: {row}: {value:.4g}", file=sys.stderr, flush=True)
                     except subprocess.SubprocessError as error:
@@ -114,11 +123,13 @@ def collect(args, port, scratch):
 
 
 def table(medians, contenders):
-    lines = [["Work", *map(chart.label, contenders), "Best peer ÷ ours"], ["---", *["--:"] * (len(contenders) + 1)]]
+    heads = ["Work", *map(chart.label, contenders), "Best Python peer ÷ ours", "pi-durable ÷ ours"]
+    lines = [heads, ["---", *["--:"] * (len(heads) - 1)]]
     for row, by in medians.items():
-        best = min((by[name] for name in PEERS if name in by), default=None)
-        ratio = f"{best / by['harness']:.1f}x" if best and "harness" in by else ""
-        lines.append([row, *(chart.figure(by[name]) if name in by else "-" for name in contenders), ratio])
+        best = min((by[name] for name in PYTHON_PEERS if name in by), default=None)
+        rivals = (best, by.get("pi_durable"))
+        ratios = [f"{theirs / by['harness']:.1f}x" if theirs and "harness" in by else "" for theirs in rivals]
+        lines.append([row, *(chart.figure(by[name]) if name in by else "-" for name in contenders), *ratios])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -128,7 +139,7 @@ def main():
     parser.add_argument(
         "--experiments", nargs="+", default=["short", "long", "concurrent", "cold", "skills", "rebuild"]
     )
-    parser.add_argument("--contenders", nargs="+", default=["harness", "floor", *PEERS])
+    parser.add_argument("--contenders", nargs="+", default=["harness", "floor", "pi_durable", *PYTHON_PEERS])
     parser.add_argument("--reps", type=int, default=7)
     parser.add_argument("--chart", type=Path, help="write an SVG here")
     args = parser.parse_args()
