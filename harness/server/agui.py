@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from uuid import uuid4
 
 from ag_ui import core as ag
@@ -12,6 +12,7 @@ from pydantic_core import to_json
 from durable import (
     Branched,
     CallStarted,
+    Compacted,
     Content,
     Event,
     Log,
@@ -30,6 +31,7 @@ from durable import (
 )
 from harness.viewer import concealed, questions, waits
 
+_FEWEST_TURNS = 500  # That a snapshot has, if the conversation does.
 # Streamed messages never take such an id: a client keeps the ids that it knows in place and appends the others,
 # so a snapshot that shared only some of them would come out in the wrong order.
 _LOGGED = "entry-"
@@ -176,6 +178,17 @@ def with_late_results(turns: Sequence[Turn], log: Log, leaf: int | None = None) 
         elif not turn.late:
             shown.append(replace(late[turn.call_id], id=turn.id) if turn.call_id in late else turn)
     return shown
+
+
+def snapshot(log: Log, leaf: int, inspect: bool) -> list[ag.BaseEvent]:
+    """The transcript up to an entry. Of a long one that has been compacted, its end and where to get the rest."""
+    is_compacted = any(isinstance(entry, Compacted) for entry in log.trail)
+    turns = log.transcript(leaf, max(_FEWEST_TURNS, len(log.view)) if is_compacted else None)
+    earlier = []
+    if turns and log.transcript(turns[0].parent, limit=1):
+        turns = list(dropwhile(lambda turn: isinstance(turn, ToolResult), turns)) or turns  # Their call is cut off.
+        earlier = [ag.CustomEvent(name="earlier_messages", value={"before": message_id_of(turns[0].id)})]
+    return [ag.MessagesSnapshotEvent(messages=transcript(with_late_results(turns, log, leaf), inspect)), *earlier]
 
 
 def transcript(turns: Sequence[Turn], inspect: bool) -> list[ag.Message]:

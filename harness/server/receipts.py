@@ -61,13 +61,18 @@ class Receipt(Middleware):
         messages = [item.message for item in sent]
         return cls(run_id, (*map(checksum, verdicts), *map(checksum, messages)), tuple(map(mark, sent)))
 
+    async def recall(self, log: Log) -> None:
+        """Have a lazy log fetch whatever an earlier request with this `runId` may have left."""
+        await log.recall(Custom, _CARRIED_ON)
+        await log.recall(RunStarted, self.run_id)
+
     def find(self, log: Log) -> Custom | None:
         """Where an earlier request with this `runId` went in. Raises `KeyConflict` if this one brings anything more.
 
         It may bring less, since a client that rejoins sends its history as it is by then.
         """
-        for entry in log.everywhere(Custom):
-            if entry.kind == _CARRIED_ON and entry.data["run_id"] == self.run_id:
+        for entry in log.everywhere(Custom, _CARRIED_ON):
+            if entry.data["run_id"] == self.run_id:
                 if not set(self.checksums) <= set(entry.data["checksums"]):
                     raise KeyConflict(f"the runId {self.run_id!r} was used for other input")
                 return entry

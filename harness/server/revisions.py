@@ -53,7 +53,7 @@ class Rewinding(Middleware):
 
     def check_repeat(self, log: Log, sent: Sequence[Sent]) -> None:
         """Raises `KeyConflict` unless the run that has this `runId` was started by the same request."""
-        if not any(entry.kind == _REVISED and entry.data == self._record for entry in log.everywhere(Custom)):
+        if not any(entry.data == self._record for entry in log.everywhere(Custom, _REVISED)):
             raise KeyConflict(f"the runId {self.run_id!r} was used for another request")
         if self.revision.edit and sent:
             log.find_run(self.run_id, _edited(sent))

@@ -8,7 +8,7 @@ from ag_ui import core as ag
 from pydantic_core import to_json
 from starlette.responses import Response
 
-from durable import Log, SessionInfo, Turn, UsageError, in_thread
+from durable import Decision, Log, SessionInfo, Turn, UsageError, in_thread
 from durable.stores import Directory, directory_of
 from harness import viewer
 from harness.server import agui, decisions, files, inputs, steering
@@ -74,7 +74,7 @@ class Routes:
         message = inputs.user_message(body.text)
         await self.caller.find_own(self.query.thread)
         agent = await self.caller.agent(self.query.thread)
-        log = await agent.log()
+        log = await agent.log(lazy=True)
         steering.check_tools(agent, log)
         steering.check_middleware(agent, log)
         if body.key:
@@ -93,7 +93,9 @@ class Routes:
     async def decide(self) -> Response:
         verdict = inputs.parse(inputs.Verdict, self.body)
         session = await self.caller.session(self.query.thread)
-        questions = decisions.named(await session.log(), [verdict], self.caller.access)
+        log = await session.log(lazy=True)
+        await log.recall(Decision)
+        questions = decisions.named(log, [verdict], self.caller.access)
         await self.caller.claim(self.query.thread)
         if verdict.arguments:
             session = await self.caller.session_with_tools(self.query.thread)
@@ -147,7 +149,8 @@ class Routes:
         calls = []
         for info in dict.fromkeys(item.session for item in waiting):
             async with turn_to_read(self.caller.h, info.id) as session:
-                log = await session.log()  # Only the log knows how often a call has asked, which is part of the id.
+                log = await session.log(lazy=True)
+                await log.recall(Decision)  # How often a call has asked is part of the id.
             calls += [{**self._summary(info), "interrupt": item} for item in agui.interrupts(log)]
         return await self._json({"pending": calls})
 
@@ -155,7 +158,7 @@ class Routes:
         info = await self.caller.find(self.query.thread)
         inspect = self.caller.access.inspect
         async with turn_to_read(self.caller.h, info.id) as session:
-            log = await session.log()
+            log = await session.log(lazy=self.query.limit is not None)
             turns, earlier = await in_thread(_page, log, self.query.before, self.query.limit)
             notes = await session.notes() if isinstance(session.store, Directory) else {}
             conversation = {

@@ -14,10 +14,12 @@ from durable import (
     Log,
     Message,
     Pending,
+    Reply,
     RunEnded,
     RunResumed,
     RunStarted,
     SessionBusy,
+    ToolResult,
     WrongOwner,
     is_due,
 )
@@ -73,17 +75,21 @@ class RunRequest:
         return (await self.agent.state()).status == "running"
 
     async def _attempt(self) -> Response:
-        log = await self.agent.log()
+        log = await self.agent.log(lazy=not self.rewinding)
         if log.head and not self.caller.access.reaches(log.meta):
             raise NoSuchThread(self.thread)
         if self.rewinding:
             return await self._revise(log, self.rewinding)
+        await self.receipt.recall(log)
         earlier_request = self.receipt.find(log)
         if earlier_request:
             return await self._carry_on(_run_of_request(log, earlier_request))
         if self.verdicts:
+            await log.recall(Decision)
             return await self._answer_interrupts(log)
 
+        if len(self.sent) > 1:  # Any earlier run may have brought some of them.
+            await log.recall_from(1)
         known = log.find_run(self.receipt.run_id)
         if known and self.sent:
             log.find_run(self.receipt.run_id, _new_messages(self.sent, log, known.parent))  # Raises `KeyConflict`.
@@ -112,7 +118,7 @@ class RunRequest:
         stream = await self.feed.start(run, echoes=echoes)
         if stream:
             return stream
-        log = await self.agent.log()  # A twin of this request was quicker.
+        log = await self.agent.log(lazy=True)  # A twin of this request was quicker.
         return self._follow(log, log.find_run(self.receipt.run_id))
 
     async def _answer_interrupts(self, log: Log) -> Response:
@@ -142,7 +148,7 @@ class RunRequest:
         With `may_wake`, a run that is over gives way to one for a call in the background that can go on.
         """
         is_running = await self._is_running()
-        log = await self.agent.log()
+        log = await self.agent.log(lazy=True)
         can_go_on = log.unfinished and not waits_as_it_paused(log)
         if not can_go_on and (log.unfinished or may_wake):
             can_go_on = await is_due(self.agent)
@@ -162,7 +168,7 @@ def _new_messages(sent: Sequence[Sent], log: Log, leaf: int) -> list[Message]:
     *before, last = sent
     if not before:
         return [last.message]
-    unanswered = itertools.takewhile(lambda turn: isinstance(turn, Message), reversed(log.transcript(leaf)))
+    unanswered = itertools.takewhile(lambda entry: not isinstance(entry, Reply | ToolResult), log.backwards(leaf))
     return [*_without_repeats(before, _user_contents(unanswered), marks_of_input(log, leaf)), last.message]
 
 

@@ -87,18 +87,18 @@ class Feed:
         await self._send([agui.beginning(self._thread, self._run_id)])
         if since is not None:
             self._seen = since
-            await self._send_snapshot(await run.agent.log())
+            await self._send_snapshot(await run.agent.log(lazy=True))
         if echoes and await self._relay_start(events, echoes):
-            await self._send_snapshot(await run.agent.log())
+            await self._send_snapshot(await run.agent.log(lazy=True))
         async for event in events:
             if self._translator.is_contradicted_by(event):
-                await self._send_snapshot(await run.agent.log())
+                await self._send_snapshot(await run.agent.log(lazy=True))
             await self._send_event(event)
             if agui.rewrites_history(event):
-                await self._send_snapshot(await run.agent.log())
+                await self._send_snapshot(await run.agent.log(lazy=True))
         last = await self._ending_of_run(run)
         if self._translator.is_mid_reply:
-            await self._send_snapshot(await run.agent.log())
+            await self._send_snapshot(await run.agent.log(lazy=True))
         await self._send([last], self._seen)
 
     async def _relay_start(self, events: AsyncIterator[Event], echoes: int) -> bool:
@@ -134,7 +134,7 @@ class Feed:
             return agui.interruption()
         except Exception as error:
             return self._ending(RunEnded("failed", reason=f"{type(error).__name__}: {error}"))
-        log = await run.agent.log()
+        log = await run.agent.log(lazy=True)
         return self._ending(_as_entry(result), log if log.ended else None)  # Else it has been carried on already.
 
     # A run on any worker
@@ -176,7 +176,7 @@ class Feed:
             return
         if self._translator.is_contradicted_by(draft):
             async with turn_to_read(self._h, self._session_id) as session:
-                await self._send_snapshot(await session.log())
+                await self._send_snapshot(await session.log(lazy=True))
         await self._send(self._translator.catch_up(draft))
 
     async def _send_new_entries(self) -> bool:
@@ -193,7 +193,7 @@ class Feed:
         """Send all that is committed, and return the stream's last event if there is nothing more to wait for."""
         async with turn_to_read(self._h, self._session_id) as session:
             self._created = (await session.info()).created  # First, so that it is never newer than the log.
-            log = await session.log()
+            log = await session.log(lazy=True)
             info = await session.info()
             if not self._access.reaches(log.meta):
                 raise SessionNotFound(f"session {self._session_id!r} was deleted, and someone else has its id")
@@ -202,6 +202,7 @@ class Feed:
                 await self._send([agui.beginning(self._thread, self._run_id)])
                 await self._send_snapshot(log)
                 await self._join_subagents(log)
+            await log.recall_from(self._seen)
             for entry in log.after(self._seen):
                 if self._translator.is_contradicted_by(entry):
                     await self._send_snapshot(log)
@@ -267,8 +268,7 @@ class Feed:
         leaf = min(self._seen, log.head)  # The session may have been deleted, and begun again.
 
         def encode() -> bytes:
-            messages = agui.transcript(agui.with_late_results(log.transcript(leaf), log, leaf), self._inspect)
-            return _frames([ag.MessagesSnapshotEvent(messages=messages)], leaf)
+            return _frames(agui.snapshot(log, leaf, self._inspect), leaf)
 
         await self._outbox.put(await in_thread(encode))
 

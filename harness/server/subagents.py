@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from durable import CallPaused, CallStarted, Entry, Handle, Log, Progress, Setup, SubagentEvent, ToolResult
+from durable import CallPaused, CallStarted, Entry, Handle, Log, Progress, Reply, Setup, SubagentEvent, ToolResult
 
 _DELEGATES = "agent"
 
@@ -20,6 +20,8 @@ class SubagentNotes:
         """Start with the sub-agents that were at work as of this entry."""
         stopped = set()
         for entry in log.backwards(entry_id):
+            if isinstance(entry, Reply):  # The model is asked only while no call is at work.
+                break
             if isinstance(entry, CallPaused | ToolResult):
                 stopped.add(entry.call_id)
             elif isinstance(entry, CallStarted) and entry.name == _DELEGATES and entry.call_id not in stopped:
