@@ -26,6 +26,7 @@ from durable.tools.definition import Call
 logger = get_logger(__name__)
 Kind: TypeAlias = Literal["work", "address", "signal", "time"]
 _LONGEST_NAME = 200
+_A_CENTURY = 100 * 365 * 86400
 _TURNS_TO_SETTLE = 20  # Of the event loop. In these, a tool's other tasks reach their own next step or wait.
 
 
@@ -220,4 +221,4 @@ def _checked(name: str) -> str:
 def _checked_seconds(seconds: float) -> float:
     if not isinstance(seconds, int | float) or not math.isfinite(seconds):
         raise UsageError(f"a time to wait is a number of seconds, not {seconds!r:.60}")
-    return seconds
+    return min(max(seconds, 0), _A_CENTURY)  # So that its end is a date that can be shown.

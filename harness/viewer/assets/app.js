@@ -76,9 +76,9 @@ function jumpTo(id) {
 }
 
 function drawPending() {
-  const [name, { pending, status, leaf }] = [thread, current];
+  const [name, { pending, waits, status, leaf }] = [thread, current];
   const mayAct = !exported && !listing.readOnly;
-  const state = JSON.stringify([pending, status, leaf, mayAct, listing.approve]);
+  const state = JSON.stringify([pending, waits, status, leaf, mayAct, listing.approve]);
   if ($("pending").dataset.drawn === state) return; // Drawing again would lose what was being typed.
   $("pending").dataset.drawn = state;
   const resume = async () => {
@@ -99,9 +99,15 @@ function drawPending() {
     const reason = item.reason !== `${item.name} needs approval` && el("p", item.reason);
     return el("div.card.ask", heading, reason, fields(item.arguments), mayAct && el("div.actions", actions));
   };
-  const stalled = mayAct && !pending.length && ["paused", "interrupted", "failed"].includes(status);
+  const isStopped = status === "paused" ? !waits.length : ["interrupted", "failed"].includes(status);
+  const stalled = mayAct && !pending.length && isStopped;
   const cards = stalled ? [el("div.note", action(".primary", "Resume", resume))] : pending.map(card);
-  $("pending").replaceChildren(...(leaf ? [] : cards));
+  $("pending").replaceChildren(...(leaf ? [] : [...waits.map(waitLine), ...cards]));
+}
+
+function waitLine({ name, signal, until }) {
+  const what = signal ? ` waits for the signal “${signal}”` : " sleeps";
+  return el("div.card.wait", el("span.tool", name), what, until && ` until ${when(until)}`);
 }
 
 function action(spec, label, work) {

@@ -1,20 +1,23 @@
 // The header's totals, the charts and the snapshots, all for the branch on show.
 
-/** One item for each reply. Tools that ran side by side count once. */
+/** One item for each reply. */
 function stepsOf({ path, calls }) {
-  const steps = [];
-  let busyUntil = 0;
-  for (const entry of path) {
-    const started = entry.type === "result" && calls.get(entry.call_id)?.started;
-    if (entry.type === "reply") {
-      const { input_tokens: input = 0, cache_read_tokens: cached = 0, output_tokens: output = 0 } = entry.usage ?? {};
-      steps.push({ entry, cached, fresh: input - cached, output, model: entry.seconds ?? 0, tools: 0 });
-    } else if (started) {
-      steps.at(-1).tools += Math.max(0, entry.at - Math.max(started.at, busyUntil));
-      busyUntil = entry.at;
-    }
+  const replies = path.filter((entry) => entry.type === "reply");
+  return replies.map((entry) => {
+    const { input_tokens: input = 0, cache_read_tokens: cached = 0, output_tokens: output = 0 } = entry.usage ?? {};
+    const tools = covered((entry.calls ?? []).flatMap((asked) => calls.get(asked.call_id).spans));
+    return { entry, cached, fresh: input - cached, output, model: entry.seconds ?? 0, tools };
+  });
+}
+
+/** The seconds that some spans of time cover. Tools that ran side by side count once. */
+function covered(spans) {
+  let [seconds, busyUntil] = [0, 0];
+  for (const [from, to] of spans.sort((a, b) => a[0] - b[0])) {
+    seconds += Math.max(0, to - Math.max(from, busyUntil));
+    busyUntil = Math.max(busyUntil, to);
   }
-  return steps;
+  return seconds;
 }
 
 const total = (items, ...names) => items.reduce((sum, item) => names.reduce((n, name) => n + (item[name] ?? 0), sum), 0);

@@ -8,7 +8,7 @@ class Transcript {
   }
 
   clear() {
-    Object.assign(this, { entries: [], next: new Map(), children: {}, builds: {}, pending: [], leaf: 0, path: [] });
+    Object.assign(this, { entries: [], next: new Map(), children: {}, builds: {}, pending: [], waits: [], leaf: 0, path: [] });
     this.redraw();
   }
 
@@ -30,7 +30,8 @@ class Transcript {
     Object.assign(this.children, record.children);
     Object.assign(this.builds, record.builds);
     const { status, created, inspect, title } = record;
-    Object.assign(this, { status, created, inspect, title, pending: record.pending ?? this.pending });
+    Object.assign(this, { status, created, inspect, title });
+    Object.assign(this, { pending: record.pending ?? this.pending, waits: record.waits ?? this.waits });
     if (record.entries.some((entry) => entry.type === "branched")) this.redraw();
     else if (changed) this.draw();
     const watched = [...this.subagents].filter((call) => call.node.open && (changed || !call.result));
@@ -97,13 +98,23 @@ class Transcript {
           (entry.calls ?? []).map((asked) => this.call(asked)),
         );
       case "call_started":
-        return call?.update({ started: entry }, badge("started"));
+        return call?.update({ runningSince: entry.at }, badge("started"));
       case "call_paused":
+        call?.stop(entry);
         return call?.update({}, badge("waiting"));
-      case "result": {
-        const took = call?.started && el("span.took", duration(entry.at - call.started.at));
-        return call?.update({ result: entry }, entry.is_error ? badge("error") : took || "");
-      }
+      case "progress":
+        call?.latest.replaceChildren(entry.text);
+        return call?.record(entry, entry.id, entry.text);
+      case "step":
+        if (entry.kind === "work") call?.record(entry, `step ${entry.name}`, `Step ${entry.name}`, badge(entry.status ?? "started"));
+        if (entry.kind === "signal" && entry.status === "failed") call?.record(entry, entry.id, `Signal ${entry.name} timed out`);
+        return null;
+      case "signalled":
+        return call?.record(entry, entry.id, `Signal ${entry.name} came`);
+      case "detached":
+        return call?.update({ detached: true, runningSince: null }, badge("background"));
+      case "result":
+        return call && this.result(entry, call);
       case "decision": {
         const verdict = `${entry.approved ? "Approved" : "Denied"} ${entry.pending.name}`;
         const edits = Object.entries(entry.arguments ?? {}).map(([name, value]) => `, with ${name} changed to ${value}`);
@@ -112,7 +123,13 @@ class Transcript {
       case "forked":
         return el("div.note", `Forked from ${entry.origin ?? "another session"}`);
       case "run_ended":
+        for (const miss of entry.cache_misses ?? []) {
+          const reply = this.rows.get(miss.entry_id);
+          if (reply?.querySelector(":scope > .miss")) continue; // A run that was resumed lists it again.
+          reply?.append(el("div.miss", `${count(miss.tokens)} tokens missed the cache: ${miss.reason}`));
+        }
         if (entry.status === "completed" || entry.status === "paused") return null;
+        if (this.endedByDetaching(entry)) return el("div.note", "Calls that wait go on in the background");
         return el("div.note", badge(entry.status), entry.reason);
       case "setup": {
         const build = this.builds[entry.id];
@@ -135,17 +152,39 @@ class Transcript {
     }
   }
 
+  /** Such a run is recorded as cancelled, though its waiting calls are not. */
+  endedByDetaching(ended) {
+    const before = this.path.findLast((entry) => entry !== ended && entry.type !== "result");
+    return ended.status === "cancelled" && before?.type === "detached";
+  }
+
+  /** A late result also gets a row of its own, at the point where the model read it. */
+  result(entry, call) {
+    if (call.detached && !entry.late) return null; // It says only that the call is still running.
+    call.stop(entry);
+    call.latest.replaceChildren();
+    const seconds = call.spans.reduce((sum, [from, to]) => sum + to - from, 0);
+    const label = () => (entry.is_error ? badge("error") : call.spans.length ? el("span.took", duration(seconds)) : "");
+    call.update({ result: entry }, label());
+    if (!entry.late) return null;
+    const summary = [el("span.tool", entry.name), el("span.gist", "Result from the background"), el("span.state", label())];
+    return fold(".call.late", summary, () => parts(entry.content, (text) => el("pre", text)));
+  }
+
   call(asked) {
     const child = this.children[asked.call_id];
     const state = el("span.state");
+    const latest = el("span.latest");
+    const journal = el("ul.journal");
+    const lines = new Map();
     const outcome = el("div");
     const { name = "", task = "" } = asked.arguments;
     const gist = (child ? task : Object.values(asked.arguments).join(" · ")).slice(0, 160);
-    const summary = [el("span.tool", child ? `agent ${name}` : asked.name), el("span.gist", gist), state];
-    const call = {};
+    const summary = [el("span.tool", child ? `agent ${name}` : asked.name), el("span.gist", gist), latest, state];
+    const call = { latest, spans: [] }; // `spans` are the times at which it ran, which leave out its waits.
     const showResult = () => {
       if (!call.result) return;
-      const { content, is_error, clip } = call.result;
+      const { content, is_error, preview, clip = preview } = call.result;
       outcome.replaceChildren(
         el("div.label", is_error ? "Error" : "Result"),
         ...parts(content, (text) => el("pre", text)),
@@ -154,17 +193,26 @@ class Transcript {
     };
     call.node = fold(child ? ".call.agent" : ".call", summary, () => {
       showResult();
-      if (!child) return [fields(asked.arguments), outcome];
+      if (!child) return [fields(asked.arguments), journal, outcome];
       call.subagent = new Transcript(this.load, child);
       this.subagents.add(call);
       call.subagent.refresh();
-      return [call.subagent.node, outcome];
+      return [call.subagent.node, journal, outcome];
     });
     call.update = (news, label) => {
       Object.assign(call, news);
       state.replaceChildren(label);
       if (news.result) this.rows.set(news.result.id, call.node);
       if (outcome.parentNode) showResult();
+    };
+    call.stop = (entry) => {
+      if (call.runningSince) call.spans.push([call.runningSince, entry.at]);
+      call.runningSince = null;
+    };
+    /** Add a line to what the call has been through, or replace the one with this key. */
+    call.record = (entry, key, ...what) => {
+      if (!lines.has(key)) lines.set(key, journal.appendChild(el("li")));
+      lines.get(key).replaceChildren(el("time", when(entry.at)), ...what);
     };
     this.calls.set(asked.call_id, call);
     return call.node;

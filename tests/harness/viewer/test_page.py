@@ -5,7 +5,7 @@ import shutil
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from durable import File, ModelError, Reply, SessionNotFound, text
+from durable import CallPaused, CallStarted, File, ModelError, Reply, SessionNotFound, ToolResult, Usage, text
 from harness import Harness, Skill, tool
 from harness.server import ALL_SESSIONS, Access, create_app
 from harness.testing import ScriptedModel, call
@@ -13,6 +13,7 @@ from harness.viewer import export
 from resolvers import code
 from tests.harness.server.web import serving
 from tests.harness.viewer import demo
+from tests.support.jobs import Jobs
 
 pytestmark = pytest.mark.browser
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -207,3 +208,47 @@ async def test_a_long_session_opens_at_its_end_and_a_bar_leads_to_its_step(page,
         await page.get_by_role("tab", name="Steps").click()
         await page.locator("svg").first.click()
         await expect(page.get_by_text("Step 100.")).to_be_in_viewport()
+
+
+async def test_a_call_that_waits_shows_its_progress_steps_and_late_result_and_is_no_approval(page):
+    jobs = Jobs(timeout=1e30)
+    model = ScriptedModel([call("export"), "Not yet.", "Here it is."])
+    h = Harness.new(model=model, tools=jobs.tools, store="memory://")
+    agent = h.agent("t")
+    await agent.run("Export.")
+    async with serving(app_for(h)) as http:
+        await page.goto(f"{http.base_url}/#token=sesame&thread=t")
+        await expect(page.locator(".wait")).to_contain_text("export waits for the signal “done” until ")
+        await expect(page.locator(".call summary")).to_have_text("exportStarted.waiting")
+        await expect(page.locator("#pending button, .ask")).to_have_count(0)
+
+        await agent.run("Well?")
+        await expect(page.locator(".call .state")).to_have_text("background")
+        await expect(page.locator("#turns .note")).to_have_text("Calls that wait go on in the background")
+        await expect(page.locator(".wait")).to_have_count(1)
+
+        await h.signal(jobs.address, {"url": "orders.csv"})
+        await agent.resume()
+        await page.locator(".late summary").click()
+        await expect(page.locator(".late pre")).to_have_text("orders.csv")
+        await expect(page.locator(".wait")).to_have_count(0)
+        await page.locator(".reply .call summary").click()
+        journal = ["Step startfinished", "Started.", "Signal done came", "Step mailfinished", "Mailed."]
+        await expect(page.locator(".journal li")).to_contain_text(journal)
+
+        marks = [entry for entry in await agent.entries() if isinstance(entry, CallStarted | CallPaused | ToolResult)]
+        started, paused, _, entered_again, ended = (entry.at for entry in marks)
+        ran = (paused - started) + (ended - entered_again)
+        await page.get_by_role("tab", name="Steps").click()
+        tool_time = f"{round(ran * 1000)} ms" if ran < 1 else f"{ran:.1f} s"
+        await expect(page.locator(".legend span:has(i.tools) b")).to_have_text(tool_time)
+
+
+async def test_a_cache_miss_is_shown_beside_its_reply(page, show):
+    first = Reply("", (call("nothing"),), usage=Usage(10_000, 10, 0, 10_000), model="anthropic/one")
+    second = Reply("Done.", usage=Usage(15_000, 10, 0, 15_000), model="anthropic/two")
+    h = Harness.new(model=ScriptedModel([first, second]), store="memory://")
+    await h.agent("t").run("Go.")
+    await show(await export(h, "t"))
+    miss = "10,000 tokens missed the cache: the model changed from anthropic/one to anthropic/two"
+    await expect(page.locator(".reply", has_text="Done.").locator(".miss")).to_have_text(miss)
