@@ -10,6 +10,7 @@ from pathlib import Path
 from fastapi import FastAPI, Request
 from scripted import model
 
+from durable import ToolError
 from harness import Harness, Overlay, SessionRef, ToolContext, tool
 from harness.policies.permissions import Permissions, deny
 from harness.server import Access, create_app, supervising
@@ -39,6 +40,26 @@ def refund(ctx: ToolContext, order: str, cents: int) -> str:
     return f"Refunded {cents} cents for order {order}."
 
 
+def book_courier(order: str, callback: str) -> str:
+    """Stands in for a courier's API, which posts to `callback` once it has the parcel."""
+    with Path(os.environ["SUPPORT_DATA"], "bookings.jsonl").open("a") as bookings:
+        print(json.dumps({"order": order, "callback": callback}), file=bookings)
+    return f"pickup-{order}"
+
+
+@tool(resumable=True)  # Its one effect is inside a step, so any process may enter it again from the top.
+async def collect(ctx: ToolContext, order: str) -> str:
+    """Have a courier collect an order that the customer returns. This takes days."""
+    callback = f"{os.environ['SUPPORT_URL']}/signals/{ctx.address('collected')}"
+    booking = await ctx.step("book", book_courier, order, callback)
+    ctx.progress(f"Booked {booking}.")
+    try:
+        report = await ctx.wait("collected", timeout=3 * 86400)
+    except TimeoutError:
+        raise ToolError(f"The courier did not come within three days for {booking}.") from None
+    return f"Collected. The tracking number is {report['tracking']}."
+
+
 def configure(session: SessionRef) -> Overlay:
     """What a ticket has because of whose it is, whoever runs it. A shop's own model and key would go here too."""
     shop = SHOPS[session.meta["tenant"]]
@@ -52,7 +73,7 @@ def harness() -> Harness:
         model=model(),
         skills=[fs.skills(HERE / "defaults"), fs.skills(".agents/skills")],
         instructions=[code.instructions(Instructions(content=RULES)), fs.instructions("AGENTS.md")],
-        tools=[refund],
+        tools=[refund, collect],
         configure=configure,
         store=f"sqlite:///{os.environ['SUPPORT_DATA']}/sessions.db",
     )

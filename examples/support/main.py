@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from uuid import uuid4
 
 import desk
 import httpx2
@@ -20,13 +21,23 @@ TICKET = {"thread": "ticket-1"}  # Each shop has one of this name.
 
 
 @contextmanager
-def server() -> Iterator[dict[str, httpx2.Client]]:
+def premises() -> Iterator[tuple[Path, socket.socket]]:
+    """What outlasts each server: a folder for the data, and a port, where requests queue until uvicorn is up."""
+    if not isinstance(scripted.model(), str):
+        print("The model is scripted; everything else is real.")
+    with tempfile.TemporaryDirectory() as folder, socket.create_server(("127.0.0.1", 0)) as listener:
+        os.environ["SUPPORT_DATA"] = folder
+        os.environ["SUPPORT_URL"] = f"http://127.0.0.1:{listener.getsockname()[1]}/agent"
+        yield Path(folder), listener
+
+
+@contextmanager
+def server(listener: socket.socket) -> Iterator[dict[str, httpx2.Client]]:
     """Run the host in a child process, and give a client for each person. Leaving the block kills the child."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:  # Requests queue here until uvicorn is up.
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}/agent"
-        fd = listener.fileno()
-        command = [sys.executable, "-m", "uvicorn", "--factory", "desk:host", f"--fd={fd}", "--log-level=warning"]
-        child = subprocess.Popen(command, cwd=desk.HERE, pass_fds=[fd])
+    url = os.environ["SUPPORT_URL"]
+    fd = listener.fileno()
+    command = [sys.executable, "-m", "uvicorn", "--factory", "desk:host", f"--fd={fd}", "--log-level=warning"]
+    child = subprocess.Popen(command, cwd=desk.HERE, pass_fds=[fd])
     try:
         print(f"\nServer {child.pid} starts.")
         yield {
@@ -39,10 +50,10 @@ def server() -> Iterator[dict[str, httpx2.Client]]:
         print(f"Server {child.pid} is killed with SIGKILL.")
 
 
-def complain(customer: httpx2.Client) -> str:
+def write(customer: httpx2.Client, text: str) -> str:
     """Post an AG-UI run, read its events to the end, and say how it ended."""
-    messages = [{"id": "message-1", "role": "user", "content": COMPLAINT}]
-    response = customer.post("/run", json={"threadId": TICKET["thread"], "runId": "complaint", "messages": messages})
+    messages = [{"id": uuid4().hex, "role": "user", "content": text}]
+    response = customer.post("/run", json={"threadId": TICKET["thread"], "runId": uuid4().hex, "messages": messages})
     events = [line for line in response.raise_for_status().iter_lines() if line.startswith("data:")]
     last = json.loads(events[-1].removeprefix("data:"))
     if last["type"] == "RUN_ERROR":
@@ -60,22 +71,20 @@ def outcome(customer: httpx2.Client) -> str:
     """Watch the ticket until it is over or needs a person again. This only reads: the supervisor does the work."""
     while True:
         ticket = customer.get("/session", params=TICKET).raise_for_status().json()
-        if ticket["interrupts"] or ticket["status"] not in ("paused", "running"):
+        is_going = ticket["waits"] or ticket["status"] in ("paused", "running")
+        if ticket["interrupts"] or not is_going:
             return f"{ticket['status']}. {ticket['messages'][-1].get('content', '')}"
         time.sleep(0.2)
 
 
-def main(data: Path) -> None:
-    os.environ["SUPPORT_DATA"] = str(data)
-    if not isinstance(scripted.model(), str):
-        print("The model is scripted; everything else is real.")
+def main(data: Path, listener: socket.socket) -> None:
     print(f"The shops and their orders are invented. Each customer writes: {COMPLAINT}")
 
-    with server() as web:
-        print("  ann, of kettlewick:", complain(web["ann"]))
-        print("  bob, of mossgrove:", complain(web["bob"]))
+    with server(listener) as web:
+        print("  ann, of kettlewick:", write(web["ann"], COMPLAINT))
+        print("  bob, of mossgrove:", write(web["bob"], COMPLAINT))
 
-    with server() as web:
+    with server(listener) as web:
         print("  kim's inbox, at mossgrove:", list(inbox(web["kim"]).values()))
         waiting = inbox(web["sam"])
         print("  sam's inbox, at kettlewick:", list(waiting.values()))
@@ -94,5 +103,5 @@ def main(data: Path) -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        main(Path(folder))
+    with premises() as (data, listener):
+        main(data, listener)

@@ -1,5 +1,7 @@
 """A stand-in for a model, for when the environment names none."""
 
+import re
+
 import durable
 from harness.testing import ScriptedModel, call
 
@@ -13,6 +15,8 @@ def model() -> str | ScriptedModel:
 
 def script(request: durable.Request) -> str | durable.ToolCall:
     """It keeps no state, so a restarted server gets the same answers."""
+    if any("collect" in turn.text for turn in request.messages if turn.role == "user" and not turn.injection):
+        return about_a_pickup(request)
     results = [turn for turn in request.messages if turn.role == "tool"]
     if not results:
         return call("skill", name="refunds")
@@ -21,3 +25,11 @@ def script(request: durable.Request) -> str | durable.ToolCall:
     if results[-1].is_error:
         return "Sorry, I cannot refund that much."
     return "Sorry about that. Your refund is on its way."
+
+
+def about_a_pickup(request: durable.Request) -> str | durable.ToolCall:
+    if tracking := re.search(r"tracking number is (\w+)", request.messages[-1].text):
+        return f"The courier has your parcel, under {tracking[1]}."
+    if any(turn.role == "tool" for turn in request.messages):
+        return "The courier is booked, and I will tell you when they have been."
+    return call("collect", order="A1")

@@ -10,8 +10,8 @@ from tests.support.provider import Provider, call, say
 SCRIPT = Path(__file__).parents[2] / "examples/support/main.py"
 
 
-def support(**env):
-    done = subprocess.run([sys.executable, SCRIPT], env=os.environ | env, capture_output=True, text=True, timeout=120)
+def support(script=SCRIPT, **env):
+    done = subprocess.run([sys.executable, script], env=os.environ | env, capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout
 
@@ -51,3 +51,17 @@ def test_a_configured_model_sees_only_its_tenants_files_and_each_step_is_billed_
     assert "over the shop's limit" in bobs_last.last.text
     assert "Refunded 4000 cents" in last.last.text
     assert last.system == first.system
+
+
+def test_a_pickup_is_booked_once_outlasts_a_kill_and_a_question_and_ends_with_its_webhook():
+    story = support(SCRIPT.with_name("pickup.py"))
+    *before, again, ticket = [line.strip() for line in story.splitlines() if line.startswith(" ")]
+    assert before == [
+        "ann asks for a pickup: paused.",
+        "her ticket waits for: ['collected']",
+        "ann asks for news: completed. The courier is booked, and I will tell you when they have been.",
+        "the courier calls back: 202 accepted",
+    ]
+    assert again.removeprefix("the courier calls back: ") in ("200 repeat", "410 over")  # It races the supervisor.
+    assert ticket == "ann's ticket: completed. The courier has your parcel, under ZX81."
+    assert story.endswith("Bookings: 1\n")

@@ -13,6 +13,7 @@ from harness import Harness, tool
 from harness.server import Access, create_app
 from harness.testing import ScriptedModel, call
 from tests.harness.server.web import serving
+from tests.support.jobs import Jobs
 
 pytestmark = pytest.mark.skipif(not (shutil.which("node") and shutil.which("npm")), reason="needs node and npm")
 
@@ -76,3 +77,30 @@ async def test_the_official_client_chats_approves_sees_a_retry_undone_rejoins_an
     assert seen["regenerated"] == [*chat, ["user", "Take your time"], ["assistant", "Again."]]
     assert seen["edited"] == [*chat[:-2], ["user", "Walk"], ["assistant", "Walked."]]
     assert seen["error"] == "failed" and len(model.requests) == 8
+
+
+async def test_the_official_client_ends_with_one_tool_message_for_a_call_with_a_late_result(client, tmp_path):
+    jobs = Jobs()
+    model = ScriptedModel([call("export"), "Not yet.", "Here."])
+    h = Harness.new(model=model, tools=jobs.tools, store="memory://", workdir=tmp_path)
+    host = FastAPI()
+
+    @host.get("/finish")
+    async def finish():
+        await h.signal(jobs.address, {"url": "orders.csv"})
+
+    host.mount("/agent", create_app(h, auth=lambda request: Access("acme")))
+    script = shutil.copy(Path(__file__).with_name("waiting.mjs"), Path(client).parent)
+    async with h, serving(host) as http:
+        command = ["node", script, f"{http.base_url}/agent/run"]
+        done = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 0, done.stderr
+    chat = [["user", "Export."], ["assistant", "export"], ["tool", "orders.csv"], ["user", "Well?"]]
+    chat += [["assistant", "Not yet."], ["user", "And now?"], ["assistant", "Here."]]
+    assert json.loads(done.stdout) == {
+        "Export.": ["paused", 1, 0],
+        "Well?": ["completed", 1, 0],
+        "notes": ["Started.", "Mailed."],
+        "late": chat,
+        "rejoined": chat,
+    }
