@@ -1,13 +1,14 @@
 """How a tool call reads."""
 
 import json
+import time
 from collections.abc import Mapping
 from difflib import unified_diff
 from pathlib import Path
 
 from rich.text import Text
 
-from durable import Json, Pending
+from durable import Json, Log, Pending
 from harness import Options
 from harness.cli.output import line, spelt_out
 from harness.workdir import preview
@@ -24,7 +25,16 @@ def title(name: str, arguments: Mapping[str, Json]) -> str:
     return line(f"{name} {' '.join(map(_text, shown))}", 100)
 
 
-def request(pending: Pending, workdir: Path, options: Options) -> Text:
+def wait(pending: Pending) -> str:
+    """What a call waits for and until when, if that is not a person."""
+    what = title(pending.name, pending.arguments)
+    until = "" if pending.until is None else f" until {time.strftime('%F %T', time.localtime(pending.until))}"
+    if pending.kind == "time":
+        return f"{what} sleeps{until}"
+    return f'{what} waits for the signal "{line(pending.reason)}"{until}'
+
+
+def request(pending: Pending, workdir: Path, options: Options, log: Log) -> Text:
     """All that a person is asked to decide on, with nothing cut. A write is compared with the file that is there."""
     question = pending.reason
     if not question.startswith(f"{pending.name} "):
@@ -33,7 +43,7 @@ def request(pending: Pending, workdir: Path, options: Options) -> Text:
     arguments = {key: value for key, value in pending.arguments.items() if value != pending.reason}
     if not arguments:
         return heading
-    current = preview(pending, workdir, options) if pending.name == "write" else ""
+    current = preview(pending, workdir, options, log) if pending.name == "write" else ""
     return Text("\n").join([heading, detail(pending.name, arguments, current)])
 
 

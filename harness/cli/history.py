@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from durable import Decision, Forked, Log, Message, Reply, SessionInfo, State, ToolResult
+from durable import Decision, Detached, Forked, Log, Message, Progress, Reply, RunEnded, SessionInfo, State, ToolResult
 from harness import Options
 from harness.cli import calls, values
 from harness.cli.output import line, say
@@ -15,14 +15,23 @@ def show(info: SessionInfo, log: Log, state: State, options: Options, *, full: b
     if info.meta:
         say(line(values.shown(info.meta)))
     turns = {turn.id for turn in log.transcript()}
-    for entry in reversed(list(log.backwards())):
+    entries = list(log.backwards())[::-1]
+    detached = {entry.call_id for entry in entries if isinstance(entry, Detached)}
+    misses = {miss.entry_id: miss for entry in entries if isinstance(entry, RunEnded) for miss in entry.cache_misses}
+    for entry in entries:
         if full and entry.id in turns:
             say(f"[{entry.id}]")
         match entry:
             case Message() if entry.id in turns:
                 say("\n› " + entry.text.replace("\n", "\n› ") + "\n")
             case Reply():
+                if miss := misses.get(entry.id):
+                    say(f"  · {miss.tokens:,} tokens missed the cache: {line(miss.reason)}")
                 _show_reply(entry, full)
+            case Progress():
+                say(f"  … {line(entry.text, None if full else 100)}")
+            case ToolResult(late=0) if entry.call_id in detached:
+                say(f"  … {line(entry.name)} goes on in the background")
             case ToolResult():
                 _show_result(entry, full)
             case Decision():
@@ -40,7 +49,10 @@ def show(info: SessionInfo, log: Log, state: State, options: Options, *, full: b
         standing += f": {line(state.reason)}"
     say(f"\n{standing}")
     for pending in state.pending:
-        say(f"\ncall {pending.call_id}\n{calls.request(pending, Path(state.workdir), options)}")
+        if pending.needs_person:
+            say(f"\ncall {pending.call_id}\n{calls.request(pending, Path(state.workdir), options, log)}")
+        else:
+            say(f"\n… {calls.wait(pending)}")
 
 
 def decisions(log: Log) -> list[Decision]:
@@ -73,6 +85,8 @@ def _show_reply(reply: Reply, full: bool) -> None:
 
 def _show_result(result: ToolResult, full: bool) -> None:
     mark = "✗" if result.is_error else "✓"
+    if result.late:
+        mark += f" {line(result.name)}, from the background:"
     if full:
         text = result.text.replace("\n", "\n    ")
     else:

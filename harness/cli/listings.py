@@ -4,13 +4,17 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from harness.cli import stdin, values
 from harness.cli.flags import STORE, Flags, as_json, with_flags
 from harness.cli.output import line, note, say_json, table
+
+if TYPE_CHECKING:
+    from durable import Pending, SessionInfo
+    from harness import Harness
 
 _prefix = click.option("--prefix", default="", help="Only sessions whose id starts with this.")
 _where = values.pairs_option("--where", help="Only sessions that have this in their meta.")
@@ -36,18 +40,37 @@ def sessions(
     as_json: bool,
 ) -> None:
     """List sessions, the most recent first."""
-    from harness.cli import host
+    from harness.cli import calls, host
 
     h = host.for_records(flags)
     found = h.sessions(status=status, prefix=prefix, where=values.parsed(where), before=before, limit=limit).wait()
+    waits = _waits(h, found)
     if as_json:
-        say_json(found)
+        say_json([{**asdict(info), "waits": waits.get(info.id, [])} for info in found])
         return
     rows = [
-        (info.id, info.status, values.moment(info.updated), info.workdir, values.shown(info.meta), line(info.title, 60))
+        (
+            info.id,
+            info.status,
+            values.moment(info.updated),
+            info.workdir,
+            values.shown(info.meta),
+            line(info.title, 60),
+            "; ".join(map(calls.wait, waits.get(info.id, ()))),
+        )
         for info in found
     ]
-    _say_table(("ID", "STATUS", "UPDATED", "WORKDIR", "META", "TITLE"), rows, "no sessions")
+    _say_table(("ID", "STATUS", "UPDATED", "WORKDIR", "META", "TITLE", "WAITS"), rows, "no sessions")
+
+
+def _waits(h: "Harness", found: Sequence["SessionInfo"]) -> dict[str, list["Pending"]]:
+    """What sessions wait for, other than people, by id. Only a log has that, so no more logs are read than need be."""
+    waits = {}
+    for info in found:
+        if info.status == "paused":
+            state = h.session(info.id, missing_ok=True).wait().state().wait()
+            waits[info.id] = [item for item in state.pending if not item.needs_person]
+    return waits
 
 
 @click.command()

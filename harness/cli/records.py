@@ -1,5 +1,6 @@
 """The commands about a stored session. None needs a model or a key, nor the session's workdir."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -104,7 +105,7 @@ def _decide(
     from harness.cli import calls, host
 
     session = host.stored_session(flags, session_id)
-    waiting = {pending.call_id: pending for pending in session.state().wait().pending}
+    waiting = {pending.call_id: pending for pending in session.state().wait().pending if pending.needs_person}
     if not call_ids:
         if not waiting:
             raise click.ClickException(f"session {session_id!r} has no call that is waiting for a decision")
@@ -134,6 +135,27 @@ def _changed_arguments(edits: Mapping[str, str], arguments: Mapping[str, Any]) -
     return {
         name: text if isinstance(arguments.get(name), str) else values.value_of(text) for name, text in edits.items()
     }
+
+
+@click.command()
+@click.argument("address")
+@click.argument("data", metavar="[JSON]", default="null")
+@with_flags(*STORE)
+def signal(flags: Flags, address: str, data: str) -> None:
+    """Send a signal to the call that gave out this address. With - for JSON, it is read from stdin.
+
+    It prints accepted, repeat or over. For over, the exit code is 1.
+    """
+    from harness.cli import host
+
+    try:
+        value = json.loads(stdin.read(asked=True, optional=False) if data == "-" else data)
+    except (ValueError, RecursionError) as error:
+        raise click.UsageError(f"the data is not JSON ({error}): write text in quotes, as '\"done\"'") from None
+    delivery = host.for_records(flags).signal(address, value).wait()
+    say(delivery)
+    if delivery == "over":
+        raise click.ClickException("that call has ended, or its wait has timed out, so nothing starts")
 
 
 @click.command()
@@ -180,4 +202,4 @@ def delete(flags: Flags, session_ids: tuple[str, ...], force: bool) -> None:
         note(f"deleted {line(session.session_id)}")
 
 
-COMMANDS = [show, approve, deny, fork, withhold, delete]
+COMMANDS = [show, approve, deny, signal, fork, withhold, delete]

@@ -10,12 +10,15 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from durable import (
+    CallPaused,
     CallStarted,
     Compacted,
+    Detached,
     Entry,
     Event,
     Log,
     Pending,
+    Progress,
     Reply,
     Result,
     Retrying,
@@ -47,6 +50,7 @@ class Screen:
         self._text = ""  # What the model has written, and the screen has not yet kept.
         self._streamed = False
         self._calls: dict[str, ToolCall] = {}
+        self._detached: dict[str, ToolCall] = {}
         self._running: dict[str, str] = {}
         self._newest_entry: int | None = None
         self._presented: set[str] = set()
@@ -96,10 +100,23 @@ class Screen:
                 self._spent.add(event)
             case CallStarted():
                 self._running[event.call_id] = agent + self._title(event)
+            case Progress():
+                self.remark(f"… {self._running.get(event.call_id, agent)}: {event.text}")
+            case CallPaused():
+                self._running.pop(event.call_id, None)
+            case Detached():
+                self._detached[event.call_id] = event.call
+            case ToolResult(late=0) if event.call_id in self._detached:
+                call = self._detached[event.call_id]
+                self.remark(f"… {agent}{calls.title(call.name, call.arguments)} goes on in the background")
             case ToolResult():
                 self._finished(event, agent)
             case Compacted():
                 self.remark(f"{agent}summarised the older history")
+
+    def recall(self, log: Log) -> None:
+        """Learn the calls that earlier runs have left, so that they can be shown with their arguments."""
+        self._calls |= log.unanswered
 
     def catch_up(self, log: Log) -> None:
         """Show how the calls ended that were going when the person stopped watching. They may have taken effect."""
@@ -113,7 +130,8 @@ class Screen:
         """All that a person is asked to decide on, with nothing cut."""
         self._presented.add(pending.call_id)
         self._calls[pending.call_id] = ToolCall(pending.name, pending.arguments)
-        self._print(calls.request(pending, self._agent.workdir, self._agent.options))
+        agent = self._agent
+        self._print(calls.request(pending, agent.workdir, agent.options, agent.log(lazy=True).wait()))
 
     def remark(self, text: str, style: str = "dim") -> None:
         self._print(Text(line(text), style))
@@ -121,6 +139,9 @@ class Screen:
     def summarise(self, result: Result[None]) -> None:
         if result.status in ("limit", "cancelled"):
             self.remark(f"stopped: {result.reason or result.status}", "yellow")
+        for pending in result.pending:
+            if not pending.needs_person:
+                self.remark(f"… {calls.wait(pending)}", "yellow")
         usage = result.usage
         if not usage.total_tokens:
             return

@@ -27,7 +27,7 @@ def run(
 
     Piped input follows the prompt. Start the prompt with /NAME to load that skill.
 
-    Exit codes: 0 completed, 1 failed, 2 bad usage, 3 waiting for a person, 4 at a limit, 5 busy, 130 cancelled.
+    Exit codes: 0 completed, 1 failed, 2 bad usage, 3 waiting, 4 at a limit, 5 busy, 130 cancelled.
     """
     typed = " ".join(word for word in words if word != "-")
     piped = stdin.read(asked="-" in words, optional=bool(typed))
@@ -44,9 +44,11 @@ def run(
         input = list(skill)
         if piped.strip():
             input.append(piped)
-    status = agent.state().wait().status
-    if status in ("paused", "interrupted", "failed"):
-        note(f"this prompt closes the session's {status} run, and any call that it had left")
+    state = agent.state().wait()
+    waits = [item for item in state.pending if not item.needs_person]
+    if state.status in ("paused", "interrupted", "failed"):
+        spared = ", except those that wait for a signal or a time" if waits else ""
+        note(f"this prompt closes the session's {state.status} run, and any call that it had left{spared}")
     sys.exit(turns.once(agent, lambda: agent.run(input), flags, stream, as_json))
 
 
@@ -69,7 +71,7 @@ def chat(flags: Flags, session: str | None, meta: dict[str, str]) -> None:
 @as_json
 @with_flags(*RUNNING)
 def resume(flags: Flags, session_id: str, stream: bool, as_json: bool) -> None:
-    """Carry on a paused, failed or interrupted run."""
+    """Carry on a paused, failed or interrupted run, or a call whose wait is over."""
     from harness.cli import host, turns
 
     agent = host.open_agent(flags, session_id, create=False)

@@ -2,11 +2,11 @@
 
 import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from difflib import get_close_matches
 
-from durable import Message, Result, Run, UsageError
+from durable import Message, Pending, Result, Run, UsageError
 from harness import Agent
 from harness.cli import questions
 from harness.cli.flags import Flags
@@ -38,7 +38,8 @@ def once(agent: Agent, start: Callable[[], Run[None]], flags: Flags, stream: boo
     try:
         result = finish(agent, start(), screen, flags)
     except KeyboardInterrupt:
-        if agent.state().wait().status == "paused":
+        state = agent.state().wait()
+        if state.status == "paused" and _for_people(state.pending):
             _say_how_to_decide(agent.session_id, flags)
         raise
 
@@ -56,25 +57,35 @@ def once(agent: Agent, start: Callable[[], Run[None]], flags: Flags, stream: boo
         )
     elif result.status in ("completed", "limit") and result.text and not screen.answered:
         say(result.text.removesuffix("\n"))
-    if result.status == "paused":
-        for pending in result.pending:
+    if undecided := _for_people(result.pending):
+        for pending in undecided:
             screen.present(pending)
         _say_how_to_decide(agent.session_id, flags)
+    elif result.pending:
+        note(f"waiting: once that has come, `harness resume {_target(agent.session_id, flags)}` carries it on")
     return _EXIT[result.status]
 
 
 def finish(agent: Agent, run: Run[None], screen: Screen, flags: Flags) -> Result[None]:
-    """Resume for as long as each pause can be decided here. Ctrl-C cancels the run; at a question it stays paused."""
+    """Resume for as long as each pause can be decided here. Ctrl-C cancels the run; at a question it stays paused.
+
+    The result's `pending` has what is undecided, and every wait for a signal or a time, in the background too.
+    """
+    screen.recall(agent.log(lazy=True).wait())
     while True:
         result = _watch(run, screen)
-        undecided = []
-        for pending in result.pending:
-            if not questions.decide(agent, pending, screen, flags):
-                undecided.append(pending)
-        if result.status != "paused" or undecided:
+        asked = _for_people(result.pending)
+        undecided = [pending for pending in asked if not questions.decide(agent, pending, screen, flags)]
+        waits = [pending for pending in agent.log(lazy=True).wait().pending if not pending.needs_person]
+        if result.status != "paused" or undecided or (waits and not asked):
+            result = replace(result, pending=(*undecided, *waits))
             screen.summarise(result)
-            return replace(result, pending=tuple(undecided))
+            return result
         run = agent.resume()
+
+
+def _for_people(pending: Sequence[Pending]) -> list[Pending]:
+    return [item for item in pending if item.needs_person]
 
 
 def _watch(run: Run[None], screen: Screen) -> Result[None]:
@@ -85,7 +96,7 @@ def _watch(run: Run[None], screen: Screen) -> Result[None]:
     except KeyboardInterrupt:
         run.cancel()
         result = run.wait()
-        screen.catch_up(run.agent.log().wait())
+        screen.catch_up(run.agent.log(lazy=True).wait())
         return result
     return run.wait()
 
@@ -102,10 +113,15 @@ def _text_mode(stream: bool, as_json: bool) -> TextMode:
     return "none"
 
 
-def _say_how_to_decide(session_id: str, flags: Flags) -> None:
+def _target(session_id: str, flags: Flags) -> str:
     target = shlex.quote(session_id)
     if flags.app:
         target += " --app ..."
     if flags.store:
         target += " --store ..."
+    return target
+
+
+def _say_how_to_decide(session_id: str, flags: Flags) -> None:
+    target = _target(session_id, flags)
     note(f"paused: decide with `harness approve {target}` or `harness deny {target}`, then `harness resume {target}`")
