@@ -67,7 +67,7 @@ def _waits(h: "Harness", found: Sequence["SessionInfo"]) -> dict[str, list["Pend
     """What sessions wait for, other than people, by id. Only a log has that, so no more logs are read than need be."""
     waits = {}
     for info in found:
-        if info.status == "paused":
+        if info.wakes is not None:
             state = h.session(info.id, missing_ok=True).wait().state().wait()
             waits[info.id] = [item for item in state.pending if not item.needs_person]
     return waits

@@ -12,7 +12,7 @@ from harness.memory import Todo
 from harness.policies.bounds import inject
 from harness.policies.concealing import ForEndUser
 from harness.policies.convergence import MinToolCalls, StopRepeats, Timeouts
-from harness.policies.permissions import Permissions, Unattended, ask, deny
+from harness.policies.permissions import Permissions, Unattended, allow, ask, deny
 from harness.testing import ScriptedModel, call
 from harness.workflow import Workflow
 from resolvers import code
@@ -56,6 +56,19 @@ async def test_a_bound_holds_a_background_call_to_the_settings_of_the_run_that_m
     await agent.run("Now for Bob.", settings={"customer": "bob"})
     await wake(h, jobs)
     assert (await results(agent))[-1] == "The statement of ann."
+
+
+async def test_a_woken_run_stays_in_the_mode_that_the_session_has_come_to(build, jobs):
+    modes = Permissions(allow("export"), modes={"build": [], "plan": []})
+    script = [call("export"), call("switch_mode", mode="plan", plan="Think."), "Planning.", "Here."]
+    h = build(script, middleware=[modes])
+    agent = h.agent("s")
+    await agent.run("Export.")
+    result = await agent.run("Plan.", settings={"mode": "build"})
+    await agent.approve(result.pending[-1].call_id)
+    await agent.resume()
+    assert (await wake(h, jobs)).text == "Here."
+    assert (await agent.log()).state("mode") == "plan"
 
 
 async def test_the_exception_of_a_late_result_is_kept_from_an_end_users_model(build, jobs):

@@ -49,6 +49,7 @@ def test_each_command_says_what_is_waited_for_and_a_signal_carries_it_on(cli, re
     meanwhile = cli("run", *WITH_APP, "-s", "s", "--json", "Well?")
     assert "… export orders goes on in the background" in meanwhile.stderr
     assert json.loads(meanwhile.stdout)["pending"] == [wait]
+    assert re.search(f"completed .*{WAITS}", cli("sessions").stdout)
 
     address = (repo / "address").read_text()
     assert "not JSON" in cli("signal", address, "{url", code=2).stderr
