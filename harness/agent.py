@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import durable
-from durable import Handle, Json, Message, Middleware, Remedy, RunContext, Setup, UsageError, verb
+from durable import Custom, Handle, Json, Message, Middleware, Remedy, RunContext, Setup, UsageError, verb
 from harness.manifest import Change, Manifest
 from harness.options import Options
 from harness.skill_copies import removed_with_their_skills
@@ -12,6 +12,9 @@ from harness.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from harness.factory import Harness
+
+REWRITE = "harness.rewrite"
+"""The kind of entry with which a host asks for a rewrite."""
 
 
 class Session(Handle):
@@ -22,6 +25,13 @@ class Session(Handle):
         """Erase the session, its sub-agents' sessions, and the snapshots and copies of skills that no other uses."""
         async with removed_with_their_skills(self.store, self):
             await super().delete()
+
+    @verb
+    async def rewrite(self) -> None:
+        """Have the next request start as its own build has it, and leave out what earlier builds had told the model."""
+        await self.info()
+        async with self.edit() as session:
+            session.add(Custom(REWRITE))
 
 
 class Agent(Session, durable.Agent):

@@ -56,10 +56,13 @@ class Manifest:
     plugins: dict[str, str] = field(default_factory=dict)
     settings: dict[str, str] = field(default_factory=dict)
     """Only their titles and digests: a command or a header may hold a secret, and what runs needs today's trust."""
+    deferred: list[str] = field(default_factory=list)
+    """The tools that requests do not describe."""
 
     def as_json(self) -> bytes:
-        """The last three fields are left out when they are empty, so a snapshot without them keeps its digest."""
-        return to_json(self, exclude={name for name in ("files", "plugins", "settings") if not getattr(self, name)})
+        """The last four fields are left out when they are empty, so a snapshot without them keeps its digest."""
+        optional = ("files", "plugins", "settings", "deferred")
+        return to_json(self, exclude={name for name in optional if not getattr(self, name)})
 
     @classmethod
     async def load(cls, store: Store, digest: str) -> Self:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from pydantic_core import to_json
 
-from durable import AnyTool, Store, redact_each
+from durable import AnyTool, Store, ToolSpec, redact_each
 from harness.manifest import SHORT, Change, Manifest, by_title, hash_of
 from harness.manifest import Artifacts as Artifacts
 from prompt import Env
@@ -29,6 +29,11 @@ class Snapshot(Artifacts):
     depth: int
     """How many agents are above this one."""
 
+    @property
+    def described_tools(self) -> dict[str, ToolSpec]:
+        """The tools that requests describe."""
+        return {name: tool.spec for name, tool in self.tools.items() if not tool.deferred}
+
     @cached_property
     def manifest(self) -> Manifest:
         return Manifest(
@@ -40,6 +45,7 @@ class Snapshot(Artifacts):
             files=self._files(),
             plugins={name: plugin.digest for name, plugin in self.plugins.items()},
             settings=by_title(self.settings),
+            deferred=[name for name, tool in self.tools.items() if tool.deferred],
         )
 
     @cached_property
@@ -61,8 +67,9 @@ class Snapshot(Artifacts):
         return await self.manifest.content_changes(since, store, self._stored())
 
     async def save(self, store: Store) -> None:
-        """Keep the manifest and each artifact in the store, unless they are there already."""
+        """Keep the manifest, each artifact and each described tool in the store, unless they are there already."""
         if not await store.load_blobs([self.digest]):
             blobs = {digest: to_json(artifact) for digest, artifact in self._stored().items()}
+            blobs |= {self.manifest.tools[name]: to_json(spec) for name, spec in self.described_tools.items()}
             blobs[self.digest] = self.manifest.as_json()
             await store.save_blobs(dict(zip(blobs, redact_each(blobs.values()), strict=True)))

@@ -29,6 +29,7 @@ from harness.builtin.nested import InstructionsBeforeQuestions, NestedInstructio
 from harness.builtin.recording import Recording, RecordingAnyway
 from harness.builtin.seeding import Seeding
 from harness.builtin.skills.middleware import skills_middleware
+from harness.builtin.updating.middleware import Updating
 from harness.manifest import Manifest
 from harness.options import SOURCE_OPTIONS, Folder, Options, Overlay, SessionRef
 from harness.policies.bounds import Clamping
@@ -180,6 +181,7 @@ class Plan:
             *tracing.middleware(),
             RecordingAnyway(recording),
             Seeding(self.options.seed, snapshot.env),
+            Updating(snapshot),
             *skills_middleware(snapshot),
         ]
         if amounts := budget_of(snapshot.env.role):

@@ -4,10 +4,27 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from durable import Call, Middleware, NextTool, Pause, Reply, RunContext, ToolError, ToolResult, text
+from durable import Call, Message, Middleware, NextTool, Pause, Reply, RunContext, ToolError, ToolResult, text
 from harness.workdir import Places
 from prompt import quoted
 from resolvers import Globs, Instructions
+
+PIN_PREFIX = "instructions:"
+
+
+def messages(instructions: Sequence[Instructions]) -> dict[str, Message]:
+    """What the model is given for each folder or list of globs that has instructions of its own."""
+    by_reach: dict[str, list[Instructions]] = {}
+    for item in instructions:
+        if item.nested:
+            by_reach.setdefault(item.reach, []).append(item)
+    return {reach: _message(reach, items) for reach, items in by_reach.items()}
+
+
+def _message(reach: str, items: Sequence[Instructions]) -> Message:
+    where = f"to {reach}" if items[0].globs else f"in {reach}"
+    note = "\n".join([f"These instructions apply {where}:", *map(quoted, items)])
+    return text(note, injection="meta", pin=PIN_PREFIX + reach.removesuffix("/"))
 
 
 class NestedInstructions(Middleware):
@@ -19,11 +36,11 @@ class NestedInstructions(Middleware):
     required = False
 
     def __init__(self, instructions: Sequence[Instructions]) -> None:
-        self._by_reach: dict[str, list[Instructions]] = {}
-        for item in instructions:
-            self._by_reach.setdefault(item.reach, []).append(item)
-        firsts = {reach: items[0] for reach, items in self._by_reach.items()}
-        self._with_globs = {reach: (item.dir or ".", Globs(item.globs)) for reach, item in firsts.items() if item.globs}
+        self._by_reach = messages(instructions)
+        by_reach = {item.reach: item for item in instructions}
+        self._with_globs = {
+            reach: (item.dir or ".", Globs(item.globs)) for reach, item in by_reach.items() if item.globs
+        }
 
     async def wrap_tool(self, run: RunContext, call: Call, next: NextTool) -> ToolResult:
         await self.deliver(run, call)
@@ -44,13 +61,11 @@ class NestedInstructions(Middleware):
 
     def _given(self, run: RunContext, reach: str) -> int:
         """The id of the entry with these instructions, which is added unless it is there."""
-        pin = f"instructions:{reach.removesuffix('/')}"
-        where = f"to {reach}" if reach in self._with_globs else f"in {reach}"
-        note = "\n".join([f"These instructions apply {where}:", *map(quoted, self._by_reach[reach])])
-        earlier = run.log.pins.get(pin)
-        if earlier is not None and earlier.text == note:
+        message = self._by_reach[reach]
+        earlier = run.log.pins.get(message.pin or "")
+        if earlier is not None and earlier.text == message.text:
             return earlier.id
-        return run.add(text(note, injection="meta", pin=pin)).id
+        return run.add(message).id
 
     def _reaches(self, workdir: Path, paths: Sequence[Path]) -> list[str]:
         """The folders with instructions for these paths, outermost first, and then the globs that match."""

@@ -22,6 +22,11 @@ def pin(skill: Skill) -> str:
     return _PIN_PREFIX + skill.key
 
 
+def key_in(pin: str) -> str | None:
+    """The key of the skill that has this pin, if it is a skill's."""
+    return pin.removeprefix(_PIN_PREFIX) if pin.startswith(_PIN_PREFIX) else None
+
+
 def was_loaded(log: Log, skill: Skill) -> bool:
     """It counts when compaction has set it aside too, so that a call that waits for approval can still run."""
     return pin(skill) in log.pins or pin(skill) in log.set_aside
@@ -43,7 +48,7 @@ def in_view(log: Log, pin: str, start: str) -> bool:
 
 def repeats_a_skill(log: Log, message: Message) -> bool:
     """Whether the message loads a skill that the model can already see."""
-    if message.pin is None or not message.pin.startswith(_PIN_PREFIX):
+    if message.pin is None or key_in(message.pin) is None:
         return False
     return in_view(log, message.pin, message.text)
 

@@ -1,0 +1,1 @@
+"""Telling the model of a changed snapshot at the end of the conversation, so that its start stays cached."""

@@ -1,0 +1,1 @@
+from tests.durable.conftest import api, build, provider  # noqa: F401
