@@ -18,6 +18,7 @@ from durable import (
     Retrying,
     StaleReasoning,
     TextDelta,
+    Tool,
     Usage,
     text,
 )
@@ -60,7 +61,7 @@ async def test_a_changed_prefix_is_marked_once_and_older_reasoning_never_returns
     await harness.agent("s").run(text("Secret.", injection="ephemeral" if change == "ephemeral" else None))
     overlay = {
         "prompt": {"prompt_builder": lambda _: "Be brief."},
-        "tools": {"allow_tools": ["send"]},
+        "tools": {"tools": [Tool("added", "", {"type": "object"}, str)]},
         "middleware": {"middleware": [Redact()]},
     }.get(change, {})
     for _ in range(2):

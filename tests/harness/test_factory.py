@@ -69,8 +69,8 @@ async def test_a_built_agent_ignores_later_edits_and_the_next_build_sees_them(tm
     assert "old rule" in model.requests[-1].system
     assert "old body" in said(model.requests[-1])[-1]
     await (await h.open("s")).run("Again.")
-    assert "new rule" in model.requests[-1].system
-    assert "new body" in said(model.requests[-1])[-1]
+    update, skill, *_ = said(model.requests[-1])[len(said(model.requests[1])) + 1 :]
+    assert "new rule" in update and "new body" in skill
 
 
 def test_equal_inputs_give_one_prompt_wherever_the_repository_is(tmp_path):
@@ -290,7 +290,7 @@ async def test_a_snapshot_is_stored_once_and_an_edit_stores_only_what_changed(tm
     await h.agent("d", repo).run("Go.")
     await h.close()
     with closing(sqlite3.connect(tmp_path / "s.db")) as db:
-        assert db.execute("SELECT count(*) FROM blobs").fetchone() == (5 + 1 + 2,)
+        assert db.execute("SELECT count(*) FROM blobs").fetchone() == (5 + 2 + 1 + 2,)  # With two tools.
 
 
 async def test_a_session_can_be_read_decided_and_forked_with_no_model():
