@@ -1,7 +1,7 @@
 """The loop of `harness chat`."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from platformdirs import user_state_path
@@ -10,13 +10,14 @@ from prompt_toolkit.completion import WordCompleter
 from prompt_toolkit.history import FileHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
-from durable import Reply, UsageError
+from durable import Pending, Reply, UsageError
 from harness import Agent, Skill
 from harness.cli import turns
 from harness.cli.errors import report
 from harness.cli.flags import Flags
 from harness.cli.output import line, note, table
 from harness.cli.screen import Screen
+from harness.cli.waking import Prompt
 
 _COMMANDS = {
     "/compact": "Summarise the older history; /compact WORDS says what to keep",
@@ -32,11 +33,11 @@ def converse(agent: Agent, flags: Flags) -> None:
     """Read and answer until the user leaves. An error or Ctrl-C ends the turn alone."""
     usable = agent.snapshot.library.usable
     skills = {f"/{line(key)}": _about(skill) for key, skill in usable.items() if skill.user_invocable}
-    editor = _editor(skills | _COMMANDS)
+    prompt = Prompt(_editor(skills | _COMMANDS), agent, flags)
     _greet(agent)
     while True:
         try:
-            text = editor.prompt("› ").strip()
+            text = prompt.read().strip()
             if text in ("/exit", "/quit"):
                 break
             if text == "/help":
@@ -68,7 +69,8 @@ def _greet(agent: Agent) -> None:
         if isinstance(entry, Reply):
             screen.show(entry)
             break
-    if log.unfinished:
+    screen.list_waits(log.pending)
+    if log.unfinished and not _only_waits(log.pending):
         screen.remark(_UNFINISHED, "yellow")
 
 
@@ -92,8 +94,13 @@ def _turn(agent: Agent, text: str, flags: Flags) -> None:
         agent.cancel().wait()
         screen.remark(f"stopped: {agent.state().wait().status}", "yellow")
         return
-    if result.status == "paused":
+    if result.status == "paused" and not _only_waits(result.pending):
         screen.remark(_UNFINISHED, "yellow")
+
+
+def _only_waits(pending: Sequence[Pending]) -> bool:
+    """New input drops none of these, and they need nothing from the user."""
+    return bool(pending) and not any(item.needs_person for item in pending)
 
 
 def _editor(commands: Mapping[str, str]) -> PromptSession[str]:

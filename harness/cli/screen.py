@@ -1,6 +1,7 @@
 """A run's events on a terminal. Outside text is only ever `Text` or Markdown, and never rich markup."""
 
 import re
+from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
 import click
@@ -136,12 +137,15 @@ class Screen:
     def remark(self, text: str, style: str = "dim") -> None:
         self._print(Text(line(text), style))
 
+    def list_waits(self, pending: Iterable[Pending]) -> None:
+        for item in pending:
+            if not item.needs_person:
+                self.remark(f"… {calls.wait(item)}", "yellow")
+
     def summarise(self, result: Result[None]) -> None:
         if result.status in ("limit", "cancelled"):
             self.remark(f"stopped: {result.reason or result.status}", "yellow")
-        for pending in result.pending:
-            if not pending.needs_person:
-                self.remark(f"… {calls.wait(pending)}", "yellow")
+        self.list_waits(result.pending)
         usage = result.usage
         if not usage.total_tokens:
             return

@@ -2,9 +2,13 @@
 
 import json
 import re
+import shutil
+import time
 
+import httpx2
 import pytest
 
+from tests.harness.cli.test_chat import terminal  # noqa: F401
 from tests.support.files import write
 from tests.support.provider import call
 
@@ -26,6 +30,7 @@ h = Harness.new(tools=[export, nap])
 """
 WITH_APP = ("--app", "app:h")
 WAITS = r'export orders waits for the signal "done\\x1b\[2J" until \d{4}-\d\d-\d\d \d\d:\d\d:\d\d'
+needs_tmux = pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
 
 
 @pytest.fixture(autouse=True)
@@ -60,3 +65,49 @@ def test_each_command_says_what_is_waited_for_and_a_signal_carries_it_on(cli, re
     assert (woken.stdout, "✓ export orders" in woken.stderr) == ("Here.\n", True)
     assert cli("signal", address, code=1).stdout == "over\n"
     assert "Not yet.\n  ✓ export, from the background: o.csv\nHere." in cli("show", "s").stdout
+
+
+def test_serve_takes_a_webhook_without_its_token_and_wakes_the_session(cli, repo):
+    cli.script(call("export", table="orders"), "Here.")
+    cli("run", *WITH_APP, "-s", "s", "Export.", code=3)
+    address = (repo / "address").read_text()
+    with cli.start("serve", *WITH_APP, "--port", 0, "--token", "t") as server:
+        try:
+            url = server.stdout.readline().decode().partition("/#")[0]
+            with httpx2.Client(base_url=url, timeout=60, trust_env=False) as web:
+                assert web.post(f"/signals/{address}", data={"url": "o.csv"}).status_code == 202
+                web.headers["authorization"] = "Bearer t"
+                while web.get("/session?thread=s").json()["status"] != "completed":
+                    time.sleep(0.1)
+        finally:
+            server.terminate()
+        assert address not in server.stderr.read().decode()
+    assert cli.provider.requests[-1].results == ["o.csv"]
+
+
+@needs_tmux
+def test_a_chat_goes_on_while_a_call_waits_and_keeps_the_typed_text_when_it_wakes(cli, repo, terminal):  # noqa: F811
+    cli.script(call("export", table="orders"), "Not yet.", call("nap", seconds=0.5), "Here it is.", "Welcome.")
+    terminal.start("chat", *WITH_APP)
+    terminal.type("Export.", "Enter")
+    terminal.type("Well?", "Enter", at=WAITS + r"[\s\S]*\n›$")
+    terminal.type("Than", at=r"Not yet[\s\S]*\n›$")
+    terminal.see("› Than$")
+    cli("signal", (repo / "address").read_text(), '{"url": "o.csv"}')
+    terminal.type("ks.", "Enter", at=r"nap 0.5 sleeps until[\s\S]*Here it is[\s\S]*\n› Than$")
+    screen = terminal.see("Welcome")
+    assert (screen.count("Than"), "Allow?" in screen, "drops it" in screen) == (1, False, False)
+    assert cli.provider.requests[-1].last.text == "Thanks."
+
+
+@needs_tmux
+def test_a_chat_shows_the_answer_of_a_run_in_another_process(cli, repo, terminal):  # noqa: F811
+    cli.script(call("export", table="orders"), "Not yet.", "Here it is.")
+    cli("run", *WITH_APP, "-s", "s", "Export.", code=3)
+    terminal.start("chat", *WITH_APP, "-s", "s")
+    terminal.see(WAITS)
+    cli("run", *WITH_APP, "-s", "s", "Well?")
+    terminal.see(r"Not yet[\s\S]*\n›$")
+    cli("signal", (repo / "address").read_text(), '{"url": "o.csv"}')
+    screen = terminal.see(r"Here it is[\s\S]*\n›$")
+    assert (screen.count("Not yet"), screen.count("Here it is")) == (1, 1)
