@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import durable
 from durable import Custom, Handle, Json, Message, Middleware, Remedy, RunContext, Setup, UsageError, verb
+from harness.jobs import stop_jobs
 from harness.manifest import Change, Manifest
 from harness.options import Options
 from harness.skill_copies import removed_with_their_skills
@@ -21,10 +22,20 @@ class Session(Handle):
     """What `Harness.session` returns."""
 
     @verb
+    async def cancel(self) -> None:
+        """End the unfinished run as "cancelled", wherever it is, and the session's background jobs in this process."""
+        await super().cancel()
+        await self._stop_jobs("the session was cancelled")
+
+    @verb
     async def delete(self) -> None:
         """Erase the session, its sub-agents' sessions, and the snapshots and copies of skills that no other uses."""
         async with removed_with_their_skills(self.store, self):
             await super().delete()
+        await self._stop_jobs("the session was deleted")
+
+    async def _stop_jobs(self, because: str) -> None:
+        await stop_jobs(lambda job: job.is_under(self.store, self.session_id), because)
 
     @verb
     async def rewrite(self) -> None:

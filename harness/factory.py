@@ -33,6 +33,7 @@ from durable.stores import Filter, directory_of
 from harness.agent import Agent, Session
 from harness.build.fetching import fetch_sources
 from harness.build.plan import Plan
+from harness.jobs import stop_jobs
 from harness.options import Configure, Folder, Options, Overlay
 from harness.skill_copies import removed_with_their_skills
 from harness.snapshot import Snapshot
@@ -220,6 +221,7 @@ class Harness:
         """Set runs in progress aside, to be resumed later, and let go of connections."""
         ours = [run for run in live_runs() if isinstance(run.agent, Agent) and self._includes(run.agent.harness)]
         await asyncio.gather(*(run.suspend() for run in ours))
+        await stop_jobs(lambda job: job.harness is not None and self._includes(job.harness), "the host shut down")
         options = self.options
         fallbacks = [model for item in options.middleware if isinstance(item, Fallback) for model in item.models]
         for model in (options.model, *options.models.values(), *options.named_models.values(), *fallbacks):

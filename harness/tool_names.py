@@ -22,13 +22,14 @@ _OTHER_NAMES = {
     "list": ("ls", "glob", "search", "codebase", "search/codebase"),
     "grep": ("search", "codebase", "search/codebase"),
     "shell": ("bash", "execute", "terminal", "runcommands", "runinterminal", "execute/runinterminal"),
+    "shell_job": ("bashoutput", "killbash", "killshell"),
     "fetch": ("webfetch", "web", "web/fetch"),
     "todo": ("todowrite", "todos"),
     "ask_user": ("askuserquestion",),
     "agent": ("task", "runsubagent"),
 }
 # An MCP tool is called SERVER_TOOL. These have that form too.
-_NOT_FROM_A_SERVER = ("ask_user", "read_result", "skill_call", "skill_search", "switch_mode")
+_NOT_FROM_A_SERVER = ("ask_user", "read_result", "shell_job", "skill_call", "skill_search", "switch_mode")
 _WILDCARD = re.compile(r"[*?\[]")
 _HASHED = re.compile(r"(.+)_[0-9a-f]{8}")
 _KEPT_BEFORE_HASH = 55

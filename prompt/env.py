@@ -12,7 +12,7 @@ from resolvers import AgentDef, Instructions, Skill
 class Env:
     """One build. `skills` are those in the prompt's index; `unlisted_skills` more can be found by search.
 
-    Keep `workdir` out of a system prompt: equal prompts share the provider's cache.
+    Keep `workdir` and `platform` out of a system prompt: equal prompts share the provider's cache.
     """
 
     model: str = ""
@@ -22,4 +22,6 @@ class Env:
     unlisted_skills: int = 0
     instructions: tuple[Instructions, ...] = ()
     workdir: Path = Path()
+    platform: str = ""
+    """For a seeder: the system and processor of the workdir's machine, such as "Linux x86_64"."""
     role: AgentDef | None = None

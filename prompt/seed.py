@@ -11,7 +11,7 @@ Seeder: TypeAlias = Callable[[Env], Iterable[Entry]]
 
 
 def default_seed(env: Env) -> list[Message]:
-    """The workdir and the day, hidden from the transcript."""
+    """The workdir, the day and the platform, hidden from the transcript."""
     return [text(f"<environment>{surroundings(env)}</environment>", injection="meta", pin="harness.environment")]
 
 
@@ -22,4 +22,5 @@ def no_seed(env: Env) -> list[Message]:
 
 def surroundings(env: Env) -> str:
     """The facts in the default seed, as of now."""
-    return f"The working directory is {env.workdir}. Today is {date.today()}."
+    platform = f" The platform is {env.platform}." if env.platform else ""
+    return f"The working directory is {env.workdir}. Today is {date.today()}.{platform}"

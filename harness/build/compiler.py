@@ -97,7 +97,16 @@ def _host_tools(options: Options, role: AgentDef | None, library: Library, artif
         if unknown:
             raise UsageError(f"allow_tools names {sorted(unknown)}, but the tools are {sorted({*own, *offered})}")
         names = [name for name in names if name in options.allow_tools]
-    return [offered[name] for name in names]
+    tools = [offered[name] for name in names if name != "shell_job"]
+    # It only follows what the shell starts, so it goes wherever that does, and nowhere else.
+    if "shell_job" in own and not_forbidden(role, ["shell_job"]) and any(map(_starts_jobs, tools)):
+        tools.append(own["shell_job"])
+    return tools
+
+
+def _starts_jobs(tool: AnyTool) -> bool:
+    """By its parameters, since a host may rename or wrap the shell."""
+    return {"command", "background"}.issubset(tool.parameters.get("properties", ()))
 
 
 def _skill_tools(library: Library, role: AgentDef | None) -> list[AnyTool]:

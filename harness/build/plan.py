@@ -184,6 +184,10 @@ class Plan:
             Updating(snapshot),
             *skills_middleware(snapshot),
         ]
+        if "shell_job" in snapshot.tools:
+            from harness.tools.shell import Jobs
+
+            middleware.append(Jobs())
         if amounts := budget_of(snapshot.env.role):
             middleware.append(_RoleLimits(**amounts))
         policies = settings.around(list(self.options.middleware), snapshot, self.options)

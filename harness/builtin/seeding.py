@@ -24,7 +24,7 @@ _TOLD = ("<environment>The working directory is ", f"{_CHANGED}The working direc
 
 
 class Seeding(Middleware):
-    """Seeds a fresh session in the commit of its first input, and notes a later change of workdir or day."""
+    """Seeds a fresh session in the commit of its first input, and notes a later change of workdir, day or platform."""
 
     required = False
 
@@ -43,12 +43,13 @@ class Seeding(Middleware):
         return await next()
 
     async def _env_of(self, run: RunContext) -> Env:
-        """With the workdir that the model's tools have. A workspace that is out of reach stops the run here."""
+        """With the workdir and platform that the model's tools have. A workspace out of reach stops the run here."""
         places = Places.of(run)
         remote = await in_thread(lambda: places.workspace) if places.is_remote else None
         if run.caller is None:
             site.remember(run, remote)
-        return replace(self._env, workdir=remote.named_workdir) if remote else self._env
+        workdir = remote.named_workdir if remote else self._env.workdir
+        return replace(self._env, workdir=workdir, platform=places.workspace.platform)
 
     def _was_told_otherwise(self, log: Log, env: Env) -> bool:
         """Whether the model's latest word on its surroundings is out of date. Another seeder may have given none."""

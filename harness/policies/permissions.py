@@ -148,6 +148,10 @@ def _is_harmless(run: RunContext, tool: AnyTool) -> bool:
     """Whether this is a built-in that only reads the session or its skills, or that asks a person by itself."""
     if tool.function is ask_user.function or is_switch(tool):
         return True
+    if tool.name == "shell_job":  # What it follows has been judged already.
+        from harness.tools.shell import shell_job
+
+        return tool.function is shell_job.function
     if run.agent.tools.get(tool.name) is not tool:  # A skill's function may have any name.
         return False
     if isinstance(run.agent, Agent):  # A harness lets no other tool have these names.

@@ -11,21 +11,23 @@ if TYPE_CHECKING:
 
 __all__ = ["Remote", "ask_user", "workspace"]
 
+_MOST_OUTPUT = 2_000_000
+
 
 def workspace(
     *,
     backend: Backends | None = None,
     sandbox: "Sandboxing" = False,
-    timeout: float = 600,
+    timeout: float | None = None,
     env: Iterable[str] | Mapping[str, str] = (),
 ) -> list[AnyTool]:
-    """The tools `read`, `write`, `edit`, `list`, `grep` and `shell`, for each agent's own workdir.
+    """The tools `read`, `write`, `edit`, `list`, `grep`, `shell` and `shell_job`, for each agent's own workdir.
 
     With a `backend`, or a function of the session that returns one, they work on that machine instead.
     For the shell: bubblewrap (True, or more places to read), the most seconds, and more variables to pass on or set.
     """
     from harness.tools.files import changing, reading, search
-    from harness.tools.shell import Shell
+    from harness.tools.shell import Shell, shell_job
 
     if backend is not None and sandbox is not False:
         raise UsageError("sandbox= confines commands on this machine, and backend= runs them on another: choose one")
@@ -35,9 +37,10 @@ def workspace(
         FileTool.of(changing.edit, "edit"),
         FileTool.of(search.list_files, "list"),
         FileTool.of(search.grep, "read"),
-        Shell(sandbox, timeout, env).tool(),
+        Shell(sandbox, timeout, env, most_chars=_MOST_OUTPUT).tool(),
     ]
-    return tools if backend is None else list(map(Site(backend).mark, tools))
+    *files, shell = tools if backend is None else map(Site(backend).mark, tools)
+    return [*files, shell_job, shell]
 
 
 @tool(idempotent=True, read_only=True)

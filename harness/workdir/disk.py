@@ -1,6 +1,7 @@
 """The local disk as a `Workspace`. Each path that is opened here is real, and has been judged already."""
 
 import os
+import platform
 import secrets
 import shutil
 import stat
@@ -69,6 +70,10 @@ class Disk:
     @property
     def shell(self) -> str:
         return shutil.which("bash") or "/bin/sh"
+
+    @property
+    def platform(self) -> str:
+        return f"{platform.system()} {platform.machine()}"
 
     def run(self, command: Command, on_output: OnOutput, should_stop: ShouldStop) -> Exit:
         return run_here(command, self.named_workdir, on_output, should_stop)

@@ -62,8 +62,12 @@ class Workspace(Protocol):
     def shell(self) -> str:
         """The path of bash, or of `sh` if there is none."""
 
+    @property
+    def platform(self) -> str:
+        """Its system and processor, as `uname -sm` prints them."""
+
     def run(self, command: Command, on_output: OnOutput, should_stop: ShouldStop) -> Exit:
-        """Run a command in the workdir, once. Nothing is left of its process group afterwards."""
+        """Run a command in the workdir, once. Only a daemon outlives it, and only if it was not stopped."""
 
     # Looking
 

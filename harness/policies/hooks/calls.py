@@ -18,7 +18,7 @@ class _Known:
 
 _FILE = {"path": "file_path"}
 _TOOLS = {
-    "shell": _Known(("Bash",)),
+    "shell": _Known(("Bash",), {"background": "run_in_background"}),
     "read": _Known(("Read",), _FILE),
     "write": _Known(("Write",), _FILE),
     "edit": _Known(("Edit",), {**_FILE, "old": "old_string", "new": "new_string", "all": "replace_all"}),

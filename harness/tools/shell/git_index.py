@@ -37,7 +37,8 @@ def indexes(sandbox: Sequence[str], hidden: Iterable[Path]) -> Iterator[tuple[Pa
         index = top / ".git" / "index"
         if not index.is_file() or index.resolve() != index:
             continue
-        argv = [*sandbox, "/bin/sh", "-c", _PRINT_INDEX, "sh", str(top), *names]
+        bwrap, *options = sandbox
+        argv = [bwrap, "--die-with-parent", *options, "/bin/sh", "-c", _PRINT_INDEX, "sh", str(top), *names]
         env = {"PATH": os.environ.get("PATH", os.defpath)}
         try:
             done = subprocess.run(argv, input=b"", capture_output=True, env=env, timeout=_SECONDS, check=True)

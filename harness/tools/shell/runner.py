@@ -1,6 +1,7 @@
 """The tool `shell`."""
 
 import inspect
+import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
@@ -10,12 +11,15 @@ from pydantic import Field
 
 from durable import AnyTool, RunContext, Tool, ToolContext, ToolError, UsageError, tool
 from harness import Agent
-from harness.tools.files.text import PAGE_CHARS
+from harness.tools.shell.jobs import start_job
+from harness.tools.shell.output import Output, exit_note, not_started, out_of_time, shown_live, with_note
 from harness.tools.shell.sandbox import Confined, Sandbox
 from harness.workdir import Command, OnOutput, Places, Unreachable, Workspace, execute
 
 Sandboxing: TypeAlias = bool | Iterable[str | os.PathLike[str]]
-_KEPT_AT_EACH_END = PAGE_CHARS // 2
+_MOST_SECONDS = 600
+_MOST_SECONDS_FOR_A_JOB = 3600
+_LONGEST_JOB = 7 * 86_400  # Even with timeout=math.inf: where a host dies unnoticed, nothing else would end it.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -45,16 +49,26 @@ class Shell:
     """Runs commands in a run's workdir: with a time limit, bounded output and none of the host's secrets.
 
     With `sandbox=None`, a command runs in the sandbox of the agent's own `shell` tool, if that has one.
+    `most_seconds=None` gives a command ten minutes and a job an hour. `most_chars` of the output are kept.
     """
 
-    def __init__(self, sandbox: Sandboxing | None, most_seconds: float, env: Iterable[str] | Mapping[str, str]) -> None:
-        if not isinstance(most_seconds, int | float) or not most_seconds > 0:
+    def __init__(
+        self,
+        sandbox: Sandboxing | None,
+        most_seconds: float | None,
+        env: Iterable[str] | Mapping[str, str],
+        *,
+        most_chars: int = 30_000,
+    ) -> None:
+        if most_seconds is not None and (not isinstance(most_seconds, int | float) or not most_seconds > 0):
             raise UsageError(f"timeout= takes a number of seconds above 0, not {most_seconds!r}")
         if isinstance(env, str):
             raise UsageError("env= takes a list of variable names, or a dict of names and values")
         self._given = dict(env) if isinstance(env, Mapping) else {}
         self._inherited = tuple(env)
-        self._most_seconds = most_seconds
+        self._most_seconds = most_seconds or _MOST_SECONDS
+        self._most_seconds_for_a_job = min(most_seconds or _MOST_SECONDS_FOR_A_JOB, _LONGEST_JOB)
+        self._most_chars = most_chars
         self._follows_agent = sandbox is None
         self.sandbox: Sandbox | None = None
         if sandbox is True:
@@ -64,29 +78,34 @@ class Shell:
 
     def tool(self) -> AnyTool:
         """The tool `shell`."""
+        plain = tool(self._answer, name="shell", approval=True, description=self._description())
+        return _ShellTool(**{item.name: getattr(plain, item.name) for item in fields(Tool)}, sandbox=self.sandbox)
+
+    def _description(self) -> str:
+        variables = ", ".join(["PATH", "HOME", *sorted(self._inherited)])
         description = (
-            "Run a shell command in the workdir and get its output. It has no input, `cd` and variables do not carry "
-            "over to the next, and background jobs end with it."
+            "Run a shell command in the workdir, with no input. `cd` and variables do not carry over, and what `&` "
+            f"starts ends with it. It inherits {variables} and the like, but no other tokens or settings. `timeout` is "
+            f"in seconds, up to {self._most_seconds:g}. For a server or long work, `background` starts a job of up to "
+            f"{self._most_seconds_for_a_job:g}. Long output is kept for you to search, so do not trim it."
         )
         if self.sandbox:
             description += (
-                " There is no network, and only the workdir can be changed, apart from .git and agents' files."
-                " Files that usually hold secrets, such as .env, cannot be opened."
+                " There is no network, even between commands, and only the workdir can be changed, apart from .git"
+                " and agents' files. Files that usually hold secrets, such as .env, cannot be opened."
             )
-        plain = tool(self._answer, name="shell", approval=True, description=description)
-        return _ShellTool(**{item.name: getattr(plain, item.name) for item in fields(Tool)}, sandbox=self.sandbox)
+        return description
 
-    async def _answer(self, ctx: ToolContext, command: str, timeout: Annotated[float, Field(gt=0)] = 120) -> str:
-        """
-        Args:
-            timeout: Seconds until it is killed.
-        """
-        code, output = await self.run(ctx.run, command, timeout)
-        if code > 0:
-            return _with_note(output, f"Exit code {code}.")
-        if code < 0:
-            return _with_note(output, f"Ended by signal {-code}.")
-        return output or "[No output.]"
+    async def _answer(
+        self, ctx: ToolContext, command: str, timeout: Annotated[float, Field(gt=0)] = 120, background: bool = False
+    ) -> str:
+        output = Output(self._most_chars)
+        if background:
+            seconds = min(timeout if "timeout" in ctx.call.arguments else math.inf, self._most_seconds_for_a_job)
+            return await start_job(ctx, *await self._prepare(ctx.run, command, seconds), output)
+        with shown_live(ctx, output):
+            code, text = await self._run(ctx.run, command, timeout, output, output.add)
+        return with_note(text, exit_note(code)) if code else text or "[No output.]"
 
     async def run(
         self, run: RunContext, command: str, seconds: float, on_output: OnOutput | None = None
@@ -95,53 +114,38 @@ class Shell:
 
         Raises `ToolError` if the command cannot start, or does not end in time.
         """
-        seconds = min(seconds, self._most_seconds)
-        workspace = await Places.of(run).off_loop(lambda: self.workspace(run))
-        line = Command([workspace.shell, "-c", "--", command], seconds, self._given, self._inherited)
-        output = _Output(on_output)
+        output = Output(self._most_chars)
+
+        def add(data: bytes) -> None:
+            output.add(data)
+            if on_output:
+                on_output(data)
+
+        return await self._run(run, command, seconds, output, add)
+
+    async def _run(
+        self, run: RunContext, command: str, seconds: float, output: Output, add: OnOutput
+    ) -> tuple[int, str]:
+        workspace, line = await self._prepare(run, command, min(seconds, self._most_seconds))
         try:
-            ended = await execute(workspace, line, output.add)
+            ended = await execute(workspace, line, add)
         except Unreachable as error:
-            raise Unreachable(_with_note(output.text(), str(error))) from error
+            raise Unreachable(with_note(output.take(), str(error))) from error
         except (OSError, ValueError) as error:
-            cause = error.strerror if isinstance(error, OSError) and error.strerror else error
-            raise ToolError(f"The command could not be started: {cause}.") from None
-        text = _with_note(output.text(), ended.note) if ended.note else output.text()
+            raise ToolError(not_started(error)) from None
+        output.add(b"", is_last=True)
+        text = with_note(output.take(), ended.note)
         if ended.code is None:
-            raise ToolError(_with_note(text, f"Killed after {seconds:g} seconds. It may have done part of its work."))
+            cap = " No command gets longer." if seconds > line.seconds else ""
+            raise ToolError(with_note(text, out_of_time(line.seconds) + cap))
         return ended.code, text
+
+    async def _prepare(self, run: RunContext, command: str, seconds: float) -> tuple[Workspace, Command]:
+        workspace = await Places.of(run).off_loop(lambda: self.workspace(run))
+        return workspace, Command([workspace.shell, "-c", "--", command], seconds, self._given, self._inherited)
 
     def workspace(self, run: RunContext) -> Workspace:
         """The run's own, under the sandbox if there is one."""
         places = Places.of(run)
         sandbox = _sandbox_of_agent(run) if self._follows_agent else self.sandbox
         return places.workspace if sandbox is None else Confined(sandbox, places)
-
-
-class _Output:
-    """Keeps the head and the tail."""
-
-    def __init__(self, on_output: OnOutput | None) -> None:
-        self._on_output = on_output
-        self._head = bytearray()
-        self._tail = bytearray()
-        self._size = 0
-
-    def add(self, data: bytes) -> None:
-        self._size += len(data)
-        room = _KEPT_AT_EACH_END - len(self._head)
-        self._head += data[:room]
-        self._tail += data[room:]
-        del self._tail[:-_KEPT_AT_EACH_END]
-        if self._on_output:
-            self._on_output(data)
-
-    def text(self) -> str:
-        dropped = self._size - len(self._head) - len(self._tail)
-        gap = f"\n[{dropped:,} bytes left out.]\n" if dropped else ""
-        kept = self._head + gap.encode() + self._tail
-        return kept.decode(errors="replace").rstrip("\n")
-
-
-def _with_note(output: str, note: str) -> str:
-    return f"{output}\n[{note}]".lstrip("\n")

@@ -15,8 +15,9 @@ from harness.tools.shell.survey import Survey, outermost
 from harness.workdir import Command, Disk, Exit, OnOutput, Places, ShouldStop
 from resolvers import repository
 
+# With --die-with-parent, a TERM that ends bubblewrap would reach the inside as KILL. The workspace ends it all instead.
 _ISOLATION = (
-    *("--unshare-all", "--die-with-parent", "--cap-drop", "ALL"),
+    *("--unshare-all", "--cap-drop", "ALL"),
     *("--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp", "--setenv", "TMPDIR", "/tmp"),
 )
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/nix/store")

@@ -1,4 +1,4 @@
-"""A command on the far side. It leads a process group there, which a second script can signal."""
+"""A command on the far side. It leads a session there, which a second script can signal."""
 
 import base64
 import math
@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from harness.workdir import process_tree
 from harness.workdir.command import UNATTENDED, Command, Exit, OnOutput, ShouldStop
 from harness.workdir.remote.link import Link
 from harness.workdir.remote.quoting import printing, word, words
@@ -16,35 +17,41 @@ from harness.workdir.workspace import Unreachable
 _SECONDS_TO_HEAR_OF_A_STOP = 15
 _SECONDS_UNTIL_IT_ENDS_ITSELF = 5
 
+# The leader writes "pid" and then looks for "stop". `stop` does the reverse, so one of the two always sees the other.
 _COMMON = """
-job="${{TMPDIR:-/tmp}}/pigo-{name}"
-wait_for_group() {{
-    tries={tries}
-    while [ "$tries" -gt 0 ] && kill -0 "-$1"; do sleep 0.1 || sleep 1; tries=$((tries - 1)); done
+job="${{TMPDIR:-/tmp}}/pigo-{mark}"
+stop() {{
+    mkdir -p -m 700 "$job" && : >"$job/stop"
+    end_tree "$(cat "$job/pid")" {mark}
+    true >"$job/stopped" || :
 }}
 """
-# The group ends itself when the link is cut, if the backend lets that be noticed, and in any case once it is overdue.
+# The command is stopped when the link is cut, if the backend lets that be noticed, and in any case once it is overdue.
+_WATCHERS = """
+echo $$ >"$job/watchers"
+exec 4<&0
+[ -z "$1" ] || { read _ <&4; stop; } &
+[ -z "$2" ] || { sleep "$2"; stop; } 4<&- &
+"""
 _LEADER = """
-job=$1 lifeline=$2 seconds=$3 grace=$4 exact=$5; shift 5
+job=$1 exact=$2; shift 2
 echo $$ >"$job/pid"
 [ ! -e "$job/stop" ] || exit
-end() { trap '' TERM; : >"$job/stop"; kill -TERM 0; sleep "$grace"; kill -KILL 0; }
-exec 4<&0 <"$job/in"
-[ -z "$lifeline" ] || ( (read _ <&4; end) >/dev/null 2>&1 & )
-[ -z "$seconds" ] || ( (sleep "$seconds"; end) >/dev/null 2>&1 4<&- & )
 if [ -n "$exact" ]; then exec 2>"$job/errors"; else exec 2>&1; fi
-exec "$@" 4<&-
+exec "$@" <"$job/in"
 """
 _RUN = """
 lead() {{
-    if command -v setsid >/dev/null; then setsid "$@"; else perl -e 'setpgrp; exec @ARGV' -- "$@"; fi
+    if command -v setsid >/dev/null; then setsid "$@"; else perl -MPOSIX -e 'setsid; exec @ARGV' -- "$@"; fi
 }}
 run() {{
-    lead sh -c {leader} sh "$job" "${{lifeline-}}" '{seconds}' {grace} '{exact}' env -i {variables} {argv}
+    lead sh -c {watchers} sh "${{lifeline-}}" '{seconds}' >/dev/null
+    lead sh -c {leader} sh "$job" '{exact}' env -i {variables} {argv}
     echo $? >"$job/code"
-    group=$(cat "$job/pid") || return
-    [ ! -e "$job/stop" ] || wait_for_group "$group"
-    kill -KILL "-$group"
+    [ ! -e "$job/stop" ] || (tenths=$((tenths * 2 + 10)); within_grace [ -e "$job/stopped" ])
+    read -r watchers <"$job/watchers" && kill -KILL "-$watchers"
+    read -r leader <"$job/pid" || return
+    if [ -n '{exact}' ]; then kill -KILL "-$leader"; else end_tree "$leader"; fi
 }}
 if ! cd {workdir}; then trailer='!the workdir is gone'
 elif ! {{ mkdir -p -m 700 "$job" && {stdin} >"$job/in" && : >"$job/errors"; }}; then trailer='!no temporary folder'
@@ -55,13 +62,6 @@ else
 fi
 rm -rf "$job"
 """
-# The leader writes "pid" and then looks for "stop". This does the reverse, so one of the two always sees the other.
-_STOP = """
-mkdir -p -m 700 "$job" && : >"$job/stop"
-group=$(cat "$job/pid") && [ -n "$group" ] || return 0
-kill -TERM "-$group" && wait_for_group "$group" && kill -KILL "-$group"
-return 0
-"""
 
 
 class RemoteProcess:
@@ -69,7 +69,8 @@ class RemoteProcess:
         self._link = link
         self._command = command
         self._workdir = workdir
-        self._common = _COMMON.format(name=secrets.token_hex(16), tries=math.ceil(command.grace * 10))
+        self._mark = secrets.token_hex(16)
+        self._common = process_tree.functions(command.grace) + _COMMON.format(mark=self._mark)
         self._stopped_at: float | None = None
 
     def run(self, on_output: OnOutput, should_stop: ShouldStop) -> Exit:
@@ -93,17 +94,17 @@ class RemoteProcess:
 
     def _stop(self) -> None:
         with suppress(Unreachable, OSError):  # Then the command's own end is not heard of, and that is reported.
-            self._link.ask(self._common + _STOP)
+            self._link.ask(self._common + "stop")
 
     def _script(self) -> str:
         command = self._command
         is_timed = math.isfinite(command.seconds)
         return self._common + _RUN.format(
+            watchers=word(self._common + _WATCHERS),
             leader=word(_LEADER),
             seconds=math.ceil(command.seconds) + _SECONDS_UNTIL_IT_ENDS_ITSELF if is_timed else "",
-            grace=math.ceil(command.grace),
             exact="yes" if command.exact else "",
-            variables=_variables(command),
+            variables=f"{_variables(command)} {process_tree.MARK}={self._mark}",
             argv=words(["/bin/sh", "-c", 'exec "$@"', "sh", *command.argv]),  # `env` takes "a=b/run" for a variable.
             workdir=word(self._workdir),
             stdin=printing(command.stdin) if command.stdin else ":",

@@ -26,6 +26,7 @@ cd -P {root} 2>/dev/null || fail 'it is not a folder that can be entered'
 printf '%s' "$PWD"; part
 (cd -P "${{HOME:-/}}" && printf '%s' "$PWD"); part
 command -v bash; part
+uname -sm; part
 uname -n; ls -di .; part
 while [ ! -e .git ] && [ "$PWD" != / ] && cd -P ..; do :; done
 [ ! -e .git ] || printf '%s' "$PWD"
@@ -41,9 +42,10 @@ class RemoteWorkspace:
         self._link = Link(backend)
         self._facts = Facts(self._link)
         self._fetched: dict[str, bytes] = {}
-        real, home, bash, self._machine, repository = map(os.fsdecode, self._greet())
+        real, home, bash, platform, self._machine, repository = map(os.fsdecode, self._greet())
         self.workdir: Path = FarWorkdir.of(self, real)
         self.shell = bash.strip() or "/bin/sh"
+        self.platform = platform.strip()
         self.home = Path(home or "/")
         is_a_project = repository and not self.home.is_relative_to(repository)  # A home kept in git is nobody's.
         self.repository = Path(repository if is_a_project else real)

@@ -52,8 +52,8 @@ async def test_it_inherits_only_listed_variables(tmp_path, monkeypatch):
 
 async def test_long_output_keeps_its_head_and_tail(tmp_path):
     text = await output(tmp_path, "seq 1000000")
-    assert text.startswith("1\n2\n") and text.endswith("999999\n1000000") and len(text) < 31_000
-    assert "[6,858,896 bytes left out.]" in text
+    assert text.startswith("1\n2\n") and text.endswith("999999\n1000000") and len(text) < 2_000_100
+    assert "[4,888,896 characters were not kept. Send such output to a file.]" in text
 
 
 async def test_a_timeout_kills_the_group_and_keeps_the_output(tmp_path):
