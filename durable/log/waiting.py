@@ -3,7 +3,7 @@
 import math
 import time
 
-from durable.entries import Decision, Pending, Signalled
+from durable.entries import CallStarted, Decision, Pending, Reply, Signalled, ToolResult
 from durable.log.fold import Log
 
 _SECONDS_FOR_THE_DECIDER = 1.0  # Whoever made the last decision usually resumes the run, and should not find it busy.
@@ -38,13 +38,21 @@ def wakes_at(log: Log) -> float | None:
     news = {type(entry) for entry in log.after(ended.id)}
     times = [_due_at(item, log) for paused in log.paused.values() for item in paused if not item.needs_person]
     times += [0.0 for call_id in log.detached if not log.paused.get(call_id)]
-    if ended.status == "failed":  # What was due before then did not help, and would be tried for ever.
+    is_stuck = ended.status == "failed" or (Decision not in news and _was_turned_away(log))
+    if is_stuck:  # What was due before then did not help, and would be tried for ever.
         return min((due for due in times if due > ended.at or Signalled in news), default=None)
     is_decided = Decision in news if times else ended.status == "paused" or bool(log.detached)
     if is_decided and not waits_for_person(log):
         decisions = (entry.at for entry in log.after(ended.id) if isinstance(entry, Decision))
         times.append(max(decisions, default=ended.at) + _SECONDS_FOR_THE_DECIDER)
     return min(times, default=None)
+
+
+def _was_turned_away(log: Log) -> bool:
+    """Whether the latest run is over and got to nothing, as when middleware stops it, with calls in the background."""
+    if not log.detached or log.unfinished:
+        return False
+    return not any(isinstance(entry, CallStarted | Reply | ToolResult) for entry in log.current_run())
 
 
 def _due_at(pending: Pending, root: Log) -> float:
