@@ -173,7 +173,8 @@ class Journal:
         """What the log has of the step or wait that the tool has come to."""
         self._check_outside_a_step("a step, wait or sleep")
         self._check_may_go_on()
-        key = kind, _checked(name)
+        is_known = isinstance(name, str) and (kind, name) in self._recorded  # Checking is most of a replay's cost.
+        key = kind, name if is_known else _checked(name)
         if key in self._used:
             raise UsageError(f"tool {self._call.name} uses the name {name!r} twice: in a loop, number the names")
         self._used.add(key)

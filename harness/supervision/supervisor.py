@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from harness import Agent, Harness
 
 logger = get_logger(__name__)
-_POLL_SECONDS = 0.5
+_POLL_SECONDS = 0.25
 _LONGEST_WAIT = 60
 _SECONDS_TO_REMEMBER = 600
 
