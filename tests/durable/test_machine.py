@@ -31,7 +31,13 @@ PLANS = {
     "work": (Call("send"), Call("fan"), Call("fan"), Call("put")),
     "ask": (Call("send"), Call("pay"), Call("pay"), Call("send")),
     "delegate": tuple(Call("agent", {"name": "worker", "task": task}) for task in ("do:ask", "do:work")),
+    "wait": (Call("job"), Call("job"), Call("send")),
+    "wait-and-ask": (Call("job"), Call("pay")),
+    "sleep": (Call("nap"), Call("job")),
+    "check": (Call("job", {"asks": True}),),
+    "entrust": (Call("agent", {"name": "worker", "task": "do:wait"}), Call("send")),
 }
+WAITING_PLANS = ["wait", "wait-and-ask", "sleep", "check", "entrust"]
 ACCIDENTS = st.none() | st.tuples(st.sampled_from(["crash", "cancel", "close"]), st.integers(1, 24))
 
 
@@ -50,6 +56,7 @@ class Sessions(RuleBasedStateMachine):
         self.provider, self.runner = provider, asyncio.Runner()
         self.effects, self.approved, self.known = set(), set(), []
         self.faults, self.forks = [], 0
+        self.addresses, self.signalled = {}, set()
         self.accident, self.points, self.running = None, 0, None
 
         async def act(ctx: ToolContext):
@@ -60,12 +67,34 @@ class Sessions(RuleBasedStateMachine):
             self.effects.add(ctx.call_id)
             return "Result. " * 40
 
+        def once(ctx, name):
+            if (ctx.call_id, name) in self.effects:
+                self.faults.append("a step was repeated")
+            self.effects.add((ctx.call_id, name))
+
+        @tool(resumable=True)
+        async def job(ctx: ToolContext, asks: bool = False):
+            address = ctx.address("done")
+            await ctx.step("register", self.addresses.__setitem__, ctx.call_id, address, idempotent=True)
+            await ctx.step("start", once, ctx, "start")
+            if await ctx.wait("done") != ctx.call_id:
+                self.faults.append("a call got another's signal")
+            if asks:
+                ctx.ask("Finish?")
+            await ctx.step("finish", once, ctx, "finish")
+            return "Report. " * 40
+
+        @tool(resumable=True)
+        async def nap(ctx: ToolContext):
+            await ctx.sleep(3600)
+            await ctx.sleep(0.001)
+
         flags = {"send": {}, "fan": {"parallel": True}, "put": {"idempotent": True}, "pay": {"approval": True}}
         self.harness = Harness.new(
             model=provider.model(),
-            store=Tapped("memory://", self.tap),
+            store=Tapped("memory://", self.tap, is_directory=True),
             workdir=workdir,
-            tools=[tool(act, name=name, **options) for name, options in flags.items()],
+            tools=[job, nap, *(tool(act, name=name, **options) for name, options in flags.items())],
             agents=[code.agents(AgentDef(name="worker", description="Works.", prompt="Work."))],
         )
         self.agent = self.harness.agent("s")
@@ -113,19 +142,51 @@ class Sessions(RuleBasedStateMachine):
         if self.do(self.agent.log()).started:
             self.resume(None)
 
-    @precondition(lambda self: self.log.pending)
+    @rule(plan=st.sampled_from(WAITING_PLANS), in_background=st.booleans(), accident=ACCIDENTS)
+    def start_waiting(self, plan, in_background, accident):
+        self.drive(self.agent.run(f"do:{plan}"), None if in_background else accident)
+        if in_background:
+            self.drive(self.agent.run("do:chat"), accident)
+
+    @precondition(lambda self: self.addresses)
+    @rule(back=st.integers(0, 2))
+    def signal(self, back):
+        call_id = list(self.addresses)[-1 - back % len(self.addresses)]
+        delivery = self.do(self.harness.signal(self.addresses[call_id], call_id))
+        if call_id in self.signalled:
+            assert delivery != "accepted"
+        elif any(item.call_id == call_id and item.kind == "signal" for item in self.log.pending):
+            assert delivery == "accepted"
+        self.signalled.add(call_id)
+
+    @precondition(lambda self: self.is_due())
+    @rule()
+    def supervise(self):
+        """A session does not stay due, however often it is resumed."""
+        for _ in range(4):
+            self.resume(None)
+            if not self.is_due():
+                return
+        raise AssertionError("the session is due for ever")
+
+    def is_due(self):
+        return self.agent.session_id in [info.id for info in self.do(self.harness.store.due())]
+
+    @precondition(lambda self: any(item.needs_person for item in self.log.pending))
     @rule(verdicts=st.lists(st.booleans(), min_size=1, max_size=3), accident=ACCIDENTS)
     def decide_and_resume(self, verdicts, accident):
-        for pending, verdict in zip(self.log.pending, verdicts, strict=False):
+        questions = [item for item in self.log.pending if item.needs_person]
+        for pending, verdict in zip(questions, verdicts, strict=False):
             self.approved |= {pending.call_id} if verdict else set()
             self.do((self.agent.approve if verdict else self.agent.deny)(pending.call_id))
         self.resume(accident)
 
-    @precondition(lambda self: self.log.unfinished)
+    @precondition(lambda self: self.log.unfinished or self.log.detached)
     @rule()
     def cancel(self):
         self.do(self.agent.cancel())
-        assert self.do(self.agent.resume()).status == "cancelled"
+        assert not self.do(self.agent.log()).unanswered and not self.is_due()
+        assert self.do(self.agent.resume()).status == "cancelled" or not self.log.unfinished
 
     @precondition(lambda self: self.known)
     @rule(plan=st.sampled_from(list(PLANS)))
@@ -136,14 +197,14 @@ class Sessions(RuleBasedStateMachine):
     @rule(back=st.integers(0, 40))
     def branch(self, back):
         self.do(self.agent.branch(max(0, len(self.known) - back)))
-        assert not self.do(self.agent.log()).open_calls
+        assert not self.do(self.agent.log()).unanswered
 
     @precondition(lambda self: self.known)
     @rule()
     def fork(self):
         self.forks += 1
         self.agent = self.do(self.agent.fork(f"fork{self.forks}"))
-        assert not self.do(self.agent.log()).open_calls
+        assert not self.do(self.agent.log()).unanswered
 
     @precondition(lambda self: self.known)
     @rule()
@@ -151,7 +212,11 @@ class Sessions(RuleBasedStateMachine):
         with suppress(CompactionFailed):
             self.do(self.agent.compact())
         after = self.do(self.agent.log())
-        assert (after.pending, after.unfinished) == (self.log.pending, self.log.unfinished)
+        assert (self.still_waiting(after), after.unfinished) == (self.still_waiting(self.log), self.log.unfinished)
+
+    def still_waiting(self, log):
+        """Whoever next holds the session reads the signals that have come."""
+        return [item for item in log.pending if item.kind != "signal" or item.call_id not in self.signalled]
 
     @rule(api=st.sampled_from(["anthropic", *APIS]), rules=st.sampled_from(["Be brief.", "Be kind."]))
     def restart_on_another_snapshot(self, api, rules):
@@ -174,6 +239,17 @@ class Sessions(RuleBasedStateMachine):
                 assert not waiting, "a call was parted from its result"
                 waiting = {call.call_id for call in turn.calls} if isinstance(turn, Reply) else set()
         assert waiting == set(self.log.open_calls)
+        self.check_that_it_will_be_woken()
+
+    def check_that_it_will_be_woken(self):
+        """A failed run is left to whoever was told of the failure."""
+        if not self.log.unanswered or (self.log.ended and self.log.ended.status == "failed"):
+            return
+        awaited = {item.call_id for item in self.log.pending if item.kind == "signal"}
+        if awaited & self.signalled:
+            assert self.is_due(), "a signal has come, and the session is not due"
+        elif not any(item.needs_person for item in self.log.pending):
+            assert self.is_due() or self.do(self.agent.info()).wakes, "nothing will wake the session"
 
     def teardown(self):
         try:
