@@ -18,7 +18,10 @@ from durable import (
     tool,
 )
 from harness.agent import Agent
+from harness.builtin.deferring import as_meant
 from harness.factory import Harness
+from harness.index.candidates import Candidate, Ranker
+from harness.index.search import SearchTool
 from harness.manifest import Change, Manifest
 from harness.options import RESERVED_TOOLS, Configure, Folder, Options, Overlay, SessionRef
 from harness.policies.limits import Limits
@@ -30,6 +33,7 @@ __all__ = [
     "Agent",
     "AgentDef",
     "BuildChanged",
+    "Candidate",
     "Change",
     "Configure",
     "Fallback",
@@ -43,8 +47,10 @@ __all__ = [
     "Middleware",
     "Options",
     "Overlay",
+    "Ranker",
     "Result",
     "Run",
+    "SearchTool",
     "SessionBusy",
     "SessionNotFound",
     "SessionRef",
@@ -55,5 +61,6 @@ __all__ = [
     "ToolError",
     "Tuning",
     "WrongOwner",
+    "as_meant",
     "tool",
 ]

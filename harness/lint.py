@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import TypeAlias
 from urllib.parse import unquote
 
-from pydantic_core import to_json
-
 from durable import AnyTool, estimate_tokens, toolbox
 from harness.builtin.skills import forking
+from harness.costs import Cost, costs
 from harness.factory import Harness
 from harness.options import RESERVED_TOOLS, Folder
 from harness.roles import agents_named_by
@@ -19,7 +18,7 @@ from harness.snapshot import Snapshot
 from harness.tool_names import grants, is_group, is_of_server, slip_for
 from resolvers import AgentDef, Diagnostic, Instructions, Server, Skill, bundle, mentions, prose
 
-__all__ = ["Findings", "check"]
+__all__ = ["Cost", "Findings", "check", "costs"]
 
 # A relative path with an extension. Anything else, such as `[text](url)`, is as likely an example as a reference.
 _LINK = re.compile(r"\]\(<?((?![/~])[^\s():#?<>{}$*\[\]]{1,500}\.\w{1,8})[>#? )]")
@@ -29,11 +28,15 @@ _Tools: TypeAlias = Mapping[str, "AnyTool | str"]  # By name. Of one that a buil
 
 @dataclass(frozen=True)
 class Findings:
-    """`findings` are in file and line order. `tokens` estimates, by part, what each request starts with."""
+    """`findings` are in file and line order. `tokens` estimates, by part, what each request starts with.
+
+    `past_budget` has each skill, agent and tool that a budget leaves with only its name, or unlisted.
+    """
 
     findings: tuple[Diagnostic, ...]
     tokens: Mapping[str, int]
     artifacts: int
+    past_budget: tuple[Cost, ...] = ()
 
     @property
     def errors(self) -> int:
@@ -60,7 +63,9 @@ def check(h: Harness, workdir: Folder = None, *, strict: bool = False, ignore: C
         found = [replace(item, severity="error") if item.spec else item for item in found]
     kept = {item for item in found if item.code not in ignore}
     findings = sorted(kept, key=lambda item: (item.source, item.line, item.code, item.fix))
-    return Findings(tuple(findings), _tokens(snap), len(snap.skills) + len(snap.agents) + len(snap.instructions))
+    artifacts = len(snap.skills) + len(snap.agents) + len(snap.instructions)
+    past_budget = tuple(cost for cost in costs(snap) if cost.shown in ("name", "unlisted"))
+    return Findings(tuple(findings), _tokens(snap), artifacts, past_budget)
 
 
 def _tools_of(h: Harness, snap: Snapshot) -> _Tools:
@@ -184,14 +189,11 @@ def _local_text(source: str) -> str:
 
 
 def _tokens(snap: Snapshot) -> dict[str, int]:
-    def listed(named: Mapping[str, Skill] | Mapping[str, AgentDef]) -> int:
-        return estimate_tokens("".join(f"- {key}: {item.description}\n" for key, item in named.items()))
-
-    tokens = {
-        "instructions": estimate_tokens("".join(item.content for item in snap.instructions if not item.nested)),
-        "skills": listed(snap.env.skills),
-        "agents": listed(snap.env.agents),
-    }
-    tokens["other prompt"] = max(0, estimate_tokens(snap.system_prompt) - sum(tokens.values()))
-    tokens["tools"] = estimate_tokens("".join(to_json(tool.spec).decode() for tool in snap.tools.values()))
+    tokens = dict.fromkeys(("instructions", "skills", "agents", "other prompt", "tools"), 0)
+    in_prompt = 0
+    for cost in costs(snap):
+        tokens[cost.kind] += cost.tokens
+        if cost.kind != "tools" or cost.shown != "whole":
+            in_prompt += cost.tokens
+    tokens["other prompt"] = max(0, estimate_tokens(snap.system_prompt) - in_prompt)
     return tokens

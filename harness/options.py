@@ -1,6 +1,7 @@
 """A harness's settings, and how a build overlays them."""
 
 import os
+import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from difflib import get_close_matches
@@ -9,6 +10,7 @@ from typing import Annotated, Any, Self, TypeAlias, TypedDict, get_args, get_ori
 
 from durable import AnyTool, Json, Middleware, Model, Store, Tuning, UsageError, as_tool, toolbox
 from durable.models import resolve
+from harness.index.candidates import Ranker
 from prompt import Builder, Seeder, default_builder, default_seed
 from resolvers import AgentDef, Artifact, AsyncResolver, Instructions, Resolver, Skill
 
@@ -38,6 +40,10 @@ class Overlay(TypedDict, total=False):
     deps: Any
     pin_skills: Iterable[str]
     skill_budget: int
+    pin_tools: Iterable[str]
+    tool_budget: int
+    agent_budget: int
+    ranker: Ranker | None
     models: Mapping[str, str | Model]
     max_depth: int
     max_subagents: int
@@ -70,6 +76,18 @@ def _appends(options: "Options", name: str, value: Any) -> tuple[Any, ...]:
 def _count(options: "Options", name: str, value: Any) -> int:
     if not isinstance(value, int) or value < 1:
         raise UsageError(f"{name}= takes a whole number from 1, not {value!r}")
+    return value
+
+
+def _size(options: "Options", name: str, value: Any) -> Any:
+    if not isinstance(value, int | float):
+        raise UsageError(f"{name}= takes a number of bytes, not {value!r}")
+    return int(max(0, min(value, sys.maxsize)))
+
+
+def _ranker(options: "Options", name: str, value: Any) -> Any:
+    if value is not None and not callable(value):
+        raise UsageError(f"{name}= takes a function of a query and the candidates, not {value!r}")
     return value
 
 
@@ -142,7 +160,11 @@ class Options:
     seed: Annotated[Seeder, _function_of_env] = default_seed
     deps: Annotated[Any, _replaces] = None
     pin_skills: Annotated[tuple[str, ...], _appends] = ()
-    skill_budget: Annotated[int, _replaces] = 10_000
+    skill_budget: Annotated[int, _size] = 10_000
+    pin_tools: Annotated[tuple[str, ...], _appends] = ()
+    tool_budget: Annotated[int, _size] = 16_000
+    agent_budget: Annotated[int, _size] = 10_000
+    ranker: Annotated[Ranker | None, _ranker] = None
     models: Annotated[Mapping[str, Model], _model_table] = field(default_factory=dict)
     max_depth: Annotated[int, _replaces] = 2
     max_subagents: Annotated[int, _count] = 4

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 from pydantic_core import to_json
 
 from durable import AnyTool, Store, ToolSpec, redact_each
+from harness.index.listing import Listing
 from harness.manifest import SHORT, Change, Manifest, by_title, hash_of
 from harness.manifest import Artifacts as Artifacts
 from prompt import Env
-from resolvers import Artifact, bundle
+from resolvers import AgentDef, Artifact, Catalog, bundle
 
 if TYPE_CHECKING:
     from harness.builtin.skills.library import Library
@@ -28,6 +29,10 @@ class Snapshot(Artifacts):
     """The skills that this agent may use."""
     depth: int
     """How many agents are above this one."""
+    subagents: Catalog[AgentDef] = field(repr=False, compare=False)
+    """The agents that this one may delegate to."""
+    listings: Mapping[str, Listing] = field(repr=False, compare=False)
+    """What requests say of the "skills", "agents" and "tools" that have a budget."""
 
     @property
     def described_tools(self) -> dict[str, ToolSpec]:

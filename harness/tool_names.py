@@ -12,7 +12,7 @@ from typing import Any
 
 from durable import AnyTool, Tool
 
-__all__ = ["ServerTool", "advice", "forbids", "grants", "is_group", "is_of_server", "slip_for"]
+__all__ = ["ServerTool", "advice", "forbids", "grants", "is_built_in", "is_group", "is_of_server", "slip_for"]
 
 # Other products' names for our tools, in lower case.
 _OTHER_NAMES = {
@@ -70,6 +70,11 @@ def forbids(written: str, name: str) -> bool:
     if hashed and fnmatchcase(hashed[1], pattern[:_KEPT_BEFORE_HASH]):
         return True
     return fnmatchcase(name.lower(), pattern)
+
+
+def is_built_in(name: str) -> bool:
+    """Whether one of our own tools has this name."""
+    return name in _OTHER_NAMES or name in _NOT_FROM_A_SERVER
 
 
 def is_group(written: str) -> bool:

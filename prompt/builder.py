@@ -31,7 +31,7 @@ def template(source: str) -> Builder:
     """A builder from a template, whose variables are the fields of `Env`.
 
     To extend the default, start with `{% extends "default.j2" %}` and override some of the blocks `intro`,
-    `instructions`, `skills`, `agents` and `extra`.
+    `instructions`, `skills`, `agents`, `tools` and `extra`.
     """
     import jinja2
 

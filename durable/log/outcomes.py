@@ -63,8 +63,9 @@ def steps_so_far(log: Log, call_id: str) -> str:
 
 def still_running(log: Log, detached: Detached) -> str:
     """What stands in for the result of a call that goes on in the background."""
+    name = log.started_as(detached.call_id) or detached.call.name
     note = (
-        f"This call is still running, as background call {detached.id} ({detached.call.name}). "
+        f"This call is still running, as background call {detached.id} ({name}). "
         "Do not repeat it: its result will come in a later message."
     )
     return f"{note} {steps_so_far(log, detached.call_id)}".strip()

@@ -1,5 +1,7 @@
 """From a call as the model made it to the one that policies judge and that runs: the real tool, and valid arguments."""
 
+import json
+
 from durable.entries import ToolCall
 from durable.errors import ToolError
 from durable.log.outcomes import progress_so_far
@@ -36,12 +38,28 @@ def resolve(run: RunContext, asked: ToolCall) -> Call:
         call = Call(asked.call_id, run.agent.tools[asked.name], asked.arguments)
     else:
         call = _claimed(run, asked)
-    call = repaired(call)
-    if call.tool.route:
+    call = _valid(call)
+    while call.tool.route:
         target, arguments = call.tool.route(run, call.values)
-        call = repaired(Call(asked.call_id, target, arguments))
+        call = _valid(Call(asked.call_id, target, arguments))
     if changes := run.log.edits(asked.call_id):
         call = edited(call, changes)
+    return call
+
+
+def _valid(call: Call) -> Call:
+    """The model may never have seen a deferred tool's schema, so a wrong call is answered with it."""
+    tool = call.tool
+    if not tool.deferred:
+        return repaired(call)
+    try:
+        call = repaired(call)
+        missing = [name for name in tool.parameters.get("required", ()) if name not in call.arguments]
+        if missing and tool.validate is dict:  # Nothing else would stop a guess from running.
+            raise ToolError(f"Invalid arguments for {tool.name}: it needs {', '.join(missing)}.")
+    except ToolError as error:
+        schema = json.dumps(tool.parameters, ensure_ascii=False, separators=(",", ":"))
+        raise ToolError(f"{error}\n{tool.name}: {tool.description}\nArguments: {schema}") from None
     return call
 
 

@@ -24,6 +24,7 @@ class _Options(TypedDict, total=False):
     delegates: bool
     resumable: bool
     preview: bool
+    deferred: bool
     paths: Sequence[str]
 
 

@@ -3,16 +3,18 @@
 from pathlib import Path
 
 from durable import AnyTool, Remedy, UsageError, clean, get_logger, toolbox
+from harness.build.budgets import Index, is_added_name
 from harness.build.idle_guards import idle_guards
 from harness.build.servers import may_offer
-from harness.builtin.delegation import delegate
 from harness.builtin.skills.library import Library
 from harness.options import RESERVED_TOOLS, Options
 from harness.roles import may_delegate_to, not_forbidden, tools_of
 from harness.snapshot import Artifacts, Snapshot
+from harness.tool_names import grants, is_group, slip_for
 from prompt import Env
 from resolvers import (
     AgentDef,
+    Catalog,
     Diagnostic,
     UnknownName,
 )
@@ -30,18 +32,20 @@ def compile_snapshot(options: Options, workdir: Path, artifacts: Artifacts, abov
     library = Library(artifacts.skills, role, options)
     agents = _subagents(options, artifacts, role, depth)
 
-    tools = [*_host_tools(options, role, library, artifacts), *_skill_tools(library, role)]
-    if agents:
-        tools.append(delegate)
-    box = toolbox(tools)
+    host_tools = _host_tools(options, role, library, artifacts)
+    _check_pins(options, artifacts)
+    index = Index.of(options, library, agents, host_tools, _skill_tools(library, role))
 
     model = options.model_for(role)
     env = Env(
         model=model.name if model else "",
-        tools={name: tool.spec for name, tool in box.items()},
-        agents=agents,
-        skills=library.listed if "skill" in box else {},
-        unlisted_skills=library.unlisted if "skill_search" in box else 0,
+        tools={name: tool.spec for name, tool in index.toolbox.items()},
+        agents={key: agents[key] for key in index.listings["agents"].whole},
+        skills={key: library.offered[key] for key in index.listings["skills"].whole},
+        unlisted_skills=index.listings["skills"].undescribed if index.searches["skills"] else 0,
+        more_agents=index.overflow("agents"),
+        more_skills=index.overflow("skills"),
+        more_tools=index.overflow("tools"),
         instructions=artifacts.instructions,
         workdir=workdir,
         role=role,
@@ -59,10 +63,12 @@ def compile_snapshot(options: Options, workdir: Path, artifacts: Artifacts, abov
         plugins=artifacts.plugins,
         bundles=artifacts.bundles,
         system_prompt=clean(prompt),
-        tools=box,
+        tools=index.toolbox,
         env=env,
         library=library,
         depth=depth,
+        subagents=Catalog(agents.values()),
+        listings=index.listings,
     )
 
 
@@ -93,7 +99,7 @@ def _host_tools(options: Options, role: AgentDef | None, library: Library, artif
     names = [name for name in not_forbidden(role, offered) if name not in RESERVED_TOOLS]
     if options.allow_tools is not None:
         others = options.allow_tools - {*own, *offered, *RESERVED_TOOLS, *library.function_names}
-        unknown = {name for name in others if not may_offer(artifacts, name)}
+        unknown = {name for name in others if not may_offer(artifacts, name) and not is_added_name(name)}
         if unknown:
             raise UsageError(f"allow_tools names {sorted(unknown)}, but the tools are {sorted({*own, *offered})}")
         names = [name for name in names if name in options.allow_tools]
@@ -107,6 +113,18 @@ def _host_tools(options: Options, role: AgentDef | None, library: Library, artif
 def _starts_jobs(tool: AnyTool) -> bool:
     """By its parameters, since a host may rename or wrap the shell."""
     return {"command", "background"}.issubset(tool.parameters.get("properties", ()))
+
+
+def _check_pins(options: Options, artifacts: Artifacts) -> None:
+    """A pattern may match nothing, and a server's tools are not known until it has started."""
+    if not options.pin_tools:
+        return
+    tools = toolbox(options.tools, options.middleware)
+    for name in options.pin_tools:
+        may_be_absent = is_group(name) or name.startswith("mcp__") or may_offer(artifacts, name)
+        if not may_be_absent and not any(grants(name, tool) for tool in tools.values()):
+            meant = slip_for(name, tools)
+            raise UsageError(f"pin_tools: there is no tool {name!r}" + (f": did you mean {meant!r}?" if meant else ""))
 
 
 def _skill_tools(library: Library, role: AgentDef | None) -> list[AnyTool]:

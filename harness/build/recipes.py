@@ -14,9 +14,10 @@ from harness.options import SOURCE_OPTIONS, Options, Overlay
 from harness.policies.limits import Limits
 from resolvers import fs
 
-_PLAIN = ("max_steps", "pin_skills", "skill_budget", "max_depth", "max_subagents")
+_PINS = ("pin_skills", "pin_tools")
+_PLAIN = ("max_steps", *_PINS, "skill_budget", "tool_budget", "agent_budget", "max_depth", "max_subagents")
 _PATHS = ("sources_in", "trust_file")
-_CODE = ("deps", "prompt_builder", "seed")
+_CODE = ("deps", "prompt_builder", "seed", "ranker")
 _HOOK = "configure"
 _GUARDS = "guards"
 _BESIDE_HOOK = "beside_configure"
@@ -101,10 +102,9 @@ def _beside_hook(base: Options, own: Overlay, configured: Overlay, needs: Mappin
 
 def _plain_data(base: Options, options: Options, own: Overlay) -> dict[str, Json]:
     given: dict[str, Any] = dict(own)
-    data = {name: given[name] for name in _PLAIN if name in given}
+    data = {name: getattr(options, name) for name in _PLAIN if name in given}
     data |= {name: str(getattr(options, name)) for name in _PATHS if given.get(name)}
-    if "pin_skills" in data:
-        data["pin_skills"] = list(data["pin_skills"])
+    data |= {name: list(given[name]) for name in _PINS if name in given}
     if isinstance(given.get("model"), str):
         data["model"] = given["model"]
     if names := {alias: model for alias, model in own.get("models", {}).items() if isinstance(model, str)}:

@@ -2,15 +2,18 @@
 
 import asyncio
 import json
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 
-from durable import Arguments, Message, RunContext, ToolContext, ToolError, tool
+from durable import AnyTool, Arguments, Message, RunContext, ToolContext, ToolError, tool
 from harness.agent import Agent
 from harness.builtin.names import spelling
+from harness.index.candidates import Ranker
+from harness.index.search import free_name, search_among
 from harness.options import Overlay
-from resolvers import Catalog, UnknownName
+from resolvers import AgentDef, UnknownName
 
+SEARCH = "agent_search"
 _WORDS_FOR_A_TASK = ("task", "prompt", "input", "query", "question", "request", "message")
 
 
@@ -24,7 +27,7 @@ async def _delegate(ctx: ToolContext, name: str, task: str) -> str:
     """
     parent = agent_of(ctx.run)
     try:
-        role = Catalog(parent.snapshot.env.agents.values()).find(name)
+        role = parent.snapshot.subagents.find(name)
     except UnknownName as error:
         raise ToolError(str(error)) from None
     if not task.strip():
@@ -49,7 +52,7 @@ async def hand_over(ctx: ToolContext, task: str | Sequence[Message], name: str, 
 
 def _claim(run: RunContext, called: str, arguments: Arguments) -> Arguments | None:
     """A call of an agent by its own name hands that agent whatever the call says."""
-    name = spelling(called, agent_of(run).snapshot.env.agents.values())
+    name = spelling(called, agent_of(run).snapshot.subagents.values())
     if name is None:
         return None
     given = {key: value for key, value in arguments.items() if value is not None}
@@ -66,6 +69,12 @@ def _task_in(given: Arguments) -> str:
         if key in _WORDS_FOR_A_TASK and isinstance(value, str):
             return value
     return json.dumps(given, ensure_ascii=False)
+
+
+def search_tool(agents: Iterable[AgentDef], ranker: Ranker | None, taken: Container[str]) -> AnyTool:
+    """For an agent that has more of them than its prompt describes."""
+    search = search_among(agents, ranker, "No agent matches. Try other words, or do the task yourself.")
+    return search.as_tool(free_name(SEARCH, taken), "Find agents for a task, among all of them, listed or not.")
 
 
 def agent_of(run: RunContext) -> Agent:

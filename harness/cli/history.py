@@ -2,8 +2,21 @@
 
 from pathlib import Path
 
-from durable import Decision, Detached, Forked, Log, Message, Progress, Reply, RunEnded, SessionInfo, State, ToolResult
-from harness import Options
+from durable import (
+    Decision,
+    Detached,
+    Forked,
+    Log,
+    Message,
+    Progress,
+    Reply,
+    RunEnded,
+    SessionInfo,
+    Setup,
+    State,
+    ToolResult,
+)
+from harness import Options, as_meant
 from harness.cli import calls, values
 from harness.cli.output import line, say
 
@@ -18,6 +31,7 @@ def show(info: SessionInfo, log: Log, state: State, options: Options, *, full: b
     entries = list(log.backwards())[::-1]
     detached = {entry.call_id for entry in entries if isinstance(entry, Detached)}
     misses = {miss.entry_id: miss for entry in entries if isinstance(entry, RunEnded) for miss in entry.cache_misses}
+    tools = {name for entry in entries if isinstance(entry, Setup) for name in entry.tools}
     for entry in entries:
         if full and entry.id in turns:
             say(f"[{entry.id}]")
@@ -27,7 +41,7 @@ def show(info: SessionInfo, log: Log, state: State, options: Options, *, full: b
             case Reply():
                 if miss := misses.get(entry.id):
                     say(f"  · {miss.tokens:,} tokens missed the cache: {line(miss.reason)}")
-                _show_reply(entry, full)
+                _show_reply(entry, tools, full)
             case Progress():
                 say(f"  … {line(entry.text, None if full else 100)}")
             case ToolResult(late=0) if entry.call_id in detached:
@@ -38,7 +52,8 @@ def show(info: SessionInfo, log: Log, state: State, options: Options, *, full: b
                 _show_decision(entry)
             case Forked():
                 say(f"\nforked here from {line(entry.origin)}")
-    for call in log.open_calls.values():
+    for made in log.open_calls.values():
+        call = as_meant(made, tools)
         if log.may_have_acted(call.call_id):
             say(f"  … {calls.title(call.name, call.arguments)} has started, and has no result yet")
 
@@ -73,10 +88,11 @@ def _show_decision(decision: Decision) -> None:
     say(f"  · {line(text)}")
 
 
-def _show_reply(reply: Reply, full: bool) -> None:
+def _show_reply(reply: Reply, tools: set[str], full: bool) -> None:
     if reply.text:
         say(reply.text)
-    for call in reply.calls:
+    for made in reply.calls:
+        call = as_meant(made, tools)
         if full:
             say(f"→ {line(call.name)}\n{calls.detail(call.name, call.arguments)}")
         else:

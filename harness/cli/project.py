@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,8 +14,11 @@ from harness.cli.output import FAILED, say, say_json, table
 
 if TYPE_CHECKING:
     from harness import Snapshot
+    from harness.lint import Cost
     from resolvers import Catalog, Diagnostic, Instructions, Plugin
 
+_NAMES_SHOWN = 20
+_SHOWN = {"whole": "", "name": ", name only", "unlisted": ", not listed", "absent": ", not in the prompt"}
 _STARTERS = {
     "AGENTS.md": """\
 # Working in this project
@@ -90,6 +93,8 @@ def inspect(flags: Flags, only_prompt: bool, as_json: bool) -> None:
 
 
 def _as_data(snapshot: "Snapshot") -> dict[str, object]:
+    from harness import lint
+
     return {
         "workdir": snapshot.env.workdir,
         "digest": snapshot.digest,
@@ -99,6 +104,7 @@ def _as_data(snapshot: "Snapshot") -> dict[str, object]:
         "instructions": [
             {"source": item.source, "dir": item.dir, "in_prompt": not item.nested} for item in snapshot.instructions
         ],
+        "costs": lint.costs(snapshot),
         "plugins": [plugin.model_dump(exclude={"loaded"}) for plugin in snapshot.plugins.values()],
         "settings": [{"title": item.title, "source": item.source, "line": item.line} for item in snapshot.settings],
         "tools": [tool.spec for tool in snapshot.tools.values()],
@@ -107,12 +113,16 @@ def _as_data(snapshot: "Snapshot") -> dict[str, object]:
 
 
 def _print_parts(snapshot: "Snapshot") -> None:
+    from harness import lint
+
+    costs = lint.costs(snapshot)
+    prices = {(cost.kind, cost.key): _price(cost) for cost in costs}
     say(f"Skills ({len(snapshot.skills)})")
-    table(_rows(snapshot.skills), "  ")
+    table(_rows(snapshot.skills, "skills", prices), "  ")
     say(f"Agents ({len(snapshot.agents)})")
-    table(_rows(snapshot.agents), "  ")
+    table(_rows(snapshot.agents, "agents", prices), "  ")
     say(f"Instructions ({len(snapshot.instructions)})")
-    table(map(_instructions_row, snapshot.instructions), "  ")
+    table(map(_instructions_row, snapshot.instructions, costs), "  ")
     if snapshot.plugins:
         say(f"Plugins ({len(snapshot.plugins)})")
         table(map(_plugin_row, snapshot.plugins.values()), "  ")
@@ -120,7 +130,7 @@ def _print_parts(snapshot: "Snapshot") -> None:
         say(f"Settings ({len(snapshot.settings)})")
         table(((item.title, f"{_short(item.source)}:{item.line}") for item in snapshot.settings), "  ")
     say(f"Tools ({len(snapshot.tools)})")
-    say(f"  {', '.join(snapshot.tools)}")
+    table(((name, prices["tools", name]) for name in snapshot.tools), "  ")
     say(f"Diagnostics ({len(snapshot.diagnostics)})")
     table(([_finding(item)] for item in snapshot.diagnostics), "  ")
     say(f"Snapshot {snapshot.digest}")
@@ -140,9 +150,11 @@ def check(flags: Flags, strict: bool, fail_on_warnings: bool, ignore: tuple[str,
     report = lint.check(host.for_project(flags), flags.workdir, strict=strict, ignore=ignore)
     warnings = len(report.findings) - report.errors
     if as_json:
-        say_json({"errors": report.errors, "warnings": warnings, "findings": report.findings, "tokens": report.tokens})
+        counts = {"errors": report.errors, "warnings": warnings}
+        say_json({**counts, "findings": report.findings, "tokens": report.tokens, "past_budget": report.past_budget})
     else:
         table([_finding(item)] for item in report.findings)
+        table([row] for row in _past_budget(report.past_budget))
         parts = ", ".join(f"{name} {count:,}" for name, count in report.tokens.items())
         say(f"Each request starts with about {sum(report.tokens.values()):,} tokens: {parts}")
         say(f"Artifacts: {report.artifacts}, errors: {report.errors}, warnings: {warnings}")
@@ -162,17 +174,32 @@ def _described(catalog: "Catalog[Any]") -> Iterator[dict[str, object]]:
         }
 
 
-def _rows(catalog: "Catalog[Any]") -> Iterator[tuple[str, str]]:
+def _price(cost: "Cost") -> str:
+    """What it adds to each request."""
+    return f"{cost.tokens:,} tokens{_SHOWN[cost.shown]}"
+
+
+def _past_budget(costs: "Sequence[Cost]") -> Iterator[str]:
+    for kind in ("skills", "agents", "tools"):
+        for shown, how in (("name", "listed by name only"), ("unlisted", "not listed")):
+            keys = [cost.key for cost in costs if (cost.kind, cost.shown) == (kind, shown)]
+            if keys:
+                rest = " and more, which `inspect` shows" if len(keys) > _NAMES_SHOWN else ""
+                names = ", ".join(keys[:_NAMES_SHOWN])
+                yield f"Past {kind.removesuffix('s')}_budget, {how} ({len(keys):,}): {names}{rest}"
+
+
+def _rows(catalog: "Catalog[Any]", kind: str, prices: dict[tuple[str, str], str]) -> Iterator[tuple[str, str, str]]:
     for key, item in catalog.items():
-        yield key, _short(item.source)
+        yield key, prices[kind, key], _short(item.source)
         for old in catalog.replaced.get(key, ()):
-            yield "", f"replaces {_short(old.source)}"
+            yield "", "", f"replaces {_short(old.source)}"
 
 
-def _instructions_row(item: "Instructions") -> tuple[str, str]:
+def _instructions_row(item: "Instructions", cost: "Cost") -> tuple[str, str, str]:
     if item.nested:
-        return _short(item.source), f"for work in {item.reach if item.globs else item.dir}"
-    return _short(item.source), "in the prompt"
+        return _short(item.source), f"for work in {item.reach if item.globs else item.dir}", ""
+    return _short(item.source), "in the prompt", _price(cost)
 
 
 def _plugin_row(plugin: "Plugin") -> tuple[str, str, str]:

@@ -30,7 +30,7 @@ from durable import (
     ToolCall,
     ToolResult,
 )
-from harness import Agent
+from harness import Agent, as_meant
 from harness.cli import calls
 from harness.cli.output import line, safe
 
@@ -47,6 +47,7 @@ class Screen:
         self.err = Console(stderr=True, soft_wrap=True)
         self.answered = False
         self._agent = agent
+        self._tools = {*agent.tools, *(tool.name for tool in agent.options.tools)}  # A sub-agent may have others.
         self._mode = text
         self._text = ""  # What the model has written, and the screen has not yet kept.
         self._streamed = False
@@ -94,7 +95,7 @@ class Screen:
                     self._streamed = False
                 self.remark(f"{agent}retrying in {event.delay:.0f}s: {event.reason}", "yellow")
             case Reply():
-                self._calls |= {call.call_id: call for call in event.calls}
+                self._learn(event.calls)
                 if not agent:
                     self._replied(event)
             case Spent() if not agent:
@@ -106,7 +107,7 @@ class Screen:
             case CallPaused():
                 self._running.pop(event.call_id, None)
             case Detached():
-                self._detached[event.call_id] = event.call
+                self._detached[event.call_id] = as_meant(event.call, self._tools)
             case ToolResult(late=0) if event.call_id in self._detached:
                 call = self._detached[event.call_id]
                 self.remark(f"… {agent}{calls.title(call.name, call.arguments)} goes on in the background")
@@ -117,7 +118,10 @@ class Screen:
 
     def recall(self, log: Log) -> None:
         """Learn the calls that earlier runs have left, so that they can be shown with their arguments."""
-        self._calls |= log.unanswered
+        self._learn(log.unanswered.values())
+
+    def _learn(self, made: Iterable[ToolCall]) -> None:
+        self._calls |= {call.call_id: as_meant(call, self._tools) for call in made}
 
     def catch_up(self, log: Log) -> None:
         """Show how the calls ended that were going when the person stopped watching. They may have taken effect."""

@@ -27,7 +27,7 @@ from durable import (
     ToolResult,
     UsageError,
 )
-from harness import RESERVED_TOOLS
+from harness import RESERVED_TOOLS, SearchTool
 from harness.policies.diagnosis import Origin, unknown_names
 from harness.policies.scope import binds, log_idle_names, names
 from resolvers import Diagnostic
@@ -189,7 +189,9 @@ class MinToolCalls(Middleware):
             run.stop(f"the answer was refused: it needs {need}, and had {made}")
             return None
         run.add(Custom(_REFUSAL, need))
-        usable = ", ".join(name for name in run.agent.tools if name != "read_result")
+        usable = ", ".join(
+            name for name, tool in run.agent.tools.items() if name != "read_result" and not tool.deferred
+        )
         return f"Your answer is not accepted: it must rest on at least {need}, and has {made}. Your tools: {usable}."
 
     def _need(self) -> str:
@@ -213,6 +215,7 @@ class MinToolCalls(Middleware):
         if self._tools:
             return [result for result in results if result.name in self._tools]
         bookkeeping = {*RESERVED_TOOLS, *(tool.name for item in run.agent.middleware for tool in item.tools)}
+        bookkeeping.update(name for name, tool in run.agent.tools.items() if isinstance(tool, SearchTool))
         return [result for result in results if result.name not in bookkeeping]
 
 

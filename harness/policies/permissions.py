@@ -20,7 +20,7 @@ from durable import (
     get_logger,
     in_thread,
 )
-from harness import Agent
+from harness import Agent, SearchTool
 from harness.policies import idle_rules
 from harness.policies.bounds import clamped
 from harness.policies.files import FileJudge, InEveryMode
@@ -146,7 +146,7 @@ def _deciding_rules(rules: Sequence[Rule], run: RunContext, call: Call) -> list[
 
 def _is_harmless(run: RunContext, tool: AnyTool) -> bool:
     """Whether this is a built-in that only reads the session or its skills, or that asks a person by itself."""
-    if tool.function is ask_user.function or is_switch(tool):
+    if tool.function is ask_user.function or is_switch(tool) or isinstance(tool, SearchTool):
         return True
     if tool.name == "shell_job":  # What it follows has been judged already.
         from harness.tools.shell import shell_job
@@ -155,7 +155,7 @@ def _is_harmless(run: RunContext, tool: AnyTool) -> bool:
     if run.agent.tools.get(tool.name) is not tool:  # A skill's function may have any name.
         return False
     if isinstance(run.agent, Agent):  # A harness lets no other tool have these names.
-        return tool.name in ("read_result", "skill", "skill_search")
+        return tool.name in ("read_result", "skill")
     return tool.name == "read_result"
 
 

@@ -1,7 +1,7 @@
 """A session's entries and events, as AG-UI's."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import dropwhile, takewhile
 from uuid import uuid4
@@ -23,12 +23,14 @@ from durable import (
     Retrying,
     RunEnded,
     RunResumed,
+    Setup,
     SubagentEvent,
     TextDelta,
     ToolCall,
     ToolResult,
     Turn,
 )
+from harness import as_meant
 from harness.viewer import concealed, questions, waits
 
 _FEWEST_TURNS = 500  # That a snapshot has, if the conversation does.
@@ -62,6 +64,8 @@ class Translator:
     """Turns events into AG-UI's, and keeps track of what was streamed before its reply was committed."""
 
     def __init__(self, inspect: bool) -> None:
+        self.tools: Collection[str] = ()
+        """The names of the session's tools."""
         self._inspect = inspect
         self._message_id = uuid4().hex
         self._text = ""
@@ -91,6 +95,8 @@ class Translator:
                 yield from self._think(event.text)
             case Reply():
                 yield from self._finish(event)
+            case Setup():
+                self.tools = event.tools
             case ToolResult(late=0):  # A late one replaces the call's first result, which takes a snapshot.
                 text = _result_text(event, self._inspect)
                 yield ag.ToolCallResultEvent(message_id=uuid4().hex, tool_call_id=event.call_id, content=text)
@@ -121,7 +127,8 @@ class Translator:
         yield from self.catch_up(reply)
         parent = self._message_id
         yield from self.close()
-        for call in reply.calls:
+        for made in reply.calls:
+            call = as_meant(made, self.tools)
             yield ag.ToolCallStartEvent(tool_call_id=call.call_id, tool_call_name=call.name, parent_message_id=parent)
             yield ag.ToolCallArgsEvent(tool_call_id=call.call_id, delta=_arguments(call))
             yield ag.ToolCallEndEvent(tool_call_id=call.call_id)
@@ -188,10 +195,15 @@ def snapshot(log: Log, leaf: int, inspect: bool) -> list[ag.BaseEvent]:
     if turns and log.transcript(turns[0].parent, limit=1):
         turns = list(dropwhile(lambda turn: isinstance(turn, ToolResult), turns)) or turns  # Their call is cut off.
         earlier = [ag.CustomEvent(name="earlier_messages", value={"before": message_id_of(turns[0].id)})]
-    return [ag.MessagesSnapshotEvent(messages=transcript(with_late_results(turns, log, leaf), inspect)), *earlier]
+    messages = transcript(with_late_results(turns, log, leaf), tools_in(log), inspect)
+    return [ag.MessagesSnapshotEvent(messages=messages), *earlier]
 
 
-def transcript(turns: Sequence[Turn], inspect: bool) -> list[ag.Message]:
+def tools_in(log: Log) -> Collection[str]:
+    return log.setup.tools if log.setup else ()
+
+
+def transcript(turns: Sequence[Turn], tools: Collection[str], inspect: bool) -> list[ag.Message]:
     """A transcript as a chat shows it."""
     messages: list[ag.Message] = []
     for entry in turns:
@@ -208,7 +220,7 @@ def transcript(turns: Sequence[Turn], inspect: bool) -> list[ag.Message]:
                     messages.append(ag.ReasoningMessage(id=f"{name}-reasoning", content=entry.reasoning))
                 calls = [
                     ag.ToolCall(id=call.call_id, function=ag.FunctionCall(name=call.name, arguments=_arguments(call)))
-                    for call in entry.calls
+                    for call in (as_meant(made, tools) for made in entry.calls)
                 ]
                 messages.append(ag.AssistantMessage(id=name, content=entry.text, tool_calls=calls or None))
     return messages

@@ -162,7 +162,7 @@ class Routes:
             turns, earlier = await in_thread(_page, log, self.query.before, self.query.limit)
             notes = await session.notes() if isinstance(session.store, Directory) else {}
             conversation = {
-                "messages": await in_thread(agui.transcript, turns, inspect),
+                "messages": await in_thread(agui.transcript, turns, agui.tools_in(log), inspect),
                 "interrupts": agui.interrupts(log),
                 "waits": agui.waiting(log),
                 "notes": {agui.message_id_of(turn.id): notes[turn.id] for turn in turns if turn.id in notes},

@@ -84,6 +84,7 @@ class Feed:
             logger.error("the run of session %r failed", self._session_id, exc_info=error)
 
     async def _relay(self, run: Run[None], events: AsyncIterator[Event], echoes: int, since: int | None) -> None:
+        self._translator.tools = run.agent.tools
         await self._send([agui.beginning(self._thread, self._run_id)])
         if since is not None:
             self._seen = since
@@ -197,6 +198,7 @@ class Feed:
             info = await session.info()
             if not self._access.reaches(log.meta):
                 raise SessionNotFound(f"session {self._session_id!r} was deleted, and someone else has its id")
+            self._translator.tools = agui.tools_in(log)
             if is_opening:
                 self._run_id = self._run_id or _name_of_latest_run(log)
                 await self._send([agui.beginning(self._thread, self._run_id)])

@@ -1,7 +1,7 @@
 """What the page is given of a session. It comes from the store alone: nothing is compiled."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pydantic_core import to_json
 
@@ -22,6 +22,7 @@ from durable import (
     in_thread,
     visual_type,
 )
+from harness import as_meant
 from harness.policies.concealing import concealed
 from harness.viewer.audience import questions, waits
 from harness.viewer.builds import Build, builds_after
@@ -99,6 +100,7 @@ async def read(session: Handle, after: int = 0, *, inspect: bool) -> Record:
     if info.head > after:
         # Any entries past the head came after `info`, and the next read brings them.
         new = [entry for entry in await session.entries(after) if entry.id <= info.head]
+    new = await _with_calls_as_meant(new, session)
     entries = await in_thread(lambda: [_shown(entry, inspect) for entry in new])
 
     pending: Sequence[Question] | None = None
@@ -133,6 +135,21 @@ def _children(session: Handle, entries: Sequence[Entry]) -> dict[str, str]:
     """A start names the real tool, also when the model called an agent by its own name."""
     started = [entry.call_id for entry in entries if isinstance(entry, CallStarted) and entry.name == "agent"]
     return {call_id: session.subagent(call_id).session_id for call_id in started}
+
+
+async def _with_calls_as_meant(entries: list[Entry], session: Handle) -> list[Entry]:
+    """A call made through `tool_call` is shown as one of the real tool."""
+    calls = (call for entry in entries if isinstance(entry, Reply) for call in entry.calls)
+    if not any(call.name.endswith("tool_call") for call in calls):
+        return entries
+    setup = (await session.log(lazy=True)).setup
+    tools = setup.tools if setup else ()
+    return [
+        replace(entry, calls=tuple(as_meant(call, tools) for call in entry.calls))
+        if isinstance(entry, Reply)
+        else entry
+        for entry in entries
+    ]
 
 
 def _shown(entry: Entry, inspect: bool) -> Json:

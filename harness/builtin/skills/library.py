@@ -7,10 +7,14 @@ from harness.builtin.skills import commands, forking, functions, loading
 from harness.builtin.skills.placeholders import Placeholders
 from harness.builtin.skills.requests import request_for
 from harness.builtin.skills.tools import tools_for
+from harness.index.listing import fit_artifacts
+from harness.index.search import search_among
 from harness.options import Options
 from harness.roles import may_use, not_forbidden, tools_of
 from harness.workdir.site import site_among
 from resolvers import AgentDef, Catalog, Diagnostic, Skill, UnknownName
+
+_NO_MATCH = "No skill matches. Try other words, or go on without one."
 
 
 class Library:
@@ -32,9 +36,9 @@ class Library:
             self.for_paths = [
                 others.pop(key) for key, skill in list(others.items()) if skill.paths and key not in pinned
             ]
-        self.listed = _index(others, pinned, options.skill_budget)
-        """Those in the prompt's index."""
-        self.unlisted = len(others) - len(self.listed)
+        self.listing = fit_artifacts(others, options.skill_budget, pinned)
+        """How the prompt lists the rest."""
+        self.search = search_among(self.offered.values(), options.ranker, _NO_MATCH)
 
         self.functions: dict[str, dict[str, AnyTool]] = {}
         """What the agent may call, by the skill's key and then by name."""
@@ -131,20 +135,3 @@ def _named_by(role: AgentDef | None, skills: Catalog[Skill]) -> dict[str, Skill]
     if role is None or not role.skills:
         return {}
     return {key: skill for key, skill in skills.items() if key in role.skills or skill.name in role.skills}
-
-
-def _index(skills: dict[str, Skill], pinned: list[str], budget: int) -> dict[str, Skill]:
-    """The pinned skills, then whole entries while they fit, starting from the highest source."""
-    chosen = {key for key in pinned if key in skills}
-    budget -= sum(_bytes_in_index(skills[key]) for key in chosen)
-    for key, skill in reversed(skills.items()):
-        size = _bytes_in_index(skill)
-        if key not in chosen and size <= budget:
-            chosen.add(key)
-            budget -= size
-    return {key: skill for key, skill in skills.items() if key in chosen}
-
-
-def _bytes_in_index(skill: Skill) -> int:
-    hint = f" (arguments: {skill.argument_hint})" if skill.argument_hint else ""
-    return len(f"- {skill.key}: {skill.description}{hint}\n".encode(errors="replace"))

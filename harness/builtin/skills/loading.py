@@ -53,12 +53,6 @@ def repeats_a_skill(log: Log, message: Message) -> bool:
     return in_view(log, message.pin, message.text)
 
 
-def entry_for(skill: Skill) -> str:
-    """The skill's line in a list."""
-    hint = f" (arguments: {skill.argument_hint})" if skill.argument_hint else ""
-    return f"- {skill.key}: {' '.join((skill.description + hint).split())}"
-
-
 def as_typed(skill: Skill, arguments: str) -> Message:
     """What the transcript shows of a skill that was asked for."""
     return Message((f"/{skill.key} {arguments}".strip(),))

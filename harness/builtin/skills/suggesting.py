@@ -7,6 +7,7 @@ from pathlib import Path
 from durable import Call, Middleware, NextTool, RunContext, ToolResult, text
 from harness.builtin.nested import touched
 from harness.builtin.skills import loading
+from harness.index.listing import entry_line
 from resolvers import Globs, Skill, repository
 
 _NOTE = "There is a skill for {}. When the task fits it, load it with the `skill` tool."
@@ -36,5 +37,5 @@ class Suggesting(Middleware):
             if any(
                 globs.matches(Path(os.path.relpath(file, folder)).as_posix()) for file in files for folder in folders
             ):
-                note = f"{_NOTE.format(', '.join(skill.paths))}\n{loading.entry_for(skill)}"
+                note = f"{_NOTE.format(', '.join(skill.paths))}\n{entry_line(skill)}"
                 run.add(text(note, injection="meta", pin=pin))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from durable import AnyTool, Arguments, File, Log, RunContext, ToolContext, ToolError, ToolResult, in_thread, tool
 from harness.builtin.names import spelling
-from harness.builtin.skills import commands, loading, search
+from harness.builtin.skills import commands, loading
 from harness.builtin.skills.forking import Fork
 from harness.builtin.skills.placeholders import Placeholders, takes_arguments
 from harness.builtin.skills.requests import was_requested
@@ -25,8 +25,10 @@ def tools_for(library: "Library") -> list[AnyTool]:
     has_files = any(item.dir or item.files for item in library.usable.values())
     if len(library.offered) > len(library.given) or has_files or library.acting:
         tools.append(_loading_tool(library))
-    if library.unlisted:
-        tools.append(_tool_of(skill_search, library))
+    if library.listing.undescribed:
+        tools.append(
+            library.search.as_tool("skill_search", "Find skills for a task, among all of them, listed or not.")
+        )
     if library.functions:
         tools.append(
             replace(
@@ -138,8 +140,8 @@ def _find(library: "Library", log: Log, name: str) -> Skill:
         owners = _owners(library, log, name)
         if owners:
             raise ToolError(f"{name} is a function of the skill {owners[0].key!r}: call it with skill_call.") from None
-        likely = search.rank(library.offered, name) or list(library.listed.values())[:10]
-        raise ToolError(f"{error}. Choose by what the task needs:\n{_lines(likely)}") from None
+        likely = library.search.by_words(name) or list(library.listing.whole[:10])
+        raise ToolError(f"{error}. Choose by what the task needs:\n{library.search.show(likely)}") from None
 
 
 def _claim_skill(library: "Library", run: RunContext, called: str, arguments: Arguments) -> Arguments | None:
@@ -159,22 +161,6 @@ def _named(library: "Library", name: str) -> list[Skill]:
 
 def _skill_named(library: "Library", log: Log, called: str) -> str | None:
     return spelling(called, (item for item in library.usable.values() if library.is_open(log, item)))
-
-
-# Finding
-
-
-def skill_search(library: "Library", query: str) -> str:
-    """Find skills for a task, among all of them, listed or not.
-
-    Args:
-        query: A few words on the task, naming its tools and subject.
-    """
-    return _lines(search.rank(library.offered, query)) or "No skill matches. Try other words, or go on without one."
-
-
-def _lines(skills: list[Skill]) -> str:
-    return "\n".join(map(loading.entry_for, skills))
 
 
 # Calling

@@ -9,9 +9,9 @@ from typing import Self
 from pydantic_core import from_json
 
 from durable import Store, ToolSpec
+from harness.builtin.deferring import dispatcher_among
 from harness.manifest import Manifest
 
-_DISPATCHER = "tool_call"
 _LONGEST_SMALL_NOTE = 4000
 
 
@@ -39,7 +39,8 @@ class Head:
         """Not so if the agent has become another, or has a tool that the model could not call from here."""
         if self.system.partition("\n")[0] != now.system.partition("\n")[0]:
             return False
-        can_reach_any_tool = _DISPATCHER in self.tools and _DISPATCHER in now.tools
+        dispatcher = dispatcher_among(self.tools)
+        can_reach_any_tool = dispatcher is not None and dispatcher == dispatcher_among(now.tools)
         return can_reach_any_tool or now.tools.keys() <= self.tools.keys()
 
     def is_outweighed_by(self, note: str) -> bool:
@@ -55,7 +56,7 @@ def changes_in_words(sent: Head, told: Head, now: Head, callable_now: Collection
         lines.append(f"These tools are gone, and calls of them are refused: {', '.join(gone)}.")
     for name, tool in now.tools.items():
         if told.tools.get(name) != tool:
-            how = "" if name in sent.tools else f", called through {_DISPATCHER}"
+            how = "" if name in sent.tools else f", called through {dispatcher_among(sent.tools)}"
             schema = json.dumps(tool.parameters, ensure_ascii=False, separators=(",", ":"))
             lines.append(f"The tool {name} is now as follows{how}. {tool.description} Its arguments: {schema}")
     return lines

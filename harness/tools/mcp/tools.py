@@ -55,9 +55,10 @@ class _Instructions:
         return description
 
     def tell_if_unseen(self, ctx: ToolContext) -> None:
-        """An agent that has not been given the first tool is told when it uses another."""
+        """An agent that has not been shown the first tool is told when it uses one."""
         run = ctx.run
-        if self._text and self._first_tool not in run.agent.tools and self._pin not in run.log.pins:
+        first = run.agent.tools.get(self._first_tool)
+        if self._text and (first is None or first.deferred) and self._pin not in run.log.pins:
             run.add(text(self._text, injection="meta", pin=self._pin))
 
 

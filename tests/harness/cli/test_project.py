@@ -31,7 +31,7 @@ def test_inspect_shows_the_prompt_the_sources_and_what_was_replaced(cli, repo, h
     write(repo, {".agents/skills/bad/SKILL.md": "---\nname: bad\n---\n"})
     shown = cli("inspect").stdout
     assert "- ship: The project's." in shown and "The user's." not in shown
-    assert f"ship  .agents/skills/ship/SKILL.md\n        replaces {home}/.claude/skills/ship/SKILL.md" in shown
+    assert f"ship 5 tokens .agents/skills/ship/SKILL.md replaces {home}/.claude/skills" in " ".join(shown.split())
     assert ".agents/skills/bad/SKILL.md:1: error: missing-description" in shown
     assert not (home / ".local").exists()
 

@@ -1,0 +1,113 @@
+"""One search for skills, agents and tools: by words, or by the host's ranker."""
+
+import inspect
+from collections.abc import Callable, Container, Iterable
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+from durable import AnyTool, Tool, get_logger, in_thread, tool
+from harness.index import words
+from harness.index.candidates import Candidate, Ranker
+from harness.index.examples import examples_of
+from harness.index.listing import entry_line
+from resolvers import AgentDef, Skill
+
+logger = get_logger(__name__)
+_RESULTS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class SearchTool(Tool[..., Any]):
+    """`skill_search`, `agent_search` or `tool_search`, under whatever name it has."""
+
+
+@dataclass(frozen=True)
+class Search:
+    """`gather` is called at the first search, and may block. `show` words the keys that were found, if any."""
+
+    gather: Callable[[], Iterable[Candidate]]
+    show: Callable[[list[str]], str]
+    ranker: Ranker | None
+
+    def as_tool(self, name: str, description: str) -> AnyTool:
+        function = self._answer_by_ranker if self.ranker else self._answer
+        schema = _template()
+        return SearchTool(
+            name,
+            description,
+            schema.parameters,
+            function,
+            schema.validate,
+            idempotent=True,
+            read_only=True,
+            preview=False,
+        )
+
+    def by_words(self, query: str) -> list[str]:
+        return self._keys(query, words.rank(self._candidates, query, _RESULTS))
+
+    def _answer(self, query: str) -> str:
+        return self.show(self.by_words(query))
+
+    async def _answer_by_ranker(self, query: str) -> str:
+        try:
+            ranked = await in_thread(self._start_ranking, query)
+            if inspect.isawaitable(ranked):
+                ranked = await ranked
+            return self.show(await in_thread(self._keys, query, ranked))
+        except Exception:  # Its outage must not put most of the agent's tools out of reach.
+            logger.warning("ranker= failed, so this search goes by words", exc_info=True)
+            return await in_thread(self._answer, query)
+
+    def _start_ranking(self, query: str) -> Any:
+        assert self.ranker
+        return self.ranker(query, self._candidates)
+
+    def _keys(self, query: str, ranked: Iterable[Candidate]) -> list[str]:
+        """Names that the model has read in a list give just those entries, whatever else matches."""
+        known = {candidate.key for candidate in self._candidates}
+        asked = [name.strip() for name in query.split(",")]
+        if known.issuperset(asked) and not query.isalpha():  # A plain word may as well be meant as a subject.
+            return list(dict.fromkeys(asked))
+        keys = dict.fromkeys([query, *(candidate.key for candidate in ranked)])
+        return [key for key in keys if key in known][:_RESULTS]
+
+    @cached_property
+    def _candidates(self) -> tuple[Candidate, ...]:
+        return tuple(self.gather())
+
+
+def search_among(artifacts: Iterable[Skill | AgentDef], ranker: Ranker | None, if_none: str) -> Search:
+    by_key = {artifact.key: artifact for artifact in artifacts}
+
+    def show(keys: list[str]) -> str:
+        return "\n".join(entry_line(by_key[key]) for key in keys) or if_none
+
+    return Search(lambda: map(_candidate, by_key.values()), show, ranker)
+
+
+def free_name(name: str, taken: Container[str]) -> str:
+    """The name for a tool that a build adds. One of the host's that has it already keeps it."""
+    while name in taken:
+        name = f"harness_{name}"
+    return name
+
+
+def _candidate(artifact: Skill | AgentDef) -> Candidate:
+    if isinstance(artifact, Skill):
+        return Candidate("skill", artifact.key, artifact.description, examples_of(artifact), artifact.body)
+    return Candidate("agent", artifact.key, artifact.description, examples_of(artifact), artifact.prompt)
+
+
+@cache
+def _template() -> AnyTool:
+    @tool
+    def search(query: str) -> None:
+        """Only the schema is used.
+
+        Args:
+            query: A few words on the task and its subject, or exact names with commas between.
+        """
+
+    return search

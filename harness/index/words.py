@@ -1,0 +1,96 @@
+"""Ranking by the words of a query, with SQLite's full-text search."""
+
+import os
+import re
+import sqlite3
+import threading
+from collections import OrderedDict
+from itertools import pairwise
+from unicodedata import normalize
+
+from harness.index.candidates import Candidate
+
+_KEPT_INDEXES = 8
+_OPENING_CHARS = 2000  # A body opens with when to use it. Further on, its examples match too much.
+_TERMS = 100
+_WEIGHTS = {"name": 8, "about": 4, "examples": 3, "headings": 1, "body": 0.5}
+# Thai, kana, Han and Hangul, where spaces do not mark the words.
+_UNSPACED = "[\u0e01-\u0e30\u3041-\u30ff\u3400-\u9fff\uac00-\ud7a3]+"
+_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_WORD_WITH_A_CAPITAL_INSIDE = re.compile(r"(?<![A-Za-z0-9])[A-Za-z0-9][a-z0-9]*+[A-Z][A-Za-z0-9]*")
+# The grammar and the courtesies of an English request. They are rare in descriptions, so BM25 would prize them.
+_STOP_WORDS = """
+a about all also am an and any anything are as at be because been being both but by can could d did do does doing don
+each for from had has have having he her here him his how i if in into is it its just let ll m may me might mine more
+most much must my myself no not of on or other our ours re s shall she should so some someone something such t than
+that the their them then there these they this those to too us ve very was we were what when where whether which while
+who whom whose why will with would you your yours
+able appreciate assist give hello help hey hi kindly know like looking need okay please possible provide really sure
+tell thank thanks trying want wanted way wondering yes
+"""
+_SKIPPED = frozenset(_STOP_WORDS.split())
+_indexes: OrderedDict[tuple[Candidate, ...], sqlite3.Connection] = OrderedDict()
+_lock = threading.Lock()
+if hasattr(os, "register_at_fork"):  # A child that is forked during a search would inherit SQLite's mutexes locked.
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+def rank(candidates: tuple[Candidate, ...], query: str, most: int) -> list[Candidate]:
+    """The best matches first, by BM25 over stemmed names, descriptions, examples, headings and each body's opening."""
+    terms = _terms(query)
+    if not terms:
+        return []
+    weights = ", ".join(map(str, _WEIGHTS.values()))
+    sql = f"SELECT rowid FROM items WHERE items MATCH ? ORDER BY bm25(items, {weights}), rowid LIMIT ?"
+    any_term = " OR ".join(f'"{term}"' for term in terms)
+    with _lock:
+        rows = _index(candidates).execute(sql, (any_term, most)).fetchall()
+    return [candidates[row] for (row,) in rows]
+
+
+def _terms(query: str) -> list[str]:
+    """Words, and each pair of neighbouring characters in unspaced text. Stop words count only if there is no other."""
+    query = _with_parts(normalize("NFKC", query[:2000])).lower()
+    terms = re.findall(r"[^\W_]+", re.sub(_UNSPACED, " ", query))
+    for run in re.findall(_UNSPACED, query):
+        if len(run) == 1:
+            terms.append(run)
+        else:
+            terms += [" ".join(pair) for pair in pairwise(run)]
+    telling = [term for term in terms if term not in _SKIPPED]
+    return list(dict.fromkeys(telling or terms))[:_TERMS]
+
+
+def _fields(item: Candidate) -> list[str]:
+    headings = " ".join(re.findall(r"\n#+ (.*)", "\n" + item.body))
+    summary = map(_with_parts, (item.key, item.description, " ".join(item.examples)))
+    return [_spaced(text) for text in (*summary, headings, item.body[:_OPENING_CHARS])]
+
+
+def _with_parts(text: str) -> str:
+    """The text with the parts of each word in camel case added, so that `GitHub` matches `github` and `git` alike."""
+    humped = (word for word in _WORD_WITH_A_CAPITAL_INSIDE.findall(text) if _HUMP.search(word))
+    return " ".join([text, *(_HUMP.sub(" ", word) for word in humped)])
+
+
+def _spaced(text: str) -> str:
+    """The text with each character of unspaced writing as a word of its own."""
+    if text.isascii():
+        return text
+    text = text.encode(errors="replace").decode()  # SQLite refuses the lone surrogates that JSON can spell.
+    return re.sub(_UNSPACED, lambda run: f" {' '.join(run.group())} ", normalize("NFKC", text))
+
+
+def _index(candidates: tuple[Candidate, ...]) -> sqlite3.Connection:
+    db = _indexes.pop(candidates, None)
+    if db is None:
+        db = sqlite3.connect(":memory:", check_same_thread=False)
+        columns = ", ".join(_WEIGHTS)
+        db.execute(f"CREATE VIRTUAL TABLE items USING fts5({columns}, content='', tokenize=porter)")
+        rows = ((n, *_fields(item)) for n, item in enumerate(candidates))
+        db.executemany(f"INSERT INTO items(rowid, {columns}) VALUES(?{', ?' * len(_WEIGHTS)})", rows)
+    if len(_indexes) == _KEPT_INDEXES:
+        _, oldest = _indexes.popitem(last=False)
+        oldest.close()
+    _indexes[candidates] = db
+    return db
