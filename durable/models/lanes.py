@@ -13,6 +13,8 @@ from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from durable.models import descriptors
+
 
 @dataclass(eq=False)
 class Lane:
@@ -32,6 +34,8 @@ class _LoopLanes:
 
     def __init__(self) -> None:
         self.by_key: dict[Hashable, list[Lane]] = {}
+        self.places = asyncio.Semaphore(descriptors.most_requests())
+        self.busy = 0
         self.keeper = self._keep()
         self._retiring: set[asyncio.Task[None]] = set()
 
@@ -83,16 +87,20 @@ if hasattr(os, "register_at_fork"):
 
 @asynccontextmanager
 async def borrow(key: Hashable, open_lane: Callable[[], Lane]) -> AsyncIterator[Lane]:
-    """A lane of the running loop with room for one more request."""
+    """A lane of the running loop with room for one more request. This waits if the process is short of descriptors."""
     lanes = await _of_running_loop()
-    lane = lanes.with_room(key, open_lane)
-    lane.busy += 1
-    try:
-        yield lane
-    finally:
-        lane.busy -= 1
-        if lane.retired and not lane.busy:
-            await lane.close()
+    async with lanes.places:
+        descriptors.make_room_for(lanes.busy + 1)
+        lane = lanes.with_room(key, open_lane)
+        lanes.busy += 1
+        lane.busy += 1
+        try:
+            yield lane
+        finally:
+            lanes.busy -= 1
+            lane.busy -= 1
+            if lane.retired and not lane.busy:
+                await lane.close()
 
 
 async def release(key: Hashable) -> None:

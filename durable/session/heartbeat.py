@@ -63,12 +63,18 @@ class _Heartbeat:
             await self._beat()
 
     def _beat_on_this_thread(self) -> None:
+        runner = asyncio.Runner()  # It keeps its loop, so a process that runs out of descriptors keeps its leases.
         while True:
             time.sleep(self._period)
             if self._retire_if_unused():
-                return
+                return runner.close()
+            try:
+                runner.get_loop()
+            except OSError as error:
+                logger.warning("could not renew leases: %s", error)
+                continue
             if self._loop.is_running():  # The runs on a loop that was stopped may never go on, so their leases lapse.
-                asyncio.run(self._beat())
+                runner.run(self._beat())
 
     async def _beat(self) -> None:
         with _lock:

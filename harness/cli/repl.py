@@ -64,7 +64,7 @@ def _greet(agent: Agent) -> None:
     """Say which session this is, and where it was left."""
     screen = Screen(agent, "markdown")
     screen.remark(f"session {agent.session_id} · {agent.model.name} · {agent.workdir} · /help")
-    log = agent.log().wait()
+    log = agent.log(lazy=True).wait()
     for entry in log.backwards():
         if isinstance(entry, Reply):
             screen.show(entry)

@@ -115,7 +115,7 @@ class Routes:
         info = await self.caller.find_own(self.query.thread)
         directory_of(self.caller.h.store)
         async with turn_to_read(self.caller.h, info.id) as session:
-            _check_is_a_message(await session.log(), body.entry_id)
+            await in_thread(_check_is_a_message, await session.log(lazy=True), body.entry_id)
             with _as_bad_request():
                 await session.annotate(body.entry_id, body.note)
         return await self._status()

@@ -102,7 +102,8 @@ class PostgresStore(SQLStore):
         # release that follows a cancelled write cannot overtake that write.
         lane = object() if session_id is None else (session_id, write)
         queued = time.monotonic()
-        return asyncio.wrap_future(pool.submit(lane, lambda: self._attempt(pool, work, write, queued)))
+        outcome = pool.submit(lane, lambda: self._attempt(pool, work, write, queued), first=access is Access.RENEW)
+        return asyncio.wrap_future(outcome)
 
     def _attempt(self, pool: Pool, work: Callable[[Transaction], T], write: bool, queued: float) -> T:
         outage = self._last_outage

@@ -109,4 +109,5 @@ class _Script:
 def _translate(sql: str) -> str:
     """The shared SQL in psycopg's and PostgreSQL's words, with our prefix on each table and index."""
     sql = sql.replace("?", "%s").replace("now()", "date_part('epoch', clock_timestamp())")
+    sql = sql.replace("group_concat", "string_agg")
     return re.sub(r"\b(sessions|entries|mail|blobs|labels|notes|uses|spending|billed|landmarks)", r"pigo_\1", sql)

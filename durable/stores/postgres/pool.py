@@ -22,14 +22,17 @@ class Pool:
     def __init__(self, size: int) -> None:
         self._size = size
         self._lanes: dict[Hashable, deque[_Job]] = {}
-        self._turns: SimpleQueue[Hashable | None] = SimpleQueue()
-        """The lanes that wait for a thread. None ends the thread that takes it."""
+        self._ready: deque[Hashable] = deque()
+        """The lanes that wait for a thread."""
+        self._turns: SimpleQueue[bool] = SimpleQueue()
+        """True for each of those. False ends the thread that takes it."""
         self._threads = 0
         self._idle: list[Connection] = []
         self._closed = False
         self._lock = threading.RLock()  # The garbage collector may call `close` in a thread that holds it.
 
-    def submit(self, lane: Hashable, work: Callable[[], T]) -> Future[T]:
+    def submit(self, lane: Hashable, work: Callable[[], T], *, first: bool = False) -> Future[T]:
+        """With `first`, a new lane goes ahead of those that are waiting."""
         outcome: Future[T] = Future()
         with self._lock:
             if lane not in self._lanes:
@@ -37,7 +40,8 @@ class Pool:
                     threading.Thread(target=self._serve, name="durable-postgres", daemon=True).start()
                     self._threads += 1
                 self._lanes[lane] = deque()
-                self._turns.put(lane)
+                self._ready.insert(0 if first else len(self._ready), lane)
+                self._turns.put(True)
             self._lanes[lane].append((work, outcome))
         return outcome
 
@@ -68,11 +72,12 @@ class Pool:
     # Threads
 
     def _serve(self) -> None:
-        while (lane := self._turns.get()) is not None:
-            self._take_turn(lane)
+        while self._turns.get():
+            self._take_turn()
 
-    def _take_turn(self, lane: Hashable) -> None:
+    def _take_turn(self) -> None:
         with self._lock:
+            lane = self._ready.popleft()
             work, outcome = self._lanes[lane].popleft()
         if not outcome.set_running_or_notify_cancel():
             self._end_turn(lane)
@@ -90,7 +95,8 @@ class Pool:
     def _end_turn(self, lane: Hashable) -> None:
         with self._lock:
             if self._lanes[lane]:
-                self._turns.put(lane)
+                self._ready.append(lane)
+                self._turns.put(True)
             else:
                 del self._lanes[lane]
                 self._end_threads_if_done()
@@ -98,5 +104,5 @@ class Pool:
     def _end_threads_if_done(self) -> None:
         if self._closed and not self._lanes:
             for _ in range(self._threads):
-                self._turns.put(None)
+                self._turns.put(False)
             self._threads = 0

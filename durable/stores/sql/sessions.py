@@ -7,9 +7,10 @@ from durable.log.tree import damaged
 from durable.stores import owner
 from durable.stores.base import Commit, Lease, Mail, Recent, SessionInfo, Stored
 from durable.stores.sql import labels, landmarks, ledger, listing, snapshots
-from durable.stores.sql.rows import COLUMNS, Session, Transaction, as_bytes, as_text, escape, find, query_among
+from durable.stores.sql.rows import COLUMNS, Session, Transaction, as_bytes, as_text, escape, find
 
 _RENEW_BELOW = 0.8  # Of a lease's length. Most renewals therefore write nothing.
+_MOST_RENEWED_AT_ONCE = 1000
 _FEW_ENTRIES = 256  # It takes no longer to read so many than to find out which can be left.
 _IS_A_DEATH = "sessions.status = 'running' AND sessions.lease_ends > 0 AND sessions.token <> excluded.token"
 # Mail that the writer has not seen may be a signal that came during this very commit. Sub-agents wake with their root.
@@ -133,21 +134,29 @@ def release(db: Transaction, lease: Lease) -> None:
 
 
 def renew(db: Transaction, leases: Sequence[Lease]) -> dict[str, list[Mail]]:
-    seconds = {lease.token: lease.seconds for lease in leases}
-    ids = [escape(lease.session_id) for lease in leases]
-    sql = "SELECT n, token, lease_ends - now(), taken, posted FROM sessions WHERE lease_ends > 0 AND id IN ({})"
-    mail = {}
-    due = []
-    for n, token, seconds_left, taken, posted in query_among(db, sql, ids):
-        if token not in seconds:
-            continue
-        mail[token] = _mail(db, n, taken, posted)
-        if seconds_left < seconds[token] * _RENEW_BELOW:
-            due.append((seconds[token], n, token))
+    """In a busy process each statement and each row waits for the interpreter's lock, so this makes do with few."""
+    mail: dict[str, list[Mail]] = {}
+    for seconds in {lease.seconds for lease in leases}:
+        alike = [lease for lease in leases if lease.seconds == seconds]
+        for start in range(0, len(alike), _MOST_RENEWED_AT_ONCE):
+            mail |= _renew_alike(db, alike[start : start + _MOST_RENEWED_AT_ONCE], seconds)
+    return mail
+
+
+def _renew_alike(db: Transaction, leases: Sequence[Lease], seconds: float) -> dict[str, list[Mail]]:
+    places = ",".join("?" * len(leases))
+    held = f"FROM sessions WHERE id IN ({places}) AND token IN ({places}) AND lease_ends > 0"
+    names = [*(escape(lease.session_id) for lease in leases), *(lease.token for lease in leases)]
     # Waiting for one locked row would cost all the leases. If it is locked for a commit, that commit renews it.
-    sql = f"""UPDATE sessions SET lease_ends = now() + ?
-        WHERE n = (SELECT n FROM sessions WHERE n = ? AND token = ? AND lease_ends > 0 {db.skip_locked})"""
-    db.execute_many(sql, due)
+    due = f"SELECT n {held} AND lease_ends < now() + ? {db.skip_locked}"
+    db.execute(
+        f"UPDATE sessions SET lease_ends = now() + ? WHERE n IN ({due})", seconds, *names, seconds * _RENEW_BELOW
+    )
+    [(tokens, with_mail)] = db.query(f"SELECT group_concat(token, ?), max(posted - taken) {held}", "\n", *names)
+    mail: dict[str, list[Mail]] = {token: [] for token in tokens.split("\n")} if tokens else {}
+    if with_mail:
+        for n, token, taken, posted in db.query(f"SELECT n, token, taken, posted {held} AND posted > taken", *names):
+            mail[token] = _mail(db, n, taken, posted)
     return mail
 
 

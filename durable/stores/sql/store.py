@@ -21,6 +21,8 @@ class Access(Enum):
 
     READ = auto()
     WRITE = auto()
+    RENEW = auto()
+    """A write that goes ahead of those that are waiting, so that a backlog costs no lease."""
     LAST_WRITE = auto()
     """A write that ends a piece of work, so the process may exit straight after it."""
     ERASE = auto()
@@ -52,7 +54,7 @@ class SQLStore(ABC):
 
     @thread_safe
     async def renew(self, leases: Sequence[Lease]) -> Mapping[str, Sequence[Mail]]:
-        return await self._transact(lambda db: sessions.renew(db, leases), Access.WRITE)
+        return await self._transact(lambda db: sessions.renew(db, leases), Access.RENEW)
 
     async def read(self, session_id: str, after: int | None = 0) -> Stored | None:
         return await self._transact(lambda db: sessions.read(db, session_id, after), Access.READ, session_id)

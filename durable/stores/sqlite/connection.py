@@ -33,7 +33,8 @@ class Connection:
                 "use a Python with a newer SQLite, or a postgresql:// store"
             )
         self._db = sqlite3.connect(uri, uri=True, timeout=busy_seconds, isolation_level=None, check_same_thread=False)
-        self._db.create_function("now", 0, time.time)
+        # So marked, it is called once a statement. Otherwise a slow listing would see later rows' leases as lapsed.
+        self._db.create_function("now", 0, time.time, deterministic=True)
 
     def query(self, sql: str, *parameters: object) -> list[Any]:
         return self._db.execute(sql, parameters).fetchall()

@@ -1,8 +1,9 @@
-"""A database's one thread, which commits everything that is waiting with a single fsync."""
+"""A database's one thread, which commits the jobs that are waiting with a single fsync."""
 
 import asyncio
 import threading
 import time
+from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
@@ -20,6 +21,7 @@ T = TypeVar("T")
 _TIDY_SECONDS = 1
 _IDLE_SECONDS = 3
 _EXIT_SECONDS = 5
+_MOST_IN_A_COMMIT = 32  # No lease can be renewed during one, and in a busy process each job takes milliseconds.
 
 
 @dataclass(slots=True)
@@ -42,6 +44,8 @@ class Worker:
     def _start_afresh(self) -> None:
         self._inbox: SimpleQueue[_Job | asyncio.Future[None]] = SimpleQueue()
         """Jobs, and the futures of those who wait for the database to be closed."""
+        self._backlog: deque[_Job | asyncio.Future[None]] = deque()
+        """What the thread has taken from the inbox, in the order in which it is to be done."""
         self._serving = False
         self._starting = threading.Lock()
 
@@ -100,12 +104,17 @@ class Worker:
                 return
 
     def _collect(self) -> tuple[list[_Job], list[asyncio.Future[None]]]:
-        try:
-            waiting = [self._inbox.get(timeout=_TIDY_SECONDS)]
-        except Empty:
-            return [], []
-        while not self._inbox.empty():
-            waiting.append(self._inbox.get())
+        backlog = self._backlog
+        while not backlog or not self._inbox.empty():
+            try:
+                item = self._inbox.get(timeout=_TIDY_SECONDS)
+            except Empty:
+                return [], []
+            if isinstance(item, _Job) and item.access is Access.RENEW:
+                backlog.appendleft(item)
+            else:
+                backlog.append(item)
+        waiting = [backlog.popleft() for _ in range(min(len(backlog), _MOST_IN_A_COMMIT))]
         jobs = [item for item in waiting if isinstance(item, _Job)]
         closers = [item for item in waiting if not isinstance(item, _Job)]
         return jobs, closers
@@ -115,7 +124,7 @@ class Worker:
         with self._database.lock:
             self._database.disconnect()
         with self._starting:
-            may_end = self._inbox.empty()
+            may_end = self._inbox.empty() and not self._backlog
             self._serving = not may_end
         for closed in closers:
             with suppress(RuntimeError):  # That loop has closed.

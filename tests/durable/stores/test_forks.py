@@ -18,11 +18,11 @@ def stall(monkeypatch):
     """Stalls the next new connection in the call that is named. `inside` is set for as long as that lasts."""
 
     def stall(method, inside):
-        def stalled(self, *arguments):
+        def stalled(self, *arguments, **options):
             inside.set()
             time.sleep(0.5)  # A fork that does not wait for this has happened by then.
             inside.clear()
-            return getattr(sqlite3.Connection, method)(self, *arguments)
+            return getattr(sqlite3.Connection, method)(self, *arguments, **options)
 
         def connect_once(*arguments, **options):
             monkeypatch.undo()
