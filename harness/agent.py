@@ -1,7 +1,7 @@
 """A durable agent with a snapshot compiled in."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import durable
 from durable import Custom, Handle, Json, Message, Middleware, Remedy, RunContext, Setup, UsageError, verb
@@ -13,6 +13,7 @@ from harness.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from harness.factory import Harness
+    from harness.workdir.checkpoints.sessions import SessionFiles
 
 REWRITE = "harness.rewrite"
 """The kind of entry with which a host asks for a rewrite."""
@@ -20,6 +21,39 @@ REWRITE = "harness.rewrite"
 
 class Session(Handle):
     """What `Harness.session` returns."""
+
+    _files: "SessionFiles"
+
+    @classmethod
+    def _of(cls, session_id: str, options: Options, files: "SessionFiles") -> Self:
+        tools = {tool.name: tool for tool in options.tools}
+        session = cls(session_id, options.store, options.tuning, options.middleware, tools=tools)
+        session._files = files
+        return session
+
+    @verb
+    async def branch(self, entry_id: int, *, files: bool = False) -> int | None:  # type: ignore[override]
+        """Continue from this entry: `resume` retries what came after it, and `run` replaces that.
+
+        With `files`, the workdir goes back too, and this returns the id to branch to in order to undo both.
+        """
+        if not files:
+            return await super().branch(entry_id)
+        async with self._edit() as writer:
+            await self._prepare_branch(writer, entry_id)
+            saved, restore = await self._files.prepare_restore(writer, entry_id)
+            await writer.commit()  # Committed first: a crash must not lose what is about to be replaced.
+            restored = await restore()
+            await self._branch(writer, entry_id)
+            writer.add(restored)
+        return saved
+
+    @verb
+    async def fork(self, new_id: str) -> Self:
+        """Copy the session as committed now, with its checkpoints. The copy runs none of the leftover calls."""
+        twin: Self = await super().fork(new_id)
+        await self._files.copy(self, twin)
+        return twin
 
     @verb
     async def cancel(self) -> None:
@@ -29,8 +63,8 @@ class Session(Handle):
 
     @verb
     async def delete(self) -> None:
-        """Erase the session, its sub-agents' sessions, and the snapshots and copies of skills that no other uses."""
-        async with removed_with_their_skills(self.store, self):
+        """Erase the session, its sub-agents' sessions, its checkpoints, and all else that no other session uses."""
+        async with removed_with_their_skills(self.store, self), self._files.removed_with([self]):
             await super().delete()
         await self._stop_jobs("the session was deleted")
 
@@ -62,6 +96,7 @@ class Agent(Session, durable.Agent):
         meta: Mapping[str, Json],
         may_move: bool,
         caller: RunContext | None,
+        files: "SessionFiles",
     ) -> None:
         model = options.model_for(snapshot.env.role)
         if model is None:
@@ -87,6 +122,7 @@ class Agent(Session, durable.Agent):
         self.options = options
         self.snapshot = snapshot
         self._lacks = lacks
+        self._files = files
 
     def lacks(self, recorded: Setup) -> list[str]:
         return self._lacks(recorded)

@@ -12,7 +12,6 @@ from durable import (
     Bill,
     Delivery,
     Fallback,
-    Handle,
     Json,
     RunContext,
     SessionBusy,
@@ -31,12 +30,14 @@ from durable import (
 )
 from durable.stores import Filter, directory_of
 from harness.agent import Agent, Session
+from harness.build import configuring
 from harness.build.fetching import fetch_sources
 from harness.build.plan import Plan
 from harness.jobs import stop_jobs
 from harness.options import Configure, Folder, Options, Overlay
 from harness.skill_copies import removed_with_their_skills
 from harness.snapshot import Snapshot
+from harness.workdir.checkpoints.sessions import SessionFiles
 
 if TYPE_CHECKING:
     from harness.supervision import Supervisor
@@ -138,7 +139,7 @@ class Harness:
         return agent
 
     @verb
-    async def session(self, session_id: str, *, missing_ok: bool = False) -> Handle:
+    async def session(self, session_id: str, *, missing_ok: bool = False) -> Session:
         """A session to read, decide on or reshape. This compiles nothing, and needs no model."""
         session = self._handle(session_id)
         if not missing_ok:
@@ -198,7 +199,10 @@ class Harness:
             raise UsageError("say what to erase, with where= or before=")
         if isinstance(keep, str) or not isinstance(keep, Collection):
             raise UsageError(f'keep= takes a list of keys, such as ["tenant"] or [], not {keep!r:.60}')
-        async with removed_with_their_skills(self.store):
+        files = self._files
+        doomed = await directory_of(self.store).find(chosen) if files.may_have_any() else []
+        with_files = [self._handle(info.id) for info in doomed if files.may_have_any(info)]
+        async with removed_with_their_skills(self.store), files.removed_with(with_files):
             return await erase(self.store, chosen, keep)
 
     @verb
@@ -247,9 +251,12 @@ class Harness:
         """Whether `other` is this harness, or was made from it with `overlaid`."""
         return other is self or self in other._derived_from  # noqa: SLF001
 
-    def _handle(self, session_id: str) -> Handle:
-        tools = {tool.name: tool for tool in self.options.tools}
-        return Session(session_id, self.store, self.options.tuning, self.options.middleware, tools=tools)
+    def _handle(self, session_id: str) -> Session:
+        return Session._of(session_id, self.options, self._files)  # noqa: SLF001
+
+    @property
+    def _files(self) -> SessionFiles:
+        return SessionFiles(self.options, configuring.awaited)
 
 
 def _checked(meta: Meta, name: str = "meta") -> dict[str, Json]:

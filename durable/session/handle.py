@@ -323,9 +323,15 @@ class Handle:
     async def branch(self, entry_id: int) -> None:
         """Continue from this entry: `resume` retries what came after it, and `run` replaces that."""
         async with self._edit() as writer:
-            self._check_entry(entry_id, writer.log.head, lowest=0)
-            await writer.log.recall_from(1)
-            await endings.rewind(writer, entry_id)
+            await self._prepare_branch(writer, entry_id)
+            await self._branch(writer, entry_id)
+
+    async def _prepare_branch(self, writer: Writer, entry_id: int) -> None:
+        self._check_entry(entry_id, writer.log.head, lowest=0)
+        await writer.log.recall_from(1)
+
+    async def _branch(self, writer: Writer, entry_id: int) -> None:
+        await endings.rewind(writer, entry_id)
 
     @verb
     async def fork(self, new_id: str) -> Self:

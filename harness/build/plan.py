@@ -25,6 +25,7 @@ from harness.build.compiler import compile_snapshot
 from harness.build.reading import read_sources, revive
 from harness.build.recipes import Recipe
 from harness.builtin import tracing
+from harness.builtin.checkpointing import Checkpointing
 from harness.builtin.nested import InstructionsBeforeQuestions, NestedInstructions
 from harness.builtin.recording import Recording, RecordingAnyway
 from harness.builtin.seeding import Seeding
@@ -37,6 +38,8 @@ from harness.policies.concealing import Concealing
 from harness.policies.limits import Limits
 from harness.roles import budget_of, max_steps_of
 from harness.snapshot import Artifacts, Snapshot
+from harness.workdir.checkpoints.sessions import SessionFiles
+from harness.workdir.site import wants_checkpoints
 
 if TYPE_CHECKING:
     from harness.factory import Harness
@@ -172,6 +175,7 @@ class Plan:
             meta=self.meta,
             may_move=may_move or self.caller is not None,
             caller=self.caller,
+            files=SessionFiles(options),
         )
 
     def _middleware(self, snapshot: Snapshot) -> list[Middleware]:
@@ -197,6 +201,8 @@ class Plan:
         else:
             middleware += policies
         middleware += [Concealing(), recording]
+        if self.caller is None and wants_checkpoints(self.options.tools):
+            middleware.append(Checkpointing())
         if any(map(Clamping.is_needed_by, _tools_and_functions(snapshot))):
             middleware.append(Clamping())
         return middleware

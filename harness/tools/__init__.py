@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from durable import AnyTool, ToolContext, UsageError, tool
-from harness.workdir import Backends, FileTool, Remote, Site
+from harness.workdir import Backends, FileTool, Remote, Site, with_checkpoints
 
 if TYPE_CHECKING:
     from harness.tools.shell import Sandboxing
@@ -17,6 +17,7 @@ _MOST_OUTPUT = 2_000_000
 def workspace(
     *,
     backend: Backends | None = None,
+    checkpoints: bool = False,
     sandbox: "Sandboxing" = False,
     timeout: float | None = None,
     env: Iterable[str] | Mapping[str, str] = (),
@@ -24,6 +25,7 @@ def workspace(
     """The tools `read`, `write`, `edit`, `list`, `grep`, `shell` and `shell_job`, for each agent's own workdir.
 
     With a `backend`, or a function of the session that returns one, they work on that machine instead.
+    With `checkpoints`, the files are recorded as the agent goes, for `branch(entry_id, files=True)`.
     For the shell: bubblewrap (True, or more places to read), the most seconds, and more variables to pass on or set.
     """
     from harness.tools.files import changing, reading, search
@@ -39,6 +41,8 @@ def workspace(
         FileTool.of(search.grep, "read"),
         Shell(sandbox, timeout, env, most_chars=_MOST_OUTPUT).tool(),
     ]
+    if checkpoints:
+        tools = list(map(with_checkpoints, tools))
     *files, shell = tools if backend is None else map(Site(backend).mark, tools)
     return [*files, shell_job, shell]
 

@@ -3,6 +3,7 @@
 from harness.workdir import globs
 from harness.workdir.backend import Backend, Remote
 from harness.workdir.change import FileChange
+from harness.workdir.checkpoints.storage import CheckpointError
 from harness.workdir.command import Command, Exit, OnOutput, ShouldStop
 from harness.workdir.containment import users_trust_file
 from harness.workdir.disk import Disk
@@ -13,7 +14,7 @@ from harness.workdir.preview import preview
 from harness.workdir.running import capture, execute
 from harness.workdir.screen import Judge, PathPolicy, Screen, Verdict
 from harness.workdir.search import Search
-from harness.workdir.site import Backends, Site
+from harness.workdir.site import Backends, Site, with_checkpoints
 from harness.workdir.tool import FileTool
 from harness.workdir.workspace import MAX_BYTES, OpenFile, Unreachable, Workspace
 
@@ -21,6 +22,7 @@ __all__ = [
     "MAX_BYTES",
     "Backend",
     "Backends",
+    "CheckpointError",
     "Command",
     "Disk",
     "Exit",
@@ -46,5 +48,6 @@ __all__ = [
     "is_guarded_name",
     "preview",
     "users_trust_file",
+    "with_checkpoints",
     "workspace_at",
 ]

@@ -36,9 +36,14 @@ def users_trust_file() -> Path:
     return user_state_path("pigo-harness") / "trust.json"
 
 
+def checkpoints_folder() -> Path:
+    """Where the checkpoints of this machine's workdirs are kept. No agent's tools may touch it."""
+    return users_trust_file().with_name("checkpoints")
+
+
 def store_files(store: Store) -> list[Path]:
-    """The real paths of a local store's files and of the user's record of trust, whether or not each exists now."""
-    files = [Path(os.path.realpath(users_trust_file()))]
+    """The real paths of a local store's files, the user's record of trust and checkpoints, which need not exist."""
+    files = [Path(os.path.realpath(path)) for path in (users_trust_file(), checkpoints_folder())]
     if isinstance(store, SQLiteStore) and store.path:
         database = os.path.realpath(store.path)
         files += [Path(f"{database}{ending}") for ending in ("", "-wal", "-shm", "-journal")]

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Backends: TypeAlias = Backend | Callable[[SessionRef], Backend]
 _ATTRIBUTE = "workspace_site"
+_CHECKPOINTS = "workspace_checkpoints"
 _RECORD = "harness.workspace"
 _NEED = "a workspace with a backend"
 
@@ -40,10 +41,7 @@ class Site:
             )
 
     def mark(self, tool: AnyTool) -> AnyTool:
-        """The mark is on the function, so that it outlasts `dataclasses.replace` and `functools.wraps`."""
-        function = update_wrapper(partial(tool.function), tool.function)
-        setattr(function, _ATTRIBUTE, self)
-        return replace(tool, function=function)
+        return _marked(tool, _ATTRIBUTE, self)
 
     def connect(self, session: SessionRef) -> "RemoteWorkspace":
         """This blocks. Nothing is kept from one call to the next, so no session can be given another's backend."""
@@ -65,9 +63,17 @@ class Site:
             )
 
 
+def with_checkpoints(tool: AnyTool) -> AnyTool:
+    """A tool whose agent records the workdir's files as it goes."""
+    return _marked(tool, _CHECKPOINTS, True)
+
+
+def wants_checkpoints(tools: Iterable[AnyTool]) -> bool:
+    return bool(_marks_among(tools, _CHECKPOINTS))
+
+
 def site_among(tools: Iterable[AnyTool]) -> Site | None:
-    """Of two tools with one name, the later counts."""
-    sites = {_site_of(tool) for tool in {tool.name: tool for tool in tools}.values()} - {None}
+    sites = {site for site in _marks_among(tools, _ATTRIBUTE) if isinstance(site, Site)}
     if len(sites) > 1:
         raise UsageError("an agent has one workspace, and these tools have several backends: call workspace() once")
     return next(iter(sites), None)
@@ -119,10 +125,21 @@ def _tools_of(run: RunContext) -> list[AnyTool]:
     return [*run.agent.tools.values(), *listed]
 
 
-def _site_of(tool: AnyTool) -> Site | None:
-    inner = getattr(tool.function, "function", None)  # A function that wraps a whole tool has the tool's fields.
-    sites = (getattr(function, _ATTRIBUTE, None) for function in (tool.function, inner))
-    return next((site for site in sites if isinstance(site, Site)), None)
+def _marked(tool: AnyTool, attribute: str, mark: object) -> AnyTool:
+    """The mark is on the function, so that it outlasts `dataclasses.replace` and `functools.wraps`."""
+    function = update_wrapper(partial(tool.function), tool.function)
+    setattr(function, attribute, mark)
+    return replace(tool, function=function)
+
+
+def _marks_among(tools: Iterable[AnyTool], attribute: str) -> list[object]:
+    """Of two tools with one name, the later counts."""
+    marks = []
+    for tool in {tool.name: tool for tool in tools}.values():
+        inner = getattr(tool.function, "function", None)  # A function that wraps a whole tool has the tool's fields.
+        if mark := getattr(tool.function, attribute, None) or getattr(inner, attribute, None):
+            marks.append(mark)
+    return marks
 
 
 def _check(backend: object) -> Backend:
