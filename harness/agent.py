@@ -38,7 +38,8 @@ class Session(Handle):
         With `files`, the workdir goes back too, and this returns the id to branch to in order to undo both.
         """
         if not files:
-            return await super().branch(entry_id)
+            await super().branch(entry_id)
+            return None
         async with self._edit() as writer:
             await self._prepare_branch(writer, entry_id)
             saved, restore = await self._files.prepare_restore(writer, entry_id)
