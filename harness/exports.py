@@ -17,7 +17,7 @@ from durable import (
     WrongOwner,
     tool,
 )
-from harness.agent import Agent
+from harness.agent import Agent, Session
 from harness.builtin.deferring import as_meant
 from harness.factory import Harness
 from harness.index.candidates import Candidate, Ranker
@@ -51,6 +51,7 @@ __all__ = [
     "Result",
     "Run",
     "SearchTool",
+    "Session",
     "SessionBusy",
     "SessionNotFound",
     "SessionRef",

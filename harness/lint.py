@@ -9,6 +9,7 @@ from typing import TypeAlias
 from urllib.parse import unquote
 
 from durable import AnyTool, estimate_tokens, toolbox
+from harness.builtin import stand_ins
 from harness.builtin.skills import forking
 from harness.costs import Cost, costs
 from harness.factory import Harness
@@ -111,11 +112,11 @@ def _unknown_agents(snap: Snapshot) -> Iterator[Diagnostic]:
             if name not in known and name != "*":
                 fix = f"there is no agent {name!r}: {_remedy(name, known)}"
                 yield Diagnostic("unknown-agent", skill.source, skill.lines.of("applies_to"), fix)
-        is_built_in = skill.agent in (*forking.GENERAL, *forking.READ_ONLY)
+        is_built_in = skill.agent in stand_ins.NAMES
         if not is_built_in and forking.agent_named_by(skill, snap.agents) is None:
             fix = f"there is no one agent {skill.agent!r}: {_remedy(skill.agent, snap.agents)}"
             yield Diagnostic("unknown-agent", skill.source, skill.lines.of("agent"), fix)
-    in_lower_case = {name.lower() for name in known}
+    in_lower_case = {name.lower() for name in (*known, *snap.env.agents)}
     for agent in snap.agents.values():
         for name in agents_named_by(agent):
             if name.lower() not in in_lower_case and not is_group(name):

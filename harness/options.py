@@ -47,6 +47,7 @@ class Overlay(TypedDict, total=False):
     models: Mapping[str, str | Model]
     max_depth: int
     max_subagents: int
+    general_agent: bool
     tuning: Tuning
 
 
@@ -168,6 +169,7 @@ class Options:
     models: Annotated[Mapping[str, Model], _model_table] = field(default_factory=dict)
     max_depth: Annotated[int, _replaces] = 2
     max_subagents: Annotated[int, _count] = 4
+    general_agent: Annotated[bool, _replaces] = False
     tuning: Annotated[Tuning, _replaces] = Tuning()
     named_models: dict[str, Model] = field(default_factory=dict, repr=False)
     """One model object for each name, shared by all builds, so that they share connections."""

@@ -6,6 +6,7 @@ from durable import AnyTool, Remedy, UsageError, clean, get_logger, toolbox
 from harness.build.budgets import Index, is_added_name
 from harness.build.idle_guards import idle_guards
 from harness.build.servers import may_offer
+from harness.builtin import stand_ins
 from harness.builtin.skills.library import Library
 from harness.options import RESERVED_TOOLS, Options
 from harness.roles import may_delegate_to, not_forbidden, tools_of
@@ -89,7 +90,8 @@ def _subagents(options: Options, artifacts: Artifacts, role: AgentDef | None, de
     if depth >= options.max_depth:
         return {}
     own_key = role.key if role else None
-    return {key: agent for key, agent in artifacts.agents.items() if key != own_key and may_delegate_to(role, agent)}
+    agents = stand_ins.with_general(artifacts.agents, role) if options.general_agent else artifacts.agents
+    return {key: agent for key, agent in agents.items() if key != own_key and may_delegate_to(role, agent)}
 
 
 def _host_tools(options: Options, role: AgentDef | None, library: Library, artifacts: Artifacts) -> list[AnyTool]:

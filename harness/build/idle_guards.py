@@ -56,7 +56,7 @@ def _unmapped_models(options: Options, artifacts: Artifacts) -> Iterator[Diagnos
 
 def _every_tool(options: Options, artifacts: Artifacts, library: Library) -> list[AnyTool]:
     tools = [*options.tools, *library.tools()]
-    if artifacts.agents:
+    if artifacts.agents or options.general_agent:
         tools.append(delegate)
     return [*toolbox(tools, options.middleware).values(), *_skill_functions(artifacts, library)]
 

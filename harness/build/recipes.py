@@ -15,7 +15,16 @@ from harness.policies.limits import Limits
 from resolvers import fs
 
 _PINS = ("pin_skills", "pin_tools")
-_PLAIN = ("max_steps", *_PINS, "skill_budget", "tool_budget", "agent_budget", "max_depth", "max_subagents")
+_PLAIN = (
+    "max_steps",
+    *_PINS,
+    "skill_budget",
+    "tool_budget",
+    "agent_budget",
+    "max_depth",
+    "max_subagents",
+    "general_agent",
+)
 _PATHS = ("sources_in", "trust_file")
 _CODE = ("deps", "prompt_builder", "seed", "ranker")
 _HOOK = "configure"

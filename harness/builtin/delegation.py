@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from durable import AnyTool, Arguments, Message, RunContext, ToolContext, ToolError, tool
 from harness.agent import Agent
+from harness.builtin import stand_ins
 from harness.builtin.names import spelling
 from harness.index.candidates import Ranker
 from harness.index.search import free_name, search_among
@@ -32,7 +33,7 @@ async def _delegate(ctx: ToolContext, name: str, task: str) -> str:
         raise ToolError(str(error)) from None
     if not task.strip():
         raise ToolError("The task is empty. Say what the agent should do.")
-    return await hand_over(ctx, task, role.key, Overlay(role=role.key))
+    return await hand_over(ctx, task, role.key, stand_ins.overlay_for(name, role, parent.snapshot.tools))
 
 
 async def hand_over(ctx: ToolContext, task: str | Sequence[Message], name: str, overlay: Overlay) -> str:

@@ -28,6 +28,7 @@ class Flags:
     yes: bool = False
     unattended: bool = False
     sandbox: bool = False
+    checkpoints: bool = False
     allow_changes: bool = False
 
 
@@ -78,6 +79,7 @@ BUILDING = [
     ),
     click.option("--unattended", is_flag=True, help="Refuse whatever would wait for a person."),
     click.option("--sandbox", is_flag=True, help="Run shell commands in bubblewrap, with no network."),
+    click.option("--checkpoints", is_flag=True, help="Record the files at each step, for `rewind --files`."),
     *SOURCES,
     *STORE,
 ]

@@ -11,13 +11,14 @@ from importlib.util import find_spec
 
 import click
 
-from durable import Handle, Json, Log, Remedy, UsageError
+from durable import Json, Log, Remedy, UsageError
 from durable.models import from_env, resolve
-from harness import Agent, Harness, Overlay
+from harness import Agent, Harness, Overlay, Session
 from harness.cli import standard, startup, tiers
 from harness.cli.flags import Flags
 from harness.policies.permissions import Unattended
 from harness.tools import workspace
+from harness.workdir import FileTool, has_checkpoints, with_checkpoints
 from resolvers import Artifact, Resolver, fs
 
 _WITH_REF = re.compile(r"(?P<url>[^#]+?)(?:#(?P<ref>.+)|(?<=[^/:])@(?P<tag>[^@/:]+))")
@@ -28,7 +29,7 @@ def for_records(flags: Flags) -> Harness:
     return _closing(_load(flags, tools=False))
 
 
-def stored_session(flags: Flags, session_id: str) -> Handle:
+def stored_session(flags: Flags, session_id: str) -> Session:
     """Raises `SessionNotFound`."""
     return for_records(flags).session(session_id).wait()
 
@@ -44,6 +45,8 @@ def for_project(flags: Flags) -> Harness:
 def for_service(flags: Flags) -> Harness:
     """A harness for any session. The flags are its defaults, so what a session remembers is laid over them."""
     h = _load(flags).overlaid(**_build_options(flags))
+    if flags.checkpoints:
+        h = _with_checkpoints(h)
     if h.options.model is None:
         model = _model_from_environment()
         if model is None and h.options.configure is None:  # A service should stop at once, and not fail each run.
@@ -70,6 +73,8 @@ def open_agent(flags: Flags, session_id: str | None, *, create: bool, meta: Mapp
     h = _with_tiers(h, flags, str(options.get("model") or remembered or default_model))
     if not flags.app and standard.is_sandboxed(log):  # So that the model reads the same description of the shell.
         h = h.overlaid(tools=workspace(sandbox=True))  # As the build's own, every later build would need them too.
+    if not flags.app and (flags.checkpoints or has_checkpoints(log)):
+        h = _with_checkpoints(h)
     workdir = flags.workdir
     if create and not workdir:
         workdir = os.fspath(h.options.workdir or ".")
@@ -107,8 +112,9 @@ def _load(flags: Flags, *, tools: bool = True) -> Harness:
     if flags.unattended and flags.yes:
         raise UsageError("choose --yes or --unattended: one approves what the other refuses")
     if flags.app:
-        if flags.allow or flags.sandbox:
-            raise UsageError("--allow and --sandbox are for the built-in tools: with --app, your own harness decides")
+        if flags.allow or flags.sandbox or flags.checkpoints:
+            options = "--checkpoints, --allow and --sandbox"
+            raise UsageError(f"{options} are for the built-in tools: with --app, your own harness decides")
         h = _import(flags.app).overlaid(store=flags.store)
     else:
         h = standard.harness(flags, tools=tools)
@@ -117,6 +123,10 @@ def _load(flags: Flags, *, tools: bool = True) -> Harness:
     if flags.unattended:
         h = h.overlaid(middleware=[Unattended()])
     return h
+
+
+def _with_checkpoints(h: Harness) -> Harness:
+    return h.overlaid(tools=[with_checkpoints(tool) for tool in h.options.tools if isinstance(tool, FileTool)])
 
 
 def _closing(h: Harness) -> Harness:

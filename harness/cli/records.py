@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -174,6 +175,29 @@ def fork(flags: Flags, session_id: str, new_id: str | None) -> None:
 
 @click.command()
 @session_id
+@click.argument("entry", type=int, required=False)
+@click.option("--files", is_flag=True, help="Put the files back too. The session must have run with --checkpoints.")
+@with_flags(*STORE)
+def rewind(flags: Flags, session_id: str, entry: int | None, files: bool) -> None:
+    """Take a session back to an entry, or to before its last input."""
+    from durable import RunStarted
+    from harness.cli import host
+    from harness.workdir import has_checkpoints
+
+    session = host.stored_session(flags, session_id)
+    log = session.log().wait()
+    if files and not has_checkpoints(log):
+        raise click.UsageError("this session has no checkpoints: start one with --checkpoints")
+    if entry is None:
+        entry = next((item.id for item in log.backwards() if isinstance(item, RunStarted)), None)
+    if entry is None:
+        raise click.UsageError("this session has no input to go back over")
+    undo = session.branch(entry, files=files).wait() or log.head
+    note(f"To undo: harness rewind {line(shlex.quote(session_id))} {undo}{' --files' if files else ''}")
+
+
+@click.command()
+@session_id
 @click.argument("entry", type=int)
 @with_flags(*STORE)
 def withhold(flags: Flags, session_id: str, entry: int) -> None:
@@ -202,4 +226,4 @@ def delete(flags: Flags, session_ids: tuple[str, ...], force: bool) -> None:
         note(f"deleted {line(session.session_id)}")
 
 
-COMMANDS = [show, approve, deny, signal, fork, withhold, delete]
+COMMANDS = [show, approve, deny, signal, fork, rewind, withhold, delete]

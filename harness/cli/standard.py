@@ -37,6 +37,7 @@ def harness(flags: Flags, *, tools: bool) -> Harness:
         reading = allow("*", when=lambda call: call.tool.read_only and not call.tool.approval)
         permissions = Permissions(reading, *map(_rule, flags.allow), default="ask")
         options["tools"] = _tools(flags.sandbox)
+        options["general_agent"] = True
         options["middleware"] = [_Sandboxed(flags.sandbox), permissions]
     return Harness.new(store=flags.store, **options)
 

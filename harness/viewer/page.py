@@ -9,7 +9,7 @@ from string import Template
 
 from pydantic_core import to_json
 
-from durable import SessionNotFound, verb
+from durable import Handle, SessionNotFound, verb
 from harness import Harness
 from harness.viewer import record
 
@@ -20,7 +20,7 @@ _SCRIPTS = ("dom.js", "transcript.js", "panels.js", "app.js")
 async def export(h: Harness, session_id: str, *, inspect: bool = True) -> str:
     """A session and its sub-agents as a self-contained HTML page. Without `inspect`, only what an end user may see."""
     records = {}
-    waiting = [await h.session(session_id)]
+    waiting: list[Handle] = [await h.session(session_id)]
     while waiting:
         session = waiting.pop()
         with suppress(SessionNotFound):  # A call that never started its sub-agent.

@@ -3,6 +3,7 @@
 from harness.workdir import globs
 from harness.workdir.backend import Backend, Remote
 from harness.workdir.change import FileChange
+from harness.workdir.checkpoints.entries import has_checkpoints
 from harness.workdir.checkpoints.storage import CheckpointError
 from harness.workdir.command import Command, Exit, OnOutput, ShouldStop
 from harness.workdir.containment import users_trust_file
@@ -44,6 +45,7 @@ __all__ = [
     "capture",
     "execute",
     "globs",
+    "has_checkpoints",
     "is_git_folder",
     "is_guarded_name",
     "preview",

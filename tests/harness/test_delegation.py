@@ -255,3 +255,39 @@ async def test_deleting_a_session_erases_its_children():
 def test_an_agent_with_everything_switched_off_is_no_planner(tmp_path, head, delegates):
     write(tmp_path, {"a.md": f"---\ndescription: D.\n{head}\n---\nP.", "b.md": "---\ndescription: D.\n---\nP."})
     assert ("agent" in Harness.new(agents=[fs.agents(tmp_path)], role="a").snapshot().tools) == delegates
+
+
+def copies(request):
+    """The root hands its task over, and the copy says which tools it has."""
+    last = request.messages[-1]
+    if isinstance(last, ToolResult):
+        return last.text
+    if last.text == "Do it.":
+        return " ".join(sorted({spec.name for spec in request.tools} - {"read_result"}))
+    return ask("general-purpose")
+
+
+async def test_a_general_purpose_agent_is_offered_only_when_the_host_asks():
+    h = new(ScriptedModel(copies), tools=[named("look")])
+    assert "agent" not in h.snapshot().tools
+    await h.agent("s", general_agent=True).run("Go.")
+    assert (await (await h.open("s")).run("Again.")).text == "agent look"
+
+
+async def test_the_general_purpose_agent_can_do_no_more_than_its_caller():
+    reader = define("reader", tools=("look", "Task"))
+    h = new(ScriptedModel(copies), reader, tools=[named("look"), named("burn")], general_agent=True, max_depth=1)
+    assert (await h.agent("s", role="reader").run("Go.")).text == "look"
+
+
+async def test_a_definition_takes_the_general_purpose_agents_place():
+    h = new(play(root=ask("general-purpose")), define("general-purpose"), general_agent=True)
+    assert (await h.agent("s").run("Go.")).text == "root(general-purpose())"
+
+
+@pytest.mark.parametrize(
+    "fields", [{"tools": ()}, {"tools": ("look",)}, {"disallowed_tools": ("Agent(general-purpose)",)}]
+)
+def test_a_role_can_do_without_the_general_purpose_agent(fields):
+    h = new(play(), define("own", **fields), tools=[named("look")], general_agent=True, role="own")
+    assert "agent" not in h.snapshot().tools

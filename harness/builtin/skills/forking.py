@@ -3,15 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from durable import Call, Message, ToolContext, ToolError, ToolResult
+from harness.builtin import stand_ins
 from harness.builtin.delegation import agent_of, delegate, hand_over
 from harness.builtin.skills.inner_calls import through_middleware
 from harness.options import Options, Overlay
 from harness.roles import may_delegate_to
 from resolvers import AgentDef, Catalog, Diagnostic, Skill, UnknownName
-
-# Claude Code's own agents. Unless a source defines one, it is a copy of the caller.
-GENERAL = ("", "general-purpose")
-READ_ONLY = ("Explore", "Plan")
 
 
 def idle_model(skill: Skill, options: Options) -> Iterator[Diagnostic]:
@@ -46,7 +43,7 @@ class Fork:
         snapshot = self._caller.snapshot
         role = agent_named_by(self._skill, snapshot.agents)
         if role is None:
-            if name in (*GENERAL, *READ_ONLY):
+            if name in stand_ins.NAMES:
                 return None
             raise ToolError(f"The skill {self._skill.key!r} needs the agent {name!r}, and there is no such agent.")
         own = snapshot.env.role
@@ -57,11 +54,7 @@ class Fork:
         return role
 
     def _overlay(self) -> Overlay:
-        overlay = Overlay()
-        if self._role:
-            overlay["role"] = self._role.key
-        elif self._skill.agent in READ_ONLY:
-            overlay["allow_tools"] = [name for name, tool in self._caller.snapshot.tools.items() if tool.read_only]
+        overlay = stand_ins.overlay_for(self._skill.agent, self._role, self._caller.snapshot.tools)
         if model := self._caller.options.models.get(self._skill.model):
             overlay["model"] = model
         return overlay

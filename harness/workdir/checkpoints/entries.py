@@ -41,6 +41,11 @@ def checkpoints_in(log: Log) -> list[Checkpoint]:
     return [Checkpoint(**entry.data) for entry in log.everywhere(Custom, KIND)]
 
 
+def has_checkpoints(log: Log) -> bool:
+    """Whether the session has ever run with checkpoints."""
+    return any(log.everywhere(Custom, KIND))
+
+
 def checkpoint_at(log: Log, entry_id: int) -> Checkpoint | None:
     """The files as they were just before whatever came next. For a call's result, that is the end of its step."""
     own = Checkpoint.of(log[entry_id]) if entry_id else None
