@@ -60,17 +60,13 @@ class Session(Handle):
     async def cancel(self) -> None:
         """End the unfinished run as "cancelled", wherever it is, and the session's background jobs in this process."""
         await super().cancel()
-        await self._stop_jobs("the session was cancelled")
+        await stop_jobs(lambda job: job.is_under(self.store, self.session_id), "the session was cancelled")
 
     @verb
     async def delete(self) -> None:
         """Erase the session, its sub-agents' sessions, its checkpoints, and all else that no other session uses."""
         async with removed_with_their_skills(self.store, self), self._files.removed_with([self]):
             await super().delete()
-        await self._stop_jobs("the session was deleted")
-
-    async def _stop_jobs(self, because: str) -> None:
-        await stop_jobs(lambda job: job.is_under(self.store, self.session_id), because)
 
     @verb
     async def rewrite(self) -> None:

@@ -7,10 +7,10 @@ import os
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import TYPE_CHECKING
 
-from durable import RunContext, Store, get_logger
+from durable import RunContext, Store, get_logger, on_delete
 
 if TYPE_CHECKING:
     from harness.factory import Harness
@@ -82,6 +82,14 @@ async def stop_jobs(is_meant: Callable[[Job], bool], because: str) -> None:
         job.stopped_because = job.stopped_because or because
     for job in running:
         await job.wait()
+
+
+@on_delete
+def _forget(store: Store, session_ids: Collection[str]) -> None:
+    for job in list(_jobs.values()):
+        if any(job.is_under(store, session_id) for session_id in session_ids):
+            job.stopped_because = "the session was deleted"
+            _jobs.pop(job.token, None)
 
 
 def _with_those_above(run: RunContext | None) -> Iterator[str]:

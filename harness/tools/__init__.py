@@ -33,13 +33,14 @@ def workspace(
 
     if backend is not None and sandbox is not False:
         raise UsageError("sandbox= confines commands on this machine, and backend= runs them on another: choose one")
+    for_a_command, for_a_job = (600, 3600) if timeout is None else (timeout, timeout)
     tools: list[AnyTool] = [
         FileTool.of(reading.read, "read"),
         FileTool.of(changing.write, "write"),
         FileTool.of(changing.edit, "edit"),
         FileTool.of(search.list_files, "list"),
         FileTool.of(search.grep, "read"),
-        Shell(sandbox, timeout, env, most_chars=_MOST_OUTPUT).tool(),
+        Shell(sandbox, for_a_command, env, most_seconds_for_a_job=for_a_job, most_chars=_MOST_OUTPUT).tool(),
     ]
     if checkpoints:
         tools = list(map(with_checkpoints, tools))

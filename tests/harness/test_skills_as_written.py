@@ -320,7 +320,7 @@ async def test_an_agent_that_is_not_named_cannot_be_called():
     assert [entry.is_error for entry in await agent.entries() if isinstance(entry, ToolResult)] == [True]
 
 
-@pytest.mark.parametrize("name", ["TodoWrite", "WebSearch", "Exit", "KillShell", "BashOutput", "mcp__fs__write"])
+@pytest.mark.parametrize("name", ["TodoWrite", "WebSearch", "Exit", "ExitPlanMode", "mcp__fs__write"])
 def test_check_never_advises_a_tool_that_the_author_did_not_ask_for(name):
     (found,) = check(harness([], agents=[role("r", tools=(name,))], tools=workspace())).findings
     assert found.fix == f"this harness has no tool {name!r}: it grants nothing here, and can stay for other products"

@@ -132,7 +132,7 @@ async def start_job(ctx: ToolContext, workspace: Workspace, command: Command, ou
     elif run.caller:
         life = "It ends when you answer."
     else:
-        life = "Your answer does not wait for it, and its end does not wake you."
+        life = "Your answer does not wait for it, its end does not wake you, and it ends if your host exits."
     note = f"Started job {record.number}, for up to {command.seconds:g} seconds. Follow it with shell_job. {life}"
     return with_note(output.take(), note)
 

@@ -17,8 +17,6 @@ from harness.tools.shell.sandbox import Confined, Sandbox
 from harness.workdir import Command, OnOutput, Places, Unreachable, Workspace, execute
 
 Sandboxing: TypeAlias = bool | Iterable[str | os.PathLike[str]]
-_MOST_SECONDS = 600
-_MOST_SECONDS_FOR_A_JOB = 3600
 _LONGEST_JOB = 7 * 86_400  # Even with timeout=math.inf: where a host dies unnoticed, nothing else would end it.
 
 
@@ -49,25 +47,26 @@ class Shell:
     """Runs commands in a run's workdir: with a time limit, bounded output and none of the host's secrets.
 
     With `sandbox=None`, a command runs in the sandbox of the agent's own `shell` tool, if that has one.
-    `most_seconds=None` gives a command ten minutes and a job an hour. `most_chars` of the output are kept.
+    `most_chars` of the output are kept.
     """
 
     def __init__(
         self,
         sandbox: Sandboxing | None,
-        most_seconds: float | None,
+        most_seconds: float,
         env: Iterable[str] | Mapping[str, str],
         *,
+        most_seconds_for_a_job: float | None = None,
         most_chars: int = 30_000,
     ) -> None:
-        if most_seconds is not None and (not isinstance(most_seconds, int | float) or not most_seconds > 0):
+        if not isinstance(most_seconds, int | float) or not most_seconds > 0:
             raise UsageError(f"timeout= takes a number of seconds above 0, not {most_seconds!r}")
         if isinstance(env, str):
             raise UsageError("env= takes a list of variable names, or a dict of names and values")
         self._given = dict(env) if isinstance(env, Mapping) else {}
         self._inherited = tuple(env)
-        self._most_seconds = most_seconds or _MOST_SECONDS
-        self._most_seconds_for_a_job = min(most_seconds or _MOST_SECONDS_FOR_A_JOB, _LONGEST_JOB)
+        self._most_seconds = most_seconds
+        self._most_seconds_for_a_job = min(most_seconds_for_a_job or most_seconds, _LONGEST_JOB)
         self._most_chars = most_chars
         self._follows_agent = sandbox is None
         self.sandbox: Sandbox | None = None

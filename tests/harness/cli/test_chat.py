@@ -159,3 +159,14 @@ def test_chat_offers_the_skills_that_a_user_may_load_with_their_hints(cli, termi
     terminal.type("/fix 7", "Enter")
     terminal.see("Fixed.")
     assert any("Fix 7." in said.text for said in cli.provider.requests[-1].messages)
+
+
+def test_a_background_job_lasts_from_one_turn_to_the_next(cli, terminal):
+    cli.script(call("shell", command="sleep 300", background=True), "Started.")
+    cli.script(call("shell_job", job=1, stop=True), "Stopped.")
+    terminal.start("chat")
+    terminal.type("Start it.", "Enter")
+    terminal.type("y", "Enter", at=r"background: true\nAllow\?")
+    terminal.type("Stop it.", "Enter", at="Started.\n\n.*\n›$")
+    terminal.see("Stopped.")
+    assert "Stopped, because you asked." in str(cli.provider.requests[-1].body)

@@ -3,6 +3,7 @@
 import asyncio
 import fcntl
 import platform
+import shutil
 import subprocess
 import sys
 from contextlib import closing
@@ -14,7 +15,7 @@ from harness import AgentDef, Harness
 from harness.policies.permissions import READ_ONLY, Permissions, allow, deny
 from harness.testing import ScriptedModel, call
 from harness.tools import Remote, workspace
-from resolvers import code
+from resolvers import Hook, code
 from tests.support.calling import answer, fate, results, scripted
 from tests.support.servers import require
 from tests.support.sshd import Sshd, Wire
@@ -156,6 +157,23 @@ async def test_a_cancel_gives_every_process_term_and_time_to_tidy_up(tmp_path, w
     assert (await task).status == "cancelled" and was_stopped_gently(tmp_path)
 
 
+@pytest.mark.parametrize("machine", ["busybox", "perl"])
+async def test_daemons_are_found_with_only_busybox_and_with_no_setsid(tmp_path, machine):
+    require("busybox", "perl")
+    programs = tmp_path / "bin"
+    programs.mkdir()
+    subprocess.run([shutil.which("busybox"), "--install", "-s", programs], check=True)
+    for name in ("flock", "setsid"):
+        (programs / name).unlink(missing_ok=True)
+    for name in ("flock", "perl" if machine == "perl" else "setsid"):
+        (programs / name).symlink_to(shutil.which(name))
+    far = Remote(["env", f"PATH={programs}", "/bin/sh" if machine == "perl" else "sh"], root=tmp_path)
+    (tmp_path / "server").write_text(SERVER)
+    start = call("shell", command=f"({shutil.which('setsid')} sh server &); sleep 300", background=True)
+    await agent_in(tmp_path, start, AWAIT_IT, call("shell_job", job=1, stop=True), where={"backend": far}).run("go")
+    assert was_stopped_gently(tmp_path)
+
+
 async def test_a_daemon_that_ignores_term_is_killed_at_the_time_limit(tmp_path, where):
     command = "trap '' TERM; (setsid flock lock sleep 300 &); sleep 300"
     await agent_in(tmp_path, call("shell", command=command, timeout=3), where=where).run("go")
@@ -249,6 +267,14 @@ async def test_rules_judge_a_job_as_any_command(tmp_path, rule):
     assert not (tmp_path / "f").exists()
 
 
+async def test_a_hook_for_bash_judges_a_job_and_not_its_polling(tmp_path):
+    hook = Hook(event="PreToolUse", matcher="Bash", command="grep -o run_in_background >&2; exit 2")
+    agent = agent_in(tmp_path, START, call("shell_job", job=1), sources=[code.source(hook)])
+    await agent.run("go")
+    refused, polled = await texts(agent)
+    assert "run_in_background" in refused and polled == "There is no job 1. Your jobs: none."
+
+
 @pytest.mark.parametrize("how", ["cancel", "close"])
 async def test_stopping_a_run_stops_its_jobs(tmp_path, where, how):
     agent = agent_in(tmp_path, START, call("shell_job", job=1, wait=300), where=where)
@@ -271,7 +297,7 @@ async def test_deleting_or_rewinding_a_session_stops_its_job(tmp_path):
     await agent.run("go")
     assert is_running(tmp_path)
     await agent.delete()
-    assert not is_running(tmp_path)
+    await until(lambda: not is_running(tmp_path))
 
 
 async def test_no_other_session_reaches_a_job(tmp_path):
