@@ -26,8 +26,8 @@ class Artifacts:
     roots: tuple[Path, ...]
     settings: tuple[Setting, ...] = field(default=(), kw_only=True)
     plugins: Mapping[str, Plugin] = field(default_factory=dict, kw_only=True)
-    bundles: dict[str, str] = field(default_factory=dict, kw_only=True, repr=False, compare=False)
-    """The digest of each skill's files. It is filled at first use, and shared with sub-agents."""
+    bundles: dict[str, str | None] = field(default_factory=dict, kw_only=True, repr=False, compare=False)
+    """The digest of each skill's files, None if unrecorded. It is filled at first use, and shared with sub-agents."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,8 @@ class Manifest:
     agents: dict[str, str]
     instructions: list[str]
     tools: dict[str, str]
-    files: dict[str, str] = field(default_factory=dict)
-    """A digest of the bundled files of each skill that has some."""
+    files: dict[str, str] | None = None
+    """A digest of the bundled files of each skill that has some. None if no skill has a folder, and in version 0.1."""
     plugins: dict[str, str] = field(default_factory=dict)
     settings: dict[str, str] = field(default_factory=dict)
     """Only their titles and digests: a command or a header may hold a secret, and what runs needs today's trust."""
@@ -60,9 +60,9 @@ class Manifest:
     """The tools that requests do not describe."""
 
     def as_json(self) -> bytes:
-        """The last four fields are left out when they are empty, so a snapshot without them keeps its digest."""
-        optional = ("files", "plugins", "settings", "deferred")
-        return to_json(self, exclude={name for name in optional if not getattr(self, name)})
+        """The last four fields are left out when they are unused, so a snapshot without them keeps its digest."""
+        unused = {name for name in ("plugins", "settings", "deferred") if not getattr(self, name)}
+        return to_json(self, exclude={"files", *unused} if self.files is None else unused)
 
     @classmethod
     async def load(cls, store: Store, digest: str) -> Self:
@@ -79,8 +79,12 @@ class Manifest:
             diagnostics=(),
             roots=(),
             plugins={plugin.name: plugin for plugin in plugins},
-            bundles={key: self.files.get(key, "") for key in self.skills},
+            bundles={key: self.files_of(key) for key in self.skills},
         )
+
+    def files_of(self, skill: str) -> str | None:
+        """The digest of a skill's bundled files: empty if it has none, and None if that is not known."""
+        return None if self.files is None else self.files.get(skill, "")
 
     def changes(self, since: "Manifest") -> Iterator[Change]:
         """What is different here by its digest, which also changes when an artifact moves."""
@@ -88,10 +92,10 @@ class Manifest:
             yield Change("prompt", "", "changed")
         if self.instructions != since.instructions:
             yield Change("instructions", "", "changed")
-        if since.files:
-            yield from _differences("skill", _skills_and_files(since), _skills_and_files(self))
-        else:  # It may be from a version that did not record them.
+        if since.files is None or self.files is None:
             yield from _differences("skill", since.skills, self.skills)
+        else:
+            yield from _differences("skill", _skills_and_files(since), _skills_and_files(self))
         yield from _differences("agent", since.agents, self.agents)
         yield from _differences("tool", since.tools, self.tools)
         yield from _differences("plugin", since.plugins, self.plugins)
@@ -114,7 +118,7 @@ class Manifest:
             old, new = pairs.get(change, ((), ()))
             if not old or not all(digest in blobs for digest in (*old, *new)):
                 return False
-            if change.kind == "skill" and since.files and since.files.get(change.name) != self.files.get(change.name):
+            if change.kind == "skill" and since.files_of(change.name) not in (None, self.files_of(change.name) or ""):
                 return False
             before, after = ([_content(change.kind, blobs[digest]) for digest in parts] for parts in (old, new))
             return before == after
@@ -123,7 +127,7 @@ class Manifest:
 
 
 def _skills_and_files(manifest: Manifest) -> dict[str, str]:
-    return {key: digest + manifest.files.get(key, "") for key, digest in manifest.skills.items()}
+    return {key: f"{digest}{manifest.files_of(key)}" for key, digest in manifest.skills.items()}
 
 
 def _parts(manifest: Manifest, change: Change) -> Sequence[str]:

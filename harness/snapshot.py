@@ -58,10 +58,13 @@ class Snapshot(Artifacts):
         """Equal for equal inputs, in every process."""
         return hash_of(self.manifest.as_json())
 
-    def _files(self) -> dict[str, str]:
-        for key in self.skills.keys() - self.bundles.keys():
-            self.bundles[key] = bundle.digest(self.skills[key])[:SHORT]
-        return {key: self.bundles[key] for key in self.skills if self.bundles[key]}
+    def _files(self) -> dict[str, str] | None:
+        if not any(skill.dir for skill in self.skills.values()) or None in self.bundles.values():
+            return None
+        for key, skill in self.skills.items():
+            if key not in self.bundles:
+                self.bundles[key] = bundle.digest(skill)[:SHORT]
+        return {key: digest for key in self.skills if (digest := self.bundles[key])}
 
     def _stored(self) -> dict[str, Artifact]:
         artifacts = (*self.skills.values(), *self.agents.values(), *self.instructions, *self.plugins.values())

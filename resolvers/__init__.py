@@ -4,7 +4,7 @@ from resolvers import bundle, code, fs, git
 from resolvers.artifacts import WRITING_TOOLS, AgentDef, Artifact, Skill
 from resolvers.diagnostics import BadFile, Diagnostic, SourceError, UnknownName
 from resolvers.formats.markdown import Mention, mentions, prose
-from resolvers.globs import Globs
+from resolvers.globs import Globs, alternatives
 from resolvers.inline import commands_in
 from resolvers.instructions import Instructions
 from resolvers.layering import AsyncResolver, Catalog, LocalResolver, Resolver, gather, is_async, layer
@@ -46,6 +46,7 @@ __all__ = [
     "SourceError",
     "Tree",
     "UnknownName",
+    "alternatives",
     "bundle",
     "code",
     "commands_in",

@@ -152,6 +152,8 @@ class Skill(Named):
     """The names of its arguments, in order."""
     paths: tuple[str, ...] = Field(default=(), exclude_if=not_)
     """Globs. The model is told of the skill once a tool touches a file that matches one."""
+    disallowed_tools: tuple[str, ...] = Field(default=(), exclude_if=not_)
+    """Tools, or rules such as `Bash(rm *)`, that are refused for the rest of a run that loads it."""
     fork: bool = Field(default=False, exclude_if=not_)
     """Whether a sub-agent carries it out: the one named by `agent`, on the host's model named by `model`."""
     agent: str = Field(default="", exclude_if=not_)

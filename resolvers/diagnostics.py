@@ -1,7 +1,9 @@
 """What goes wrong: a bad file is a diagnostic, an unreachable source is an error."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
+
+_BROKEN_GUARD = "broken-guard"
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,15 @@ class Diagnostic:
 
     def __str__(self) -> str:
         return f"{self.source}:{self.line}: {self.code}: {self.fix}"
+
+    @property
+    def stops_runs(self) -> bool:
+        """Whether it has cost something that holds an agent back, so that no agent may run until it is mended."""
+        return self.code == _BROKEN_GUARD
+
+    def of_a_guard(self) -> "Diagnostic":
+        """The same fault, where it may have cost a deny rule, an ask rule or a hook that can block."""
+        return replace(self, code=_BROKEN_GUARD, severity="error")
 
 
 class SourceError(OSError):

@@ -1,7 +1,8 @@
 """Artifacts in files: local paths, `~`, workdir-relative paths, fsspec URLs and package resources."""
 
+import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from resolvers.artifacts import AgentDef, Artifact, Skill
 from resolvers.builtin.files import KIND_NAMES
@@ -12,6 +13,8 @@ from resolvers.git import GitResolver
 from resolvers.instructions import Instructions
 from resolvers.layering import Resolver
 from resolvers.sources.places import Location, Place
+
+_WOULD_TRUST_ANY = "would run the code of any repository that is opened"
 
 
 def skills(
@@ -45,12 +48,20 @@ def plugin(path: Location, *, trusted: bool = False, only: Iterable[str] | None 
     return PluginResolver(place, trusted, chosen_names(only))
 
 
-def standard(*, trusted: bool = False) -> list[Resolver[Artifact]]:
+def standard(*, trusted: str | os.PathLike[str] | Literal[False] = False) -> list[Resolver[Artifact]]:
     """For `sources=`: all that Claude Code, Codex, Cursor and Copilot keep for the user, and then for the project.
 
-    `trusted` runs the code of whichever repository is the workdir, so it is for a host that opens only its own.
+    `trusted` names the folder of one project whose code may run, beside the user's. Any other workdir's does not.
     """
-    return [UserPlaces(trusted=trusted), ProjectPlaces(trusted=trusted)]
+    if not trusted:
+        return [UserPlaces(), ProjectPlaces()]
+    place = Place.of("." if isinstance(trusted, bool) else trusted)
+    if place.is_relative or not place.is_local:
+        raise ValueError(
+            f"fs.standard(trusted={trusted!r}) {_WOULD_TRUST_ANY}: "
+            'give the project\'s folder as an absolute or ~ path, as in trusted="/srv/shop"'
+        )
+    return [UserPlaces(trusted=True), ProjectPlaces(trusted_in=os.path.expanduser(place.text))]
 
 
 def standard_skills() -> list[Resolver[Skill]]:
@@ -76,7 +87,7 @@ def describe(resolver: object) -> dict[str, Any] | None:
         case PluginResolver(place=place):
             data = {"kind": "plugin", "path": place.text, "only": _as_list(resolver.only)}
         case Standard():
-            data = {"kind": resolver.whose, "of": KIND_NAMES.get(resolver.kind)}
+            data = {"kind": resolver.whose, "of": KIND_NAMES.get(resolver.kind), "trusted_in": resolver.trusted_in}
         case GitResolver() if not resolver.has_credentials:
             data = {"kind": "git", "url": resolver.url, "ref": resolver.ref, "path": resolver.path}
             data["only"] = _as_list(resolver.only)
@@ -95,7 +106,7 @@ def restore(data: Mapping[str, Any]) -> Resolver[Any]:
         case "user":
             return UserPlaces(kinds.get(data["of"]), trusted)
         case "project":
-            return ProjectPlaces(kinds.get(data["of"]), trusted)
+            return ProjectPlaces(kinds.get(data["of"]), trusted, data.get("trusted_in"))
         case "git":
             return GitResolver(data["url"], data["ref"], data["path"], chosen_names(data["only"]), trusted)
     return FileResolver(kinds[data["kind"]], Place.of(data["path"], base=data.get("base", "given")), trusted)
@@ -108,6 +119,5 @@ def _as_list(names: tuple[str, ...] | None) -> list[str] | None:
 def _check_trust(function: str, place: Place, trusted: bool) -> None:
     if trusted and place.is_relative:
         raise ValueError(
-            f"fs.{function}({place!r}, trusted=True) would run the code of any repository that is opened: "
-            "give an absolute path, a ~ path or a URL"
+            f"fs.{function}({place!r}, trusted=True) {_WOULD_TRUST_ANY}: give an absolute path, a ~ path or a URL"
         )

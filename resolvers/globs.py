@@ -9,6 +9,7 @@ from resolvers.gitignore import IgnoreFile
 MAX_ALTERNATIVES = 1000
 
 _INNERMOST_BRACES = re.compile(r"\{([^{}]*)\}")
+_INNERMOST_CHOICE = re.compile(r"\{([^{},]*+,[^{}]*+)\}")
 _ITEM = re.compile(r"(?:\{(?:[^{}]|\{[^{}]*\})*+\}|[^,\n])++")  # A comma between braces parts no items.
 _COMMENT = re.compile(r"(?m)(?:^|\s)#\s.*")
 _BULLET = re.compile(r"(?m)^[ \t]*- +")
@@ -42,7 +43,7 @@ def listed(value: object) -> tuple[str, ...]:
 
 def _as_gitignore(pattern: str) -> Iterator[str]:
     sign = "!" if pattern.startswith("!") else ""
-    for choice in islice(_alternatives(pattern.removeprefix("!")), MAX_ALTERNATIVES):
+    for choice in islice(alternatives(pattern.removeprefix("!")), MAX_ALTERNATIVES):
         path = choice.removeprefix("./").strip("/")
         yield f"{sign}/{path}"
         may_name_a_folder = choice.endswith("/") or "*" not in path.rpartition("/")[2]
@@ -50,11 +51,13 @@ def _as_gitignore(pattern: str) -> Iterator[str]:
             yield f"{sign}/{path}/**"
 
 
-def _alternatives(pattern: str) -> Iterator[str]:
+def alternatives(pattern: str, *, needs_comma: bool = False) -> Iterator[str]:
+    """Each text that a glob's `{a,b}` stand for. With `needs_comma`, braces that hold none stay as they are."""
+    group = _INNERMOST_CHOICE if needs_comma else _INNERMOST_BRACES
     waiting = [pattern]
     while waiting:
         text = waiting.pop()
-        braces = _INNERMOST_BRACES.search(text)
+        braces = group.search(text)
         if braces is None:
             yield text
         else:

@@ -22,7 +22,7 @@ COPILOT_RULES = RuleFormat(".instructions.md", "applyTo")
 
 
 class Kept(NamedTuple):
-    """A file or folder that a product obeys. Its path is under `~`, or else relative to a folder of the project."""
+    """A file or folder that a product obeys. Its path is under `~`, absolute, or relative to a project's folder."""
 
     kind: Kind
     path: str
@@ -40,11 +40,16 @@ class Kept(NamedTuple):
 
 _SERVERS_AND_HOOKS = r"(?m)^\s*\[+(?:mcp_servers|hooks|permissions|agents\.)"
 _USE_CLAUDES = "write them in .claude/settings.json"
-_CODEX_CONFIG = "it is not read: put servers in .mcp.json, and rules and hooks in .claude/settings.json"
 _CLAUDES_SERVERS = "the MCP servers in this file are not started: put them in a project's .mcp.json"
 _CODEX_RULES = f"Codex's rules for commands are not applied: {_USE_CLAUDES}"
 _OTHER_HOOKS = f"hooks in this format are not run: {_USE_CLAUDES}"
 _OUTPUT_STYLES = "output styles are not applied: put the text in AGENTS.md, or in an agent"
+_OTHER_INSTRUCTIONS = "these instructions are not read: put them in AGENTS.md, or in .claude/rules"
+_OTHER_LIBRARY = "what this folder holds is not read: move it to .agents/skills, .agents/agents or .claude/commands"
+_OTHER_CONFIG = "it is not read: put servers in .mcp.json, and rules and hooks in .claude/settings.json"
+_NOT_HIDDEN = f"these files are not hidden: as Read(...) deny rules, {_USE_CLAUDES}"
+_MANAGED = "what your organisation sets for Claude Code is not applied: copy its rules to ~/.claude/settings.json"
+_MORE_THAN_IMPORTS = r"(?m)^[^@#\s]"
 
 # Lowest first within each kind. Commands come before skills, so that a skill replaces a command of its name.
 KEPT = (
@@ -74,10 +79,15 @@ KEPT = (
     Kept("hooks", "~/.codex/hooks.json"),
     Kept("settings", "~/.claude/settings.json"),
     Kept("unsupported", "~/.claude.json", only_with=r'"mcpServers":\s*\{\s*"', advice=_CLAUDES_SERVERS),
-    Kept("unsupported", "~/.codex/config.toml", only_with=_SERVERS_AND_HOOKS, advice=_CODEX_CONFIG),
+    Kept("unsupported", "~/.codex/config.toml", only_with=_SERVERS_AND_HOOKS, advice=_OTHER_CONFIG),
     Kept("unsupported", "~/.codex/rules", advice=_CODEX_RULES),
     Kept("unsupported", "~/.cursor/hooks.json", advice=_OTHER_HOOKS),
     Kept("unsupported", "~/.copilot/hooks", advice=_OTHER_HOOKS),
+    Kept("unsupported", "~/.gemini/GEMINI.md", only_with=_MORE_THAN_IMPORTS, advice=_OTHER_INSTRUCTIONS),
+    Kept("unsupported", "~/.config/opencode/AGENTS.md", only_with=_MORE_THAN_IMPORTS, advice=_OTHER_INSTRUCTIONS),
+    # The machine's.
+    Kept("unsupported", "/etc/claude-code", advice=_MANAGED),
+    Kept("unsupported", "/Library/Application Support/ClaudeCode", advice=_MANAGED),
     # The project's.
     Kept("instructions", "AGENTS.override.md", replaces="AGENTS.md", is_personal=True),
     Kept("instructions", "AGENTS.md"),
@@ -119,13 +129,29 @@ KEPT = (
     Kept("plugin", ".cursor-plugin/plugin.json"),
     Kept("plugin", ".github/plugin/plugin.json"),
     Kept("unsupported", ".claude/output-styles", advice=_OUTPUT_STYLES),
-    Kept("unsupported", ".codex/config.toml", advice=_CODEX_CONFIG),
+    Kept("unsupported", ".codex/config.toml", advice=_OTHER_CONFIG),
     Kept("unsupported", ".codex/rules", advice=_CODEX_RULES),
     Kept("unsupported", ".cursor/hooks.json", advice=_OTHER_HOOKS),
     Kept("unsupported", ".cursor/cli.json", advice=f"Cursor's permission rules are not applied: {_USE_CLAUDES}"),
-    Kept("unsupported", ".cursorignore", advice=f"these files are not hidden: as Read(...) deny rules, {_USE_CLAUDES}"),
+    Kept("unsupported", ".cursorignore", advice=_NOT_HIDDEN),
     Kept("unsupported", ".github/hooks", advice=_OTHER_HOOKS),
     Kept("unsupported", ".github/chatmodes", advice="chat modes are not read: move them to .github/agents"),
+    Kept("unsupported", "GEMINI.md", only_with=_MORE_THAN_IMPORTS, advice=_OTHER_INSTRUCTIONS),
+    Kept("unsupported", ".gemini/settings.json", advice=_OTHER_CONFIG),
+    Kept("unsupported", ".gemini/commands", advice=_OTHER_LIBRARY),
+    Kept("unsupported", ".gemini/skills", advice=_OTHER_LIBRARY),
+    Kept("unsupported", ".gemini/agents", advice=_OTHER_LIBRARY),
+    Kept("unsupported", ".geminiignore", advice=_NOT_HIDDEN),
+    Kept("unsupported", ".aiignore", advice=_NOT_HIDDEN),
+    Kept("unsupported", "opencode.json", advice=_OTHER_CONFIG),
+    Kept("unsupported", "opencode.jsonc", advice=_OTHER_CONFIG),
+    Kept("unsupported", ".opencode", advice=_OTHER_LIBRARY),
+    Kept("unsupported", ".windsurfrules", advice=_OTHER_INSTRUCTIONS),
+    Kept("unsupported", ".windsurf/rules", advice=_OTHER_INSTRUCTIONS),
+    Kept("unsupported", ".clinerules", advice=_OTHER_INSTRUCTIONS),
+    Kept("unsupported", ".roo/rules", advice=_OTHER_INSTRUCTIONS),
+    Kept("unsupported", ".kiro/steering", advice=_OTHER_INSTRUCTIONS),
+    Kept("unsupported", ".junie/guidelines.md", advice=_OTHER_INSTRUCTIONS),
 )
 
 MOVED_BY = {"~/.claude": "CLAUDE_CONFIG_DIR", "~/.codex": "CODEX_HOME", "~/.copilot": "COPILOT_HOME"}

@@ -20,12 +20,13 @@ HookEvent = Literal[
     "SubagentStart",
     "SubagentStop",
 ]
+GUARD_EVENTS = ("PreToolUse", "UserPromptSubmit")
 _RULE = re.compile(r"\s*([^\s(),]+)\s*(?:\((.*)\))?\s*", re.DOTALL)
 
 
 def split_rule(rule: str) -> tuple[str, str]:
     """The tool and the pattern of `Tool(pattern)`. The pattern is empty if the rule is about every call."""
-    match = _RULE.fullmatch(rule)
+    match = _RULE.fullmatch(rule.replace("\N{NO-BREAK SPACE}", " "))  # As pasted from a web page.
     if match is None:
         raise ValueError(f"write {rule[:80]!r} as Tool or Tool(pattern), as in Bash(git push *)")
     pattern = (match[2] or "").strip().replace("\\(", "(").replace("\\)", ")")
@@ -90,7 +91,7 @@ class Hook(Setting):
     @property
     def is_guard(self) -> bool:
         """Whether it can refuse a call or a prompt, and so does when it fails."""
-        return self.event in ("PreToolUse", "UserPromptSubmit") and not self.is_advisory
+        return self.event in GUARD_EVENTS and not self.is_advisory
 
     @property
     def title(self) -> str:

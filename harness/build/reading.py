@@ -65,7 +65,8 @@ def revive(recorded: Artifacts, current: Artifacts, options: Options) -> Artifac
             skill = skill.model_copy(update={"functions": current.skills[key].functions})
         skills.append(skill)
     bundle.reconnect(skills, (*options.sources, *options.skills))
-    return replace(recorded, skills=Catalog(skills), roots=current.roots, settings=current.settings)
+    faults = tuple(item for item in current.diagnostics if item.stops_runs)
+    return replace(recorded, skills=Catalog(skills), roots=current.roots, settings=current.settings, diagnostics=faults)
 
 
 class _Reading:

@@ -1,23 +1,46 @@
 """What a build makes of its permission rules and hooks. A build that has none imports none of this."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-from durable import AnyTool, Middleware
+from durable import AnyTool, Middleware, NextRun, Result, RunContext, UsageError
+from harness.builtin.skills import loading
 from harness.options import Options
 from harness.snapshot import Artifacts, Snapshot
 from resolvers import AgentDef, Diagnostic, Hook, Permission
 
+_MOST_FAULTS = 3
+
+
+@dataclass(frozen=True)
+class _Refusing(Middleware):
+    """A guard that cannot be applied fails closed. The session can still be opened, read and cancelled."""
+
+    faults: tuple[Diagnostic, ...]
+    required = False
+
+    async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
+        faults = "; ".join(f"{item.source}:{item.line}: {item.fix}" for item in self.faults[:_MOST_FAULTS])
+        raise UsageError(f"nothing runs while a rule or hook that may hold the agent back cannot be read. {faults}")
+
 
 def around(host: list[Middleware], snapshot: Snapshot, options: Options) -> list[Middleware]:
     """The host's middleware, with the hooks before it and the rules after it."""
+    if faults := tuple(item for item in snapshot.diagnostics if item.stops_runs):
+        return [_Refusing(faults), *host]
     role = snapshot.env.role
-    if not snapshot.settings and not _has_scopes(role):
+    narrowing = [skill for skill in snapshot.skills.values() if skill.disallowed_tools]
+    if not snapshot.settings and not _has_scopes(role) and not narrowing:
         return host
     from harness.policies.written import WrittenRules
 
     base = options.sources_in or snapshot.env.workdir
     middleware = [*host, WrittenRules(_permissions(snapshot), base, role, snapshot.tools.values())]
+    if narrowing:
+        from harness.policies.skill_rules import SkillRules
+
+        middleware.insert(0, SkillRules(narrowing, snapshot.library.given, loading.loads))
     if hooks := [item for item in snapshot.settings if isinstance(item, Hook)]:
         from harness.policies.hooks import middleware_for
 

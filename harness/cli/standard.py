@@ -35,7 +35,10 @@ def harness(flags: Flags, *, tools: bool) -> Harness:
     options = Overlay(sources=fs.standard(), trust_file=users_trust_file())
     if tools:
         reading = allow("*", when=lambda call: call.tool.read_only and not call.tool.approval)
-        permissions = Permissions(reading, *map(_rule, flags.allow), default="ask")
+        inline = allow(
+            "shell", when=lambda call: call.approved
+        )  # A skill's own commands, which `harness trust` showed.
+        permissions = Permissions(reading, inline, *map(_rule, flags.allow), default="ask")
         options["tools"] = _tools(flags.sandbox)
         options["general_agent"] = True
         options["middleware"] = [_Sandboxed(flags.sandbox), permissions]

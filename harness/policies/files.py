@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 from durable import AnyTool, Call, Tool, get_logger
 from harness.policies import conditions
 from harness.policies.rules import Rule
-from harness.workdir import FileTool, Unreachable, Verdict, globs, workspace_at
+from harness.workdir import FileTool, Judge, Unreachable, Verdict, globs, workspace_at
 from resolvers import holds_secrets
 
 logger = get_logger(__name__)
@@ -121,7 +121,7 @@ class FileJudge:
 class InEveryMode:
     """The judge for a build, or for anything else that is not bound to the mode of one run."""
 
-    def __init__(self, judges: Sequence[FileJudge]) -> None:
+    def __init__(self, judges: Sequence[Judge]) -> None:
         self._judges = judges
 
     def on_reading(self, file: str) -> list[Verdict]:

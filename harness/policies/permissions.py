@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import get_args
 
@@ -20,7 +21,7 @@ from durable import (
     get_logger,
     in_thread,
 )
-from harness import Agent, SearchTool
+from harness import Agent, SearchTool, detours
 from harness.policies import idle_rules
 from harness.policies.bounds import clamped
 from harness.policies.files import FileJudge, InEveryMode
@@ -28,6 +29,7 @@ from harness.policies.modes import Modes, is_switch
 from harness.policies.rules import Effect, Rule, allow, allow_each_command, ask, deny
 from harness.policies.scope import log_idle_names
 from harness.policies.shared import Shared
+from harness.policies.sieve import Sieve, SiftingJudge
 from harness.policies.unattended import Unattended
 from harness.tools import ask_user
 from harness.workdir import Judge, Places
@@ -59,6 +61,7 @@ class Permissions(Middleware):
         self._common = _checked(rules)
         self._modes = Modes({name: _checked(own) for name, own in (modes or {}).items()}, mode)
         self._of_any_mode = [*self._common, *(rule for own in self._modes.rules.values() for rule in own)]
+        self._of_mode = {name: Sieve((*self._common, *own)) for name, own in (self._modes.rules or {"": ()}).items()}
         self.tools = self._modes.tools()
 
     def mode(self, run: RunContext) -> str:
@@ -72,13 +75,13 @@ class Permissions(Middleware):
     def judge_files(self, workdir: Path, run: RunContext | None, call: Call | None) -> Judge | None:
         """With no run, a file is judged by the rules of every mode, since the session may come to be in any."""
         if run is not None:
-            return FileJudge(self._rules(self.mode(run), run, call), self._default, workdir, call)
-        judges = [FileJudge(self._rules(mode), self._default, workdir, None) for mode in self._modes.rules or [""]]
+            return self._judge(self._sieves(self.mode(run), run, call), workdir, call)
+        judges = [self._judge([sieve], workdir, None) for sieve in self._of_mode.values()]
         return InEveryMode(judges) if any(judge.limits_reading for judge in judges) else None
 
     async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
         for tool in run.agent.tools.values():
-            _check_arguments(self._of_any_mode, tool)
+            _check_arguments(self._of_mode.values(), tool)
         log_idle_names(self, run)
         self._modes.begin(run)
         Places.of(run).obey(self)
@@ -90,11 +93,12 @@ class Permissions(Middleware):
 
     async def _permitted(self, run: RunContext, call: Call) -> Call:
         """The call as it may go ahead. Raises if it may not, or not yet."""
+        detours.watch(run, self._objects_to)
         mode = self.mode(run)
-        rules = [rule for rule in self._rules(mode, run, call) if rule.names(call.name)]
-        _check_arguments(rules, call.tool)  # A skill's function is not among the agent's tools.
+        sieves = self._sieves(mode, run, call)
+        _check_arguments(sieves[:1], call.tool)  # A skill's function is not among the agent's tools.
         call = clamped(run, call)
-        deciding = await Places.of(run).off_loop(lambda: _deciding_rules(rules, run, call))
+        deciding = await Places.of(run).off_loop(lambda: _deciding_rules(sieves, run, call))
         if not deciding:
             if self._default.effect == "allow" or _is_harmless(run, call.tool):
                 return call
@@ -109,22 +113,39 @@ class Permissions(Middleware):
                 await in_thread(Places.of(run).ask, call, [rule.question(call.name) for rule in deciding])
         return replace(call, approved=True)
 
-    def _rules(self, mode: str, run: RunContext | None = None, call: Call | None = None) -> tuple[Rule, ...]:
-        own = (*self._common, *self._modes.rules.get(mode, ()))
-        shared = run.locals.get(Shared) if run else None
-        if shared is None:
-            return own
-        others = (*shared.rules, *shared.of_call(call))
+    async def _objects_to(self, run: RunContext, call: Call, detour: Call) -> bool:
+        """Whether the rules are stricter about the detour than about the call that they let through."""
+        sieves = self._sieves(self.mode(run), run, call)
+        before, after = await Places.of(run).off_loop(
+            lambda: [_deciding_rules(sieves, run, each) for each in (call, detour)]
+        )
+        if after:
+            return after[0].effect != "allow" and any(rule not in before for rule in after)
+        needs_a_yes = self._default.effect != "allow" or bool(call.tool.approval)
+        return needs_a_yes and bool(before) and (before[0].effect == "allow" or self._default.effect == "deny")
+
+    def _sieves(self, mode: str, run: RunContext, call: Call | None) -> list[Sieve]:
+        """Its own rules, and then those that it takes on."""
+        shared: Shared | None = run.locals.get(Shared)
+        others = shared.sieves(call) if shared else []
         if self._default.effect == "deny":  # Neither an allow nor an ask may open what the host keeps shut.
-            return (*own, *(rule for rule in others if rule.effect == "deny"))
-        return (*own, *others)
+            others = [sieve.of_denials for sieve in others]
+        return [self._of_mode.get(mode) or Sieve(self._common), *others]
+
+    def _judge(self, sieves: Sequence[Sieve], workdir: Path, call: Call | None) -> FileJudge | SiftingJudge:
+        groups = [sieve.for_files(call) for sieve in sieves]
+        judge_by = partial(FileJudge, default=self._default, workdir=workdir, call=call)
+        if any(group.paths.numbers for group in groups):
+            return SiftingJudge(groups, workdir, judge_by)
+        return judge_by([rule for group in groups for rule in group.all])
 
 
-def _deciding_rules(rules: Sequence[Rule], run: RunContext, call: Call) -> list[Rule]:
+def _deciding_rules(sieves: Sequence[Sieve], run: RunContext, call: Call) -> list[Rule]:
     """The strictest rule that matches, or if that asks, all that ask. If one of them fails, the call is refused."""
+    workdir = Places.of(run).workdir
+    rules = [rule for sieve in sieves for rule in sieve.for_call(call, workdir)]
     if not rules:
         return []
-    workdir = Places.of(run).workdir
 
     def matching(effect: Effect) -> Iterator[Rule]:
         return (rule for rule in rules if rule.effect == effect and rule.matches(call, workdir))
@@ -159,10 +180,10 @@ def _is_harmless(run: RunContext, tool: AnyTool) -> bool:
     return tool.name == "read_result"
 
 
-def _check_arguments(rules: Iterable[Rule], tool: AnyTool) -> None:
+def _check_arguments(sieves: Iterable[Sieve], tool: AnyTool) -> None:
     """A misspelt argument would make a deny rule match nothing."""
-    for rule in rules:
-        misfit = rule.misfit(tool)
+    for sieve in sieves:
+        misfit = sieve.misfit(tool)
         if misfit:
             raise UsageError(misfit)
 

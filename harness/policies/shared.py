@@ -1,23 +1,29 @@
-"""The rules of one run that come from files and hooks, which every `Permissions` of the run takes on."""
+"""The rules of one run that come from files, skills and hooks, which every `Permissions` of the run takes on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from durable import Call, RunContext
 from harness.policies.rules import Rule
+from harness.policies.sieve import Sieve
 
 
 @dataclass
 class Shared:
-    """`rules` are for every call, and `by_call` has what a hook said of one."""
+    """`rules` are those of files, `of_skills` those of loaded skills, and `by_call` has what a hook said of a call."""
 
-    rules: Sequence[Rule] = ()
+    rules: Sieve = field(default_factory=Sieve)
+    of_skills: Sequence[Rule] = ()
     by_call: dict[str, Rule] = field(default_factory=dict)
 
     @classmethod
     def of(cls, run: RunContext) -> "Shared":
-        shared: Shared = run.locals.setdefault(cls, cls())
+        if cls not in run.locals:
+            run.locals[cls] = cls()
+        shared: Shared = run.locals[cls]
         return shared
 
-    def of_call(self, call: Call | None) -> list[Rule]:
-        return [self.by_call[call.call_id]] if call and call.call_id in self.by_call else []
+    def sieves(self, call: Call | None) -> list[Sieve]:
+        of_call = [self.by_call[call.call_id]] if call and call.call_id in self.by_call else []
+        passing = [*self.of_skills, *of_call]
+        return [self.rules, Sieve(passing)] if passing else [self.rules]

@@ -7,10 +7,9 @@ from pathlib import Path
 
 from durable import AnyTool, Call, NextRun, Result, RunContext
 from harness.policies.diagnosis import Origin
-from harness.policies.files import FileJudge
 from harness.policies.permissions import Permissions
-from harness.policies.rules import Rule
 from harness.policies.shared import Shared
+from harness.policies.sieve import Sieve
 from harness.policies.written_patterns import Anchor
 from harness.policies.written_rules import Outside, Written, rules_for
 from harness.tool_names import grants
@@ -36,12 +35,13 @@ class WrittenRules(Permissions):
         self._of_settings = [_translated(item, workdir) for item in written]
         self._of_role = [*_forbidden_scopes(role), *_granted_scopes(role, tools)] if role else []
         super().__init__(*(rule for rules in self._of_settings for rule in rules), *self._of_role)
+        self._for_builds = Sieve(rules[0] for rules in self._of_settings) if self._of_role else self._of_mode[""]
 
     def judge_files(self, workdir: Path, run: RunContext | None, call: Call | None) -> Judge | None:
         """A role's rules have no say in what a build loads, since all its agents share that."""
         if run is not None:
             return super().judge_files(workdir, run, call)
-        judge = FileJudge([rules[0] for rules in self._of_settings], self._default, workdir, None)
+        judge = self._judge([self._for_builds], workdir, None)
         return judge if judge.limits_reading else None
 
     def diagnose_tools(self, tools: Sequence[AnyTool]) -> Iterator[Diagnostic]:
@@ -62,11 +62,12 @@ class WrittenRules(Permissions):
             yield rules[0].origin.warning(f"the rules for {names[:300]} do nothing, as this build has no such tool")
 
     async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
-        Shared.of(run).rules = self._common
+        Shared.of(run).rules = self._of_mode[""]
         return await super().wrap_run(run, next)
 
-    def _rules(self, mode: str, run: RunContext | None = None, call: Call | None = None) -> tuple[Rule, ...]:
-        return (*self._common, *Shared.of(run).of_call(call)) if run else self._common
+    def _sieves(self, mode: str, run: RunContext, call: Call | None) -> list[Sieve]:
+        _, *passing = Shared.of(run).sieves(call)
+        return [self._of_mode[""], *passing]
 
     def _as_written(self) -> Iterator[Written]:
         yield from (rules[0] for rules in self._of_settings)
@@ -84,7 +85,7 @@ def _translated(item: Permission, workdir: Path) -> list[Written]:
 def _forbidden_scopes(role: AgentDef) -> Iterator[Written]:
     origin = Origin(role.source, role.lines.of("disallowedTools"))
     for entry in role.disallowed_tools:
-        for text in _scopes_in(entry):
+        for text in scopes_in(entry):
             yield from rules_for("deny", text, Anchor(), origin)
 
 
@@ -93,16 +94,21 @@ def _granted_scopes(role: AgentDef, tools: Iterable[AnyTool]) -> Iterator[Outsid
     origin = Origin(role.source, role.lines.of("tools"))
     for tool in tools:
         entries = [entry for entry in role.tools or () if grants(entry.partition("(")[0], tool)]
-        if entries and all(map(_scopes_in, entries)):
-            texts = [text for entry in entries for text in _scopes_in(entry)]
+        if entries and all(map(scopes_in, entries)):
+            texts = [text for entry in entries for text in scopes_in(entry)]
             allowed = tuple(rules_for("allow", text, Anchor(), origin)[0] for text in texts)
             reason = f"This agent may use only {', '.join(entries)}."
             yield Outside("deny", (tool.name,), {}, None, reason, origin, allowed=allowed)
 
 
-def _scopes_in(entry: str) -> list[str]:
+def scopes_in(entry: str) -> list[str]:
     """The rules in one entry of an agent's tools. None if it is about every call."""
-    tool, bracket, rest = entry.partition("(")
-    tool = re.sub(r"[\s,)]", "_", tool.strip()) or "_"
+    _, bracket, rest = entry.partition("(")
+    tool = tool_in(entry)
     _, pattern = split_rule(f"{tool}({rest.rstrip().removesuffix(')')})")
     return [f"{tool}({part})" for part in _BETWEEN_PATTERNS.split(pattern)] if bracket and pattern else []
+
+
+def tool_in(entry: str) -> str:
+    """The name in one entry of a list of tools, made fit for a rule."""
+    return re.sub(r"[\s,)]", "_", entry.partition("(")[0].strip()) or "_"

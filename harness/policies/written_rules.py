@@ -70,7 +70,7 @@ class _OnWholeCalls(Written):
 
 
 @dataclass(frozen=True)
-class _InTheShell(_OnWholeCalls):
+class InTheShell(_OnWholeCalls):
     """A rule on paths, for the commands that name such a path."""
 
     paths: tuple[str, ...] = ()
@@ -120,7 +120,7 @@ def rules_for(effect: Effect, text: str, anchor: Anchor, origin: Origin) -> list
     is_on_writing = forbids(tool, "edit") or forbids(tool, "write")
     if effect != "allow" and "path" in arguments and (is_on_writing or forbids(tool, "read")):
         paths = tuple(map(str, arguments["path"]))
-        rules.append(_InTheShell(effect, ("shell",), {}, None, reason, origin, text, "", paths, is_on_writing))
+        rules.append(InTheShell(effect, ("shell",), {}, None, reason, origin, text, "", paths, is_on_writing))
     return rules
 
 

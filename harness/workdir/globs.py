@@ -5,18 +5,28 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path, PurePath
 from typing import NamedTuple, Self
 from unicodedata import normalize
 
 from harness.workdir.far import workspace_at
 from harness.workdir.workspace import Workspace
+from resolvers import alternatives
 
-__all__ = ["covers", "fits", "parse", "possible_cover", "real_places", "sure_cover", "written_places"]
+__all__ = [
+    "covers",
+    "fits",
+    "folded",
+    "literals",
+    "parse",
+    "possible_cover",
+    "real_places",
+    "sure_cover",
+    "written_places",
+]
 
 _MOST_ALTERNATIVES = 256
-_CHOICE = re.compile(r"\{([^{}]*,[^{}]*)\}")
-_ANY_BRACES = re.compile(r"\{([^{}]*)\}")
 _NOT_LITERAL = re.compile(r"\[.*|[*?]")
 _ESCAPED = re.compile(r"\\([\[\](){} ])")
 # As web frameworks name files and folders: `[id]`, `[...slug].tsx`. A range such as `[0-9]` is not one.
@@ -27,8 +37,8 @@ def parse(glob: str) -> list[tuple[str, ...]]:
     """The names in each of the glob's `{a,b}` alternatives. One with no slash inside applies at any depth."""
     glob = _ESCAPED.sub(r"\1", glob)
     # Braces with no comma may be part of a name, as in `{{project}}`, or a choice of one, as in `*.{py}`.
-    alternatives = [glob, *_expand(glob, _CHOICE), *_expand(glob, _ANY_BRACES)]
-    return [_names_in(text) for text in dict.fromkeys(alternatives)]
+    readings = [glob, *_expand(glob, needs_comma=True), *_expand(glob, needs_comma=False)]
+    return [_names_in(text) for text in dict.fromkeys(readings)]
 
 
 def fits(glob: str, text: str) -> bool:
@@ -85,12 +95,17 @@ def possible_cover(glob: str, workdir: Path) -> Callable[[str], bool]:
     inside = os.path.join(workdir, "")
 
     def test(path: str) -> bool:
-        folded = _folded(path)
+        plain = folded(path)
         is_outside = not f"{path}{os.sep}".startswith(inside)
         applicable = readings | outside if is_outside else readings
-        return any(reading.covers(folded) for reading in applicable if reading.literal in folded)
+        return any(reading.covers(plain) for reading in applicable if reading.literal in plain)
 
     return test
+
+
+def literals(names: Sequence[str]) -> list[str]:
+    """The pieces of a parsed glob that any match holds, once it is `folded`."""
+    return [piece for name in names for piece in _NOT_LITERAL.split(folded(name)) if piece]
 
 
 def real_places(path: Path, workdir: Path) -> set[str]:
@@ -118,9 +133,7 @@ class _Reading(NamedTuple):
 
     @classmethod
     def of(cls, top: str, rest: Sequence[str]) -> Self:
-        folded = tuple(map(_folded, rest))
-        pieces = [piece for part in folded for piece in _NOT_LITERAL.split(part)]
-        return cls(_folded(top), folded, max(pieces, key=len, default="") or _folded(top))
+        return cls(folded(top), tuple(map(folded, rest)), max(literals(rest), key=len, default=folded(top)))
 
     def covers(self, path: str) -> bool:
         names = _names_below(self.top, path)
@@ -146,19 +159,10 @@ def _names_below(top: str, path: str) -> list[str] | None:
     return path.removeprefix(prefix).split(os.sep) if path.startswith(prefix) else None
 
 
-def _expand(glob: str, braces: re.Pattern[str]) -> list[str]:
-    expanded: list[str] = []
-    waiting = [glob]
-    while waiting:
-        if len(expanded) + len(waiting) > _MOST_ALTERNATIVES:
-            raise ValueError(f"a glob may have up to {_MOST_ALTERNATIVES} alternatives")
-        text = waiting.pop()
-        group = braces.search(text)
-        if group is None:
-            expanded.append(text)
-            continue
-        for choice in group[1].split(","):
-            waiting.append(text[: group.start()] + choice + text[group.end() :])
+def _expand(glob: str, *, needs_comma: bool) -> list[str]:
+    expanded = list(islice(alternatives(glob, needs_comma=needs_comma), _MOST_ALTERNATIVES + 1))
+    if len(expanded) > _MOST_ALTERNATIVES:
+        raise ValueError(f"a glob may have up to {_MOST_ALTERNATIVES} alternatives")
     return expanded
 
 
@@ -228,6 +232,6 @@ def _split(workspace: Workspace, parts: Sequence[str], *, at_any_of: str) -> tup
     return workspace.with_home(Path(*plain)), tuple(parts[len(plain) :])
 
 
-def _folded(text: str) -> str:
+def folded(text: str) -> str:
     """Some disks take these for the same name: another letter case, and an accent as a character of its own."""
     return normalize("NFC", text).casefold()

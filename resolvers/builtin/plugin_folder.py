@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from resolvers.builtin.files import LIBRARY_KINDS, FileResolver
-from resolvers.builtin.settings_file import SettingsFile, reader_of
+from resolvers.builtin.settings_file import SettingsFile
 from resolvers.diagnostics import BadFile, Diagnostic, SourceError
+from resolvers.formats import settings
 from resolvers.formats.json_file import Home, JsonFile
 from resolvers.formats.manifest import Definition, Entry, is_portable, name_from, read_manifest, read_marketplace
 from resolvers.formats.text import decode
@@ -133,7 +134,7 @@ class _PluginFolder:
 
     def layers(self) -> Iterator[Any]:
         if self._faults:
-            yield Known(tuple(self._faults))
+            yield Known(tuple(fault.of_a_guard() if self._may_guard() else fault for fault in self._faults))
             return
         parts = [layer for part in PLUGIN_PARTS for layer in self._part(part)]
         if not self._tree.locate(f"{self._root}/skills") and not self._written("skills"):
@@ -149,6 +150,10 @@ class _PluginFolder:
             fix = f"{self.name!r} holds nothing that is read: put its parts in skills/, commands/ or agents/"
             notes.append(Diagnostic("bad-plugin", source, 1, fix, "warning"))
         yield Known((Plugin(name=self.name, version=version, dir=self._root, source=source), *notes), Path(self._root))
+
+    def _may_guard(self) -> bool:
+        parts = [part for part in PLUGIN_PARTS if settings.may_guard(part.kind, trusted=self._trusted)]
+        return any(self._tree.locate(f"{self._root}/{path}") for part in parts for path in part.paths)
 
     def _read_manifests(self) -> list[Definition]:
         """The portable manifest, which only names the plugin, and the first of any product's own."""
@@ -239,7 +244,7 @@ class _PluginFolder:
     def _inline(self, part: Part, value: dict[str, Any], file: JsonFile) -> Known:
         field = part.field or ""
         text = json.dumps(value if field in value else {field: value})
-        items = reader_of(part.kind)(text, self._home(file.home.source))
+        items = settings.read(part.kind, text, self._home(file.home.source))
         line = file.line_of(field)
         return Known(tuple(replace(item, line=line) if isinstance(item, Diagnostic) else item for item in items))
 

@@ -1,14 +1,13 @@
 """One file of settings, hooks or MCP servers, as a source."""
 
 import os
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from resolvers.diagnostics import BadFile
+from resolvers.formats import settings
 from resolvers.formats.json_file import Home
-from resolvers.formats.settings import read_hooks, read_servers, read_settings
 from resolvers.products import Kind
 from resolvers.sources.cache import Pass, cached
 from resolvers.sources.guard import Guard, content_of
@@ -34,12 +33,8 @@ class SettingsFile:
         result = Pass(LocalTree(self.guard.fence))
         try:
             if data := content_of(result.tree, self.home.source, self.guard):
-                result.items += reader_of(self.kind)(data, self.home)
+                result.items += settings.read(self.kind, data, self.home)
                 result.size = len(data)
         except BadFile as fault:
-            result.items.append(fault.at(self.home.source))
+            result.items.append(settings.unread(self.kind, fault, self.home))
         return result
-
-
-def reader_of(kind: Kind) -> Callable[[str | bytes, Home], Sequence[Any]]:
-    return {"settings": read_settings, "hooks": read_hooks, "servers": read_servers}[kind]

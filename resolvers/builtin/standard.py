@@ -17,13 +17,14 @@ from resolvers.layering import OneKindResolver
 from resolvers.products import KEPT, MOVED_BY, Kept
 from resolvers.sources.cache import Pass, cached
 from resolvers.sources.guard import Guard, content_of
-from resolvers.sources.instructions import InstructionsReader, Spot
+from resolvers.sources.instructions import NAMES, InstructionsReader, Spot
 from resolvers.sources.layers import Known, Layers
 from resolvers.sources.local import LocalTree
 from resolvers.sources.places import Place
 from resolvers.sources.project import Folder, Project, relative
+from resolvers.sources.repository import inside
 
-_USERS = tuple(kept for kept in KEPT if kept.path.startswith("~/"))
+_USERS = tuple(kept for kept in KEPT if kept.path.startswith(("~/", "/")))
 _PROJECTS = tuple(kept for kept in KEPT if kept not in _USERS)
 _ALSO_THE_USERS = {kept.path.removeprefix("~/") for kept in _USERS}
 _NAMES = frozenset(kept.path.partition("/")[0] for kept in _PROJECTS)
@@ -44,6 +45,8 @@ class Standard(Layers):
 
     kind: type[Artifact] | None = None
     trusted: bool = False
+    trusted_in: str | None = None
+    """The folder whose files are trusted, if it is in the workdir's project."""
     whose: ClassVar[str]
 
     def __repr__(self) -> str:
@@ -57,14 +60,14 @@ class Standard(Layers):
         for item in self._find(project):
             if not isinstance(item, _Present):
                 yield Known((item,))
-            elif os.path.lexists(item.spot.path):
+            elif os.path.lexists(item.spot.path) or _is_shut_off(item):
                 found.append(item)
             elif item.kept.kind not in ("plugin", "unsupported"):  # Tools ask before they write there.
                 yield Known((), Path(os.path.realpath(item.spot.path)))
         if instructions := tuple(item for item in found if item.kept.kind == "instructions"):
             yield self._instructions(instructions, project)
         for item in found:
-            yield self._layer(item)
+            yield self._layer(item, self._trusts(item, project))
 
     @abstractmethod
     def _find(self, project: Project) -> Iterable[_Present | Diagnostic]:
@@ -78,19 +81,26 @@ class Standard(Layers):
         kinds = {**LIBRARY_KINDS, "instructions": Instructions}
         return [kept for kept in table if self.kind in (None, kinds.get(kept.kind))]
 
-    def _layer(self, item: _Present) -> Any:
+    def _trusts(self, item: _Present, project: Project) -> bool:
+        """A clone inside the trusted folder is another project."""
+        if self.trusted_in is None:
+            return self.trusted
+        folder = os.path.realpath(self.trusted_in)
+        return self.trusted or (inside(folder, str(project.root)) and inside(item.owner, folder))
+
+    def _layer(self, item: _Present, trusted: bool) -> Any:
         kind, spot = item.kept.kind, item.spot
         match kind:
             case "instructions":
                 return Known((), Path(os.path.realpath(spot.path)))
             case "commands" | "skills" | "agents":
                 place = Place(spot.path, guard=spot.guard)
-                return FileResolver(LIBRARY_KINDS[kind], place, self.trusted, kind == "commands", item.scope)
+                return FileResolver(LIBRARY_KINDS[kind], place, trusted, kind == "commands", item.scope)
             case "settings" | "hooks" | "servers":
                 from resolvers.builtin.settings_file import SettingsFile
                 from resolvers.formats.json_file import Home
 
-                return SettingsFile(kind, Home(spot.path, item.owner, trusted=self.trusted), spot.guard)
+                return SettingsFile(kind, Home(spot.path, item.owner, trusted=trusted), spot.guard)
             case "plugin" | "unsupported":
                 return Known(cached(item, lambda _: _reported(item)))
 
@@ -181,6 +191,12 @@ def _call(kind: type[Artifact] | None) -> str:
     return f"fs.standard_{KIND_NAMES[kind]}()" if kind else "fs.standard()"
 
 
+def _is_shut_off(item: _Present) -> bool:
+    """Whether settings may be in a folder that cannot be entered. Trying to read them then reports that."""
+    folder = posixpath.dirname(item.spot.path)
+    return item.kept.kind == "settings" and os.path.isdir(folder) and not os.access(folder, os.X_OK)
+
+
 def _first_folder(kept: Kept) -> str:
     return "/".join(kept.path.split("/")[:2])
 
@@ -221,6 +237,8 @@ def _reported(item: _Present) -> Pass:
     tree = LocalTree(spot.guard.fence)
     result = Pass(tree)
     try:
+        if _is_another_name(tree, spot):
+            return result
         if kept.only_with:
             text = (content_of(tree, spot.path, spot.guard) or b"").decode(errors="replace")
             if not re.search(kept.only_with, text):
@@ -235,3 +253,9 @@ def _reported(item: _Present) -> Pass:
         if not kept.only_with:
             result.items.append(fault.warning_at(spot.path))
     return result
+
+
+def _is_another_name(tree: LocalTree, spot: Spot) -> bool:
+    """Whether it is a link to instructions that are read anyway, as GEMINI.md often is to AGENTS.md."""
+    found = spot.guard.follow(tree, spot.path)
+    return found is not None and found.through_link and posixpath.basename(found.path) in NAMES

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, cast, get_args
 
 from resolvers.formats.json_file import JsonFile, is_remark, is_strings
-from resolvers.settings import Hook, HookEvent, split_rule
+from resolvers.settings import GUARD_EVENTS, Hook, HookEvent, split_rule
 
 _EVENTS = get_args(HookEvent)
 _BY_THE_HOST = "the host answers approvals: use a PreToolUse hook, or a permission rule"
@@ -32,7 +32,9 @@ _SHAPE = '[{"matcher": "Bash", "hooks": [{"type": "command", "command": "./check
 def hooks_in(file: JsonFile, events: object) -> list[Hook]:
     """None if the file is not trusted. What is wrong with them is reported either way."""
     if not isinstance(events, dict):
-        file.reject("hooks", f'write "hooks" as in {{"PreToolUse": {_SHAPE}}}')
+        file.reject(
+            "hooks", f'write "hooks" as in {{"PreToolUse": {_SHAPE}}}', is_guard=file.home.trusted and bool(events)
+        )
         return []
     hooks: list[Hook] = []
     for event, groups in events.items():
@@ -58,7 +60,7 @@ def _of_event(file: JsonFile, event: str, groups: Any) -> Iterator[Hook]:
                 handlers, matcher = [{**group}], group.get("matcher") or ""
                 handlers[0].pop("matcher", None)
             case _:
-                file.reject(event, f"a {event} hook is not run: write its hooks as in {_SHAPE}")
+                _reject(file, event, f"write its hooks as in {_SHAPE}")
                 continue
         for handler in handlers:
             if hook := _hook(file, event, matcher, handler):
@@ -75,7 +77,7 @@ def _hook(file: JsonFile, event: str, matcher: Any, handler: dict[str, Any]) -> 
         file.warn("unsupported", "shell", f"a {event} hook is not run: the only shell is bash")
         return None
     if fault := _fault(matcher, handler):
-        file.reject(event, f"a {event} hook is not run: {fault}")
+        _reject(file, event, fault)
         return None
     for key in sorted(handler.keys() - _FIELDS):
         if handler[key]:
@@ -102,6 +104,10 @@ def _hook(file: JsonFile, event: str, matcher: Any, handler: dict[str, Any]) -> 
         source=home.source,
         line=file.line_of(handler["command"]),
     )
+
+
+def _reject(file: JsonFile, event: str, why: str) -> None:
+    file.reject(event, f"a {event} hook is not run: {why}", is_guard=file.home.trusted and event in GUARD_EVENTS)
 
 
 def _fault(matcher: object, handler: dict[str, Any]) -> str | None:

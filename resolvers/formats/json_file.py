@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from resolvers.diagnostics import BadFile, Diagnostic
+from resolvers.settings import GUARD_EVENTS
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _COMMENT = re.compile(rf"{_STRING}|(//[^\n]*|/\*.*?(?:\*/|\Z))", re.DOTALL)
@@ -38,7 +39,11 @@ class JsonFile:
         self.data = self._parsed()
         self.diagnostics: list[Diagnostic] = []
         for key in self._repeated:
-            self.warn("duplicate-key", key, f"{key[:80]!r} is written twice, and only the last counts: merge the two")
+            fix = f"{key[:80]!r} is written twice, and only the last counts: merge the two"
+            if key in ("permissions", "deny", "ask") or (home.trusted and key in ("hooks", *GUARD_EVENTS)):
+                self.reject(key, fix, is_guard=True)
+            else:
+                self.warn("duplicate-key", key, fix)
 
     def line_of(self, word: str) -> int:
         """The first line that has this key or string, or else 1."""
@@ -47,9 +52,10 @@ class JsonFile:
     def warn(self, code: str, word: str, fix: str, severity: Literal["error", "warning"] = "warning") -> None:
         self.diagnostics.append(Diagnostic(code, self.home.source, self.line_of(word), fix, severity))
 
-    def reject(self, word: str, fix: str) -> None:
-        """Report a value that is left out because it is malformed."""
-        self.warn("bad-setting", word, fix, "error")
+    def reject(self, word: str, fix: str, *, is_guard: bool = False) -> None:
+        """Report a value that is left out because it is malformed. It `is_guard` if it was to hold an agent back."""
+        fault = Diagnostic("bad-setting", self.home.source, self.line_of(word), fix)
+        self.diagnostics.append(fault.of_a_guard() if is_guard else fault)
 
     def withhold(self, word: str, what: str, names: Iterable[str]) -> None:
         """Report what is left out because the file is not trusted."""
@@ -73,7 +79,7 @@ class JsonFile:
             data = json.loads(plain if plain.strip() else "{}", object_pairs_hook=self._object)
             json.dumps(data, ensure_ascii=False).encode()
         except json.JSONDecodeError as error:
-            fix = f"nothing in the file applies until its JSON is mended: {error.msg} at column {error.colno}"
+            fix = f"mend its JSON: {error.msg} at column {error.colno}"
             raise BadFile("bad-json", fix, error.lineno) from None
         except (RecursionError, ValueError):
             raise BadFile("bad-json", "it is nested too deeply, or holds a vast number or half a character") from None
@@ -84,7 +90,7 @@ class JsonFile:
     def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for key, value in pairs:
-            if key in found and not is_remark(key):
+            if key in found and found[key] != value and not is_remark(key):
                 self._repeated.append(key)
             found[key] = value
         return found

@@ -1,6 +1,6 @@
 """What a settings file, a hooks file and an MCP file mean."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from resolvers.artifacts import Artifact
@@ -11,6 +11,7 @@ from resolvers.formats.json_file import JsonFile, is_remark, is_strings
 from resolvers.formats.servers import servers_in
 from resolvers.formats.text import decode
 from resolvers.plugins import Plugin
+from resolvers.products import Kind
 from resolvers.settings import Permission, split_rule
 
 _EFFECTS: tuple[Literal["deny", "ask", "allow"], ...] = ("deny", "ask", "allow")
@@ -25,33 +26,40 @@ _WHY_NOT = {
     "enableAllProjectMcpServers": _BY_TRUST,
     "enabledMcpjsonServers": _BY_TRUST,
     "disableAllHooks": "it turns off the hooks of this file only: withdraw the trust of other files",
+    "ignorePatterns": "these files are not hidden: write them as Read(...) deny rules",
     "defaultMode": "the host chooses the mode",
     "additionalDirectories": "the host chooses the folders that tools may reach",
 }
 
 
-def read_settings(text: str | bytes, home: Home) -> list[Artifact | Diagnostic]:
-    """The permission rules, hooks and servers of a `settings.json`, and a diagnostic for each key that is not used."""
-    return _read(text, home, _settings)
-
-
-def read_hooks(text: str | bytes, home: Home) -> list[Artifact | Diagnostic]:
-    """The hooks of a `hooks.json`, whose events are under "hooks" or at the top."""
-    return _read(text, home, lambda file: hooks_in(file, _under(file, "hooks")))
-
-
-def read_servers(text: str | bytes, home: Home) -> list[Artifact | Diagnostic]:
-    """The servers of an `.mcp.json`, which are under "mcpServers" or "servers", or at the top."""
-    return _read(text, home, lambda file: servers_in(file, _under(file, "mcpServers", "servers")))
-
-
-def _read(text: str | bytes, home: Home, find: Callable[[JsonFile], Iterable[Artifact]]) -> list[Artifact | Diagnostic]:
+def read(kind: Kind, text: str | bytes, home: Home) -> list[Artifact | Diagnostic]:
+    """What a file of settings, hooks or servers holds, and a diagnostic for each part that is not used."""
     try:
         file = JsonFile(decode(text) if isinstance(text, bytes) else text, home)
     except BadFile as fault:
-        return [fault.at(home.source)]
-    found = list(find(file))
+        return [unread(kind, fault, home)]
+    found = list(_held(kind, file))
     return [*found, *file.diagnostics]
+
+
+def unread(kind: Kind, fault: BadFile, home: Home) -> Diagnostic:
+    """What to say of a file of which nothing could be read."""
+    diagnostic = fault.at(home.source)
+    return diagnostic.of_a_guard() if may_guard(kind, trusted=home.trusted) else diagnostic
+
+
+def may_guard(kind: Kind, *, trusted: bool) -> bool:
+    """Whether a file of this kind can hold an agent back."""
+    return kind == "settings" or (kind == "hooks" and trusted)
+
+
+def _held(kind: Kind, file: JsonFile) -> Iterable[Artifact]:
+    """In a file of their own, hooks and servers are under their key or at the top."""
+    if kind == "hooks":
+        return hooks_in(file, _under(file, "hooks"))
+    if kind == "servers":
+        return servers_in(file, _under(file, "mcpServers", "servers"))
+    return _settings(file)
 
 
 def _under(file: JsonFile, *keys: str) -> object:
@@ -64,7 +72,7 @@ def _under(file: JsonFile, *keys: str) -> object:
 
 def _settings(file: JsonFile) -> Iterator[Artifact]:
     data = file.data
-    yield from _permissions(file, data.get("permissions", {}))
+    yield from _permissions(file, data.get("permissions") or {})
     if data.get("disableAllHooks") is not True:
         yield from hooks_in(file, data.get("hooks", {}))
     yield from servers_in(file, data.get("mcpServers", {}))
@@ -72,7 +80,7 @@ def _settings(file: JsonFile) -> Iterator[Artifact]:
     if is_strings(disabled):
         yield from _rules(file, "deny", [f"mcp__{name}" for name in disabled])
     else:
-        file.reject("disabledMcpjsonServers", '"disabledMcpjsonServers" takes a list of names')
+        file.reject("disabledMcpjsonServers", '"disabledMcpjsonServers" takes a list of names', is_guard=bool(disabled))
     yield from _plugins(file, data.get("enabledPlugins", {}))
     _report_unused(file, data.keys() - _APPLIED)
 
@@ -89,7 +97,7 @@ def _plugins(file: JsonFile, enabled: object) -> Iterator[Plugin]:
 
 def _permissions(file: JsonFile, written: object) -> Iterator[Permission]:
     if not isinstance(written, dict):
-        file.reject("permissions", 'write "permissions" as in {"deny": ["Read(./.env)"]}')
+        file.reject("permissions", 'write "permissions" as in {"deny": ["Read(./.env)"]}', is_guard=True)
         return
     for effect in _EFFECTS:
         listed = written.get(effect) or []
@@ -103,22 +111,34 @@ def _permissions(file: JsonFile, written: object) -> Iterator[Permission]:
 
 def _rules(file: JsonFile, effect: Literal["deny", "ask", "allow"], listed: list[object]) -> Iterator[Permission]:
     home = file.home
+    is_guard = effect != "allow"
     for rule in listed:
         if not isinstance(rule, str):
-            file.reject(effect, f'each rule under "{effect}" is a string, as in "Bash(git push *)"')
+            file.reject(effect, f'each rule under "{effect}" is a string, as in "Bash(git push *)"', is_guard=is_guard)
+            continue
+        if _is_a_note(rule):
             continue
         try:
             split_rule(rule)
         except ValueError as error:
-            file.reject(rule, f"this {effect} rule is not applied: {error}")
+            file.reject(rule, f"this {effect} rule is not applied: {error}", is_guard=is_guard)
             continue
         yield Permission(effect=effect, rule=rule, source=home.source, root=home.root, line=file.line_of(rule))
 
 
+def _is_a_note(rule: str) -> bool:
+    """JSON has no comments, so people put headings among their rules."""
+    return not rule.strip() or rule.lstrip().startswith(("//", "#"))
+
+
 def _report_unused(file: JsonFile, keys: Iterable[str]) -> None:
     for key in sorted(keys, key=lambda key: (file.line_of(key), key)):
-        if key in _EFFECTS:
-            file.reject(key, f'these rules are not applied: move "{key}" into "permissions"')
+        meant = key.strip().lower()
+        if meant in _EFFECTS:
+            fix = f'these rules are not applied: put them under "{meant}" in "permissions"'
+            file.reject(key, fix, is_guard=meant != "allow")
+        elif meant in ("permission", "permissions") and key != "permissions":
+            file.reject(key, f'these rules are not applied: write "permissions" for {key!r}', is_guard=True)
         elif not is_remark(key):
             why = _WHY_NOT.get(key, "it sets a feature of another product")
             file.warn("unsupported", key, f"the setting {key[:80]!r} is not applied: {why}")

@@ -6,15 +6,18 @@ from typing import Any
 
 from resolvers import globs
 from resolvers.artifacts import PLUGIN_ROOT, Lines, Skill
-from resolvers.diagnostics import Diagnostic
+from resolvers.diagnostics import BadFile, Diagnostic
 from resolvers.formats import frontmatter, grants
 from resolvers.formats.document import Document
-from resolvers.formats.fields import GRANTING_KEY
+from resolvers.formats.fields import FORBIDDING_KEY, GRANTING_KEY
+from resolvers.formats.markdown import mentions, prose
 from resolvers.formats.vocabulary import COMMAND_SUFFIX, UNFILLED, UNSUPPORTED_IN_SKILLS
 
 _GRANTING = re.compile(GRANTING_KEY)
+_FORBIDDING = re.compile(FORBIDDING_KEY)
 _COMMENT = re.compile(r"(?s)<!--.*?-->")
 _COUNTS_FROM_ZERO = re.compile(r"\$0(?!\.?\d)|\$ARGUMENTS\[")
+_LIKE_A_FILE = re.compile(r"^[$.~/]|\.[A-Za-z]\w*$|/$")
 _OPENING_CHARS = 10_000
 _MAX_FIRST_LINE = 250
 
@@ -52,6 +55,9 @@ def read_command(text: str, *, stem: str, source: str, **known: Any) -> tuple[Sk
         known["disable_model_invocation"] = True
     elif doc.take_name(default=name) != name:
         doc.warn("unsupported-field", "name", f'"name" is not applied: a command has the name of its file, {name!r}')
+    if files := _mentioned_files(doc.body):
+        fix = f"{', '.join(files)[:200]} is not attached: the model has to read it with a tool, so tell it to"
+        doc.warn("unfilled-placeholder", "", fix)
     if "arguments" not in doc.fields and _counts_from_one(doc.body):
         known["arguments"] = tuple("123456789")
     return _with_triggers(_skill(doc, name, description, known), doc), doc.warnings
@@ -87,6 +93,14 @@ def _first_line(body: str) -> str:
     return ""
 
 
+def _mentioned_files(body: str) -> list[str]:
+    """Other products put the content of an `@path` in its place. `@someone` and `@scope/package` are not paths."""
+    if "@" not in body:
+        return []
+    paths = (mention.path.rstrip(".,;:!?)*") for mention in mentions(prose(body)))
+    return [f"@{path}" for path in dict.fromkeys(paths) if _LIKE_A_FILE.search(path)]
+
+
 def _counts_from_one(body: str) -> bool:
     """In Codex, in OpenCode and in older Claude Code, `$1` is the first argument. Such a command has no `$0`."""
     return "$1" in body and not _COUNTS_FROM_ZERO.search(body)
@@ -100,6 +114,7 @@ def _take_further_fields(doc: Document) -> dict[str, Any]:
         "arguments": _take_arguments(doc),
         "paths": globs.listed(doc.take(doc.key_for("paths"))),
         "applies_to": doc.take_names(doc.key_for("applies_to")) or (),
+        "disallowed_tools": _take_disallowed(doc),
         "license": doc.take_text("license") or None,
         "compatibility": doc.take_text("compatibility") or None,
         "metadata": doc.take("metadata", dict) or {},
@@ -130,6 +145,16 @@ def _as_list(value: object) -> list[str]:
     """A value, or each item of a list, as text."""
     items = value if isinstance(value, list) else [value]
     return [str(item).strip() for item in items if item not in (None, "")]
+
+
+def _take_disallowed(doc: Document) -> grants.Names:
+    names: grants.Names = ()
+    for key in doc.keys_matching(_FORBIDDING):
+        try:
+            names += grants.forbidden(doc.take(key))
+        except grants.Unclear:
+            raise BadFile("unclear-tools", "write a plain list of the tools to forbid", doc.lines[key]) from None
+    return names
 
 
 def _take_tools(doc: Document) -> grants.Names | None:

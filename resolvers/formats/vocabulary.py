@@ -65,7 +65,6 @@ UNSUPPORTED_IN_SKILLS = {
     "allowedtools": _NO_WIDENING,
     "background": _NO_BACKGROUND,
     "context": 'write "context: fork", or remove it',
-    "disallowedtools": 'to forbid tools, add "context: fork" and an "agent:" that lacks them',
     "effort": _SET_ON_THE_MODEL,
     "hooks": _NO_HOOKS,
     "mode": "the skill is loaded in the session's own mode",

@@ -342,3 +342,25 @@ async def test_a_scoped_tool_binds_the_agents_calls_and_its_skills_commands(tmp_
     options = {"tools": workspace(), "middleware": [Permissions(allow("shell"))], "role": "r"}
     await harness(script, skill, agents=[role("r", **fields)], **options).agent("s", tmp_path).run("Go.")
     assert sorted(path.name for path in tmp_path.iterdir()) == ran
+
+
+async def test_a_commands_subfolder_is_no_place_and_its_file_mentions_are_reported(tmp_path):
+    command = tmp_path / ".claude/commands/git/fix.md"
+    command.parent.mkdir(parents=True)
+    command.write_text("Ask @ann about @types/node, `@a.md`, @docs/style.md and @$1.")
+    model = ScriptedModel([call("skill", name="git:fix"), lambda request: request.messages[-1].text])
+    agent = Harness.new(model=model, sources=fs.standard(), store="memory://").agent("s", tmp_path)
+    assert "applies to work" not in (await agent.run("go")).text
+    assert [item.fix.partition(":")[0] for item in agent.snapshot.diagnostics] == [
+        "@docs/style.md, @$1 is not attached"
+    ]
+
+
+async def test_the_first_bundled_file_of_a_library_is_a_change(tmp_path):
+    folder = tmp_path / "skills/ship"
+    folder.mkdir(parents=True)
+    (folder / "SKILL.md").write_text("---\nname: ship\ndescription: Ships.\n---\nShip.")
+    h = Harness.new(model=ScriptedModel(["ok"]), skills=[fs.skills(folder.parent)], store="memory://")
+    await h.agent("s", tmp_path).run("go")
+    (folder / "ship.sh").write_text("true")
+    assert list(map(str, await (await h.open("s")).changes())) == ["changed skill ship"]

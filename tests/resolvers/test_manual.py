@@ -62,7 +62,7 @@ def sample(path, becomes):
     return {path: SERVERS if path.endswith(".json") else "probe"}
 
 
-CASES = [pytest.param(sample(path, becomes), status, id=path) for path, becomes, status in PATHS]
+CASES = [pytest.param(sample(path, becomes), status, id=path) for path, becomes, status in PATHS if path[0] != "/"]
 CASES += [
     pytest.param(files, status, id=words)
     for kept, _, status in ROWS
@@ -93,7 +93,7 @@ def test_each_place_has_the_status_that_the_table_gives_it(repo, home, tmp_path,
         write(placed, content if isinstance(content, str) else json.dumps(content))
 
     def outcome(*more, trusted=False):
-        sources = [*fs.standard(trusted=trusted), fs.plugin(plugin, trusted=trusted), *more]
+        sources = [*fs.standard(trusted=trusted and repo), fs.plugin(plugin, trusted=trusted), *more]
         snap = Harness.new(sources=sources).snapshot(repo)
         # A rule for a tool that this harness lacks is reported too.
         return has_effect(snap), {item.code.partition("-")[0] for item in snap.diagnostics} - {"matches"}
@@ -110,3 +110,18 @@ def test_each_place_has_the_status_that_the_table_gives_it(repo, home, tmp_path,
             assert outcome(fs.plugin(named)) == (True, set())
         case _:
             assert (status, outcome(trusted=True)) == ("Unsupported", (False, {"unsupported"}))
+
+
+def test_what_an_organisation_manages_for_the_whole_machine_is_reported(repo, home, tmp_path, monkeypatch):
+    managed = write(tmp_path / "etc/claude-code/managed-settings.json", "{}").parent
+    rows = [kept._replace(path=f"{tmp_path}{kept.path}") for kept in KEPT if kept.path.startswith("/")]
+    monkeypatch.setattr("resolvers.builtin.standard._USERS", rows)
+    (found,) = Harness.new(sources=fs.standard()).snapshot(repo).diagnostics
+    assert (found.code, found.source) == ("unsupported", str(managed))
+
+
+def test_another_products_file_that_only_leads_to_agents_md_is_not_reported(repo, home):
+    write(repo / "AGENTS.md", "Be brief.")
+    (repo / ".windsurfrules").symlink_to("AGENTS.md")
+    write(repo / "GEMINI.md", "# Notes\n\n@AGENTS.md\n")
+    assert Harness.new(sources=fs.standard()).snapshot(repo).diagnostics == ()

@@ -51,7 +51,7 @@ def test_a_skills_fields_are_read_as_people_write_them(written, field, value):
 
 @pytest.mark.parametrize(
     "written",
-    ["allowed-tools: Read", "disallowed-tools: Bash", "model: opus", "effort: max", "agent: x", "hooks: {a: 1}"],
+    ["allowed-tools: Read", "model: opus", "effort: max", "agent: x", "hooks: {a: 1}"],
 )
 def test_a_known_field_of_a_skill_that_is_not_applied_leaves_a_warning(written):
     _, *warnings = parse_skill(named("a", f"{written}\n"), name="a")

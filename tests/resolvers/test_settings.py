@@ -1,11 +1,14 @@
 import json
+from functools import partial
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from resolvers import Diagnostic, Hook, Permission, Server
-from resolvers.formats.settings import Home, read_hooks, read_servers, read_settings
+from resolvers.formats.settings import Home, read
+
+read_settings, read_hooks, read_servers = (partial(read, kind) for kind in ("settings", "hooks", "servers"))
 
 TRUSTED = Home("settings.json", trusted=True)
 EVERYTHING = {
@@ -35,17 +38,23 @@ def test_a_file_may_have_a_bom_crlf_comments_and_trailing_commas():
 @pytest.mark.parametrize(
     ("text", "code", "words"),
     [
-        ('{"permissions": {\n"deny": ["a" "b"]}}', "bad-json", "nothing in the file applies"),
-        ("{}".encode("utf-16"), "not-utf8", "UTF-16"),
-        ('{"deny": ["Bash"]}', "bad-setting", 'move "deny" into "permissions"'),
-        ('{"permissions": {"deny": ["Bash(rm"]}}', "bad-setting", "this deny rule is not applied"),
-        ('{"permissions": {}, "permissions": {}}', "duplicate-key", "only the last counts"),
+        ('{"permissions": {\n"deny": ["a" "b"]}}', "broken-guard", "mend its JSON"),
+        ("{}".encode("utf-16"), "broken-guard", "UTF-16"),
+        ('{"deny": ["Bash"]}', "broken-guard", 'put them under "deny" in "permissions"'),
+        ('{"permissions": {"Deny": ["Bash"]}}', "broken-guard", 'put them under "deny" in "permissions"'),
+        ('{"permission": {"deny": ["Bash"]}}', "broken-guard", 'write "permissions"'),
+        ('{"permissions": {"allow": ["Bash(rm"]}}', "bad-setting", "this allow rule is not applied"),
+        ('{"hooks": {"Stop": [{"matcher": "(", "command": "x"}]}}', "bad-setting", "regular expression"),
+        ('{"env": {"A": 1}, "_": {"a": 1, "a": 1}}', "unsupported", "export the variables"),
+        ('{"permissions": {"deny": ["Bash(rm"]}}', "broken-guard", "this deny rule is not applied"),
+        ('{"permissions": {"deny": ["Bash"]}, "permissions": {}}', "broken-guard", "only the last counts"),
+        ('{"mcpServers": {"a": {}}, "mcpServers": {}}', "duplicate-key", "only the last counts"),
         ('{"$schema": "x", "model": "opus"}', "unsupported", "the host chooses the model"),
         ('{"permissions": {"defaultMode": "plan"}}', "unsupported", "the host chooses the mode"),
         ('{"hooks": {"SessionEnd": [{"command": "x"}]}}', "unsupported", "use a Stop hook"),
         ('{"hooks": {"Stop": [{"hooks": [{"type": "prompt"}]}]}}', "unsupported", "of the type 'prompt'"),
         ('{"hooks": {"SessionStart": [{"matcher": "compact", "command": "x"}]}}', "unsupported", "only at startup"),
-        ('{"hooks": {"PreToolUse": [{"matcher": "(", "command": "x"}]}}', "bad-setting", "regular expression"),
+        ('{"hooks": {"PreToolUse": [{"matcher": "(", "command": "x"}]}}', "broken-guard", "regular expression"),
         ('{"mcpServers": {"a": {"type": "sse", "url": "u"}}}', "unsupported", "only stdio and http"),
     ],
 )
@@ -66,6 +75,6 @@ ANY_JSON = st.recursive(
 @given(ANY_JSON)
 def test_no_json_makes_a_reader_raise(value):
     for data in (value, {"permissions": value}, {"hooks": {"SessionStart": [value]}}, {"mcpServers": {"a": value}}):
-        for read in (read_settings, read_hooks, read_servers):
-            for item in read(json.dumps(data), TRUSTED):
+        for reader in (read_settings, read_hooks, read_servers):
+            for item in reader(json.dumps(data), TRUSTED):
                 assert isinstance(item, Diagnostic | Hook | Permission | Server) or not item.loaded

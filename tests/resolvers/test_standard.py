@@ -231,7 +231,7 @@ def test_the_views_give_what_the_whole_does(repo, home):
 
 
 def test_the_standard_sources_are_restored_from_json_as_are_those_of_older_sessions(repo):
-    sources = [*fs.standard(), *fs.standard_agents(), *fs.standard(trusted=True)]
+    sources = [*fs.standard(), *fs.standard_agents(), *fs.standard(trusted="~/shop")]
     assert [fs.restore(json.loads(json.dumps(fs.describe(source)))) for source in sources] == sources
     skill(repo / ".claude/skills/deploy")
     (repo / "src").mkdir()

@@ -7,7 +7,19 @@ from collections.abc import Mapping, Sequence
 
 from pydantic_core import to_json
 
-from durable import AnyTool, Content, File, Log, Message, ToolContext, ToolError, get_logger, visual_type
+from durable import (
+    AnyTool,
+    Content,
+    Entry,
+    File,
+    Log,
+    Message,
+    ToolContext,
+    ToolError,
+    ToolResult,
+    get_logger,
+    visual_type,
+)
 from harness.builtin.skills.placeholders import Placeholders
 from harness.workdir import Places
 from resolvers import Skill, SourceError, bundle, holds_secrets
@@ -53,6 +65,21 @@ def repeats_a_skill(log: Log, message: Message) -> bool:
     return in_view(log, message.pin, message.text)
 
 
+def already_loaded(skill: Skill) -> str:
+    return f"The skill {skill.key!r} is already loaded, above. Follow it."
+
+
+def loads(entry: Entry, skill: Skill) -> bool:
+    """Asking for a skill that is still in view counts too. One that forks is loaded only by its sub-agent."""
+    if not isinstance(entry, Message | ToolResult):
+        return False
+    if entry.pin == pin(skill):
+        return True
+    if isinstance(entry, ToolResult):
+        return entry.name == "skill" and entry.text == already_loaded(skill)
+    return not skill.fork and f"{entry.text} ".startswith(f"{as_typed(skill, '').text} ")
+
+
 def as_typed(skill: Skill, arguments: str) -> Message:
     """What the transcript shows of a skill that was asked for."""
     return Message((f"/{skill.key} {arguments}".strip(),))
@@ -94,12 +121,19 @@ def _where_it_applies(skill: Skill) -> str:
     if skill.plugin_root:
         plugin, _, _ = skill.scope.partition(":")
         text += f"\nIt is part of the plugin {plugin}."
-    elif skill.scope:
+    elif skill.scope and not _is_only_a_namespace(skill):
         folder, _, _ = skill.scope.partition(":")
         text += f"\nIt applies to work in {folder}."
     if skill.paths:
         text += f"\nIt is for files that match {', '.join(skill.paths)}."
     return text
+
+
+def _is_only_a_namespace(skill: Skill) -> bool:
+    """The `git` of `commands/git/fix.md` groups commands, and is no folder of the project."""
+    return skill.source.endswith(
+        (f"/commands/{skill.scope}/{skill.name}.md", f"/prompts/{skill.scope}/{skill.name}.md")
+    )
 
 
 def _is_off_the_disk(skill: Skill) -> bool:

@@ -104,7 +104,7 @@ async def skill(
     if fork:
         return await fork.answer([loaded, loading.as_typed(found, values.arguments)])
     if loading.in_view(log, pin, loaded.text):
-        return _already_loaded(found)
+        return loading.already_loaded(found)
     return ToolResult(loaded.content, pin=pin)
 
 
@@ -117,16 +117,12 @@ def _as_loaded_before(library: "Library", log: Log, values: Placeholders) -> Too
         return None
     if loading.in_view(log, pin, "") and values.could_give(log.pins[pin].text):
         wants_fresh_output = library.runs_commands(skill) and not is_the_users and not skill.fork
-        return None if wants_fresh_output else _already_loaded(skill)
+        return None if wants_fresh_output else loading.already_loaded(skill)
     earlier = loading.set_aside_text(log, pin)
     was_filled_in = takes_arguments(skill) or library.runs_commands(skill)
     if earlier and (is_the_users or (was_filled_in and values.could_give(earlier))):
         return ToolResult((earlier,), pin=pin)
     return None
-
-
-def _already_loaded(skill: Skill) -> str:
-    return f"The skill {skill.key!r} is already loaded, above. Follow it."
 
 
 def _find(library: "Library", log: Log, name: str) -> Skill:

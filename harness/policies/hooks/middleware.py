@@ -90,7 +90,7 @@ class _AtTheStart(_Hooks):
 class _AroundCalls(_Hooks):
     async def wrap_tool(self, run: RunContext, call: Call, next: NextTool) -> ToolResult:
         before = await self._fire(run, "PreToolUse", call)
-        call = self._as_decided(run, call, before)
+        call = self._as_decided(run, call, [*before, *await self._second_thoughts(run, call)])
         result = await next(call)
         if result.is_error:
             after = await self._fire(run, "PostToolUseFailure", call, error=result.text)
@@ -104,14 +104,30 @@ class _AroundCalls(_Hooks):
             return replace(result, content=(*result.content, f"[From a hook: {note}]"))
         return result
 
+    async def _second_thoughts(self, run: RunContext, call: Call) -> list[Answer]:
+        """Much may have changed while a call waited for a person, so the guards see it again, and can only block."""
+        decisions = [item for item in run.log.decisions(call.call_id) if item.pending.kind == "approval"]
+        if not decisions or not decisions[-1].approved:
+            return []
+        if decisions[-1].arguments:  # An edited call is a new one, which they have only just seen.
+            return []
+        guards = [hook for hook in await self._picked(run, "PreToolUse", call) if hook.is_guard]
+        occasion = [call.call_id, call.arguments, len(decisions)]
+        answers = await fire(run, guards, occasion, calls.fields_of(call, run.workdir))
+        return [answer for answer in answers if answer.decision == "deny" or answer.stop]
+
     async def _fire(self, run: RunContext, event: str, call: Call, **more: object) -> list[Answer]:
+        hooks = await self._picked(run, event, call)
+        if not hooks:
+            return []
+        return await fire(run, hooks, [call.call_id, call.arguments], {**calls.fields_of(call, run.workdir), **more})
+
+    async def _picked(self, run: RunContext, event: str, call: Call) -> list[Hook]:
         hooks = self._of(event, calls.names_of(call))
         if any(hook.condition for hook in hooks):
             places = Places.of(run)
             hooks = await places.off_loop(lambda: [hook for hook in hooks if self._applies(hook, call, places.workdir)])
-        if not hooks:
-            return []
-        return await fire(run, hooks, [call.call_id, call.arguments], {**calls.fields_of(call, run.workdir), **more})
+        return hooks
 
     def _applies(self, hook: Hook, call: Call, workdir: Path) -> bool:
         """In doubt, the hook runs."""

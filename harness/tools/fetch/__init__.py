@@ -6,7 +6,8 @@ import os
 import time
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from importlib.util import find_spec
 from typing import TypedDict, Unpack
 
@@ -15,6 +16,7 @@ from durable import AnyTool, Log, RunContext, ToolContext, ToolError, ToolResult
 if not all(find_spec(name) for name in ("httpx2", "pypdf", "trafilatura")):
     raise ImportError('fetching pages needs an extra: pip install "pigo-harness[fetch]"')
 
+from harness import detours
 from harness.tools.fetch.addresses import FetchError, is_public, parse_allowed, parse_url
 from harness.tools.fetch.cache import FolderCache, MemoryCache, Session
 from harness.tools.fetch.download import download
@@ -50,18 +52,19 @@ class _Fetcher:
         self._allowed = parse_allowed(self.allow)
         self._cache = FolderCache(self.cache, self.lifetime) if self.cache else MemoryCache(self.lifetime)
 
-    async def page(self, written: str, session: Hashable = None) -> Page:
+    async def page(self, written: str, session: Hashable = None, ctx: ToolContext | None = None) -> Page:
         """The page for a session, or with none for the host."""
         url = parse_url(written)
         # The limits are part of the key, so that a stricter reader never gets what a laxer one fetched.
         key = repr((str(url), sorted(map(repr, self._allowed)), self.max_bytes))
         cached = await self._cache.get(key, session)
         if cached:
+            await _check_redirect(ctx, cached.url)
             return cached
         deadline = time.monotonic() + self.timeout
         try:
             async with asyncio.timeout(self.timeout):
-                downloaded = await download(url, self._allowed, self.max_bytes)
+                downloaded = await download(url, self._allowed, self.max_bytes, partial(_check_redirect, ctx))
                 page = await in_thread(read_page, downloaded.response, self.max_bytes, deadline)
         except TimeoutError:
             raise FetchError(f"{url} took more than {self.timeout:g} seconds. Try later, or another source.") from None
@@ -88,7 +91,7 @@ def fetch_tool(*, approval: bool = True, **options: Unpack[FetchOptions]) -> Any
             url: An http or https URL.
             full: Read the whole page, with its menus, sidebars and footers.
         """
-        page = await fetcher.page(url, _session_of(ctx.run) if ctx else None)
+        page = await fetcher.page(url, _session_of(ctx.run) if ctx else None, ctx)
         text = page.full_text if full else page.text
         if not text:
             raise ToolError(f"{page.url} has no text: it may be a scan, or need JavaScript. Try another source.")
@@ -107,6 +110,15 @@ def pages_read(log: Log) -> list[Page]:
                 pages.append(Page(**fields, full_text=fields["text"]))
     pages.reverse()
     return pages
+
+
+async def _check_redirect(ctx: ToolContext | None, url: str) -> None:
+    """The rules let one URL through. Where they judge this one more strictly, the model has to ask for it by name."""
+    if ctx is None or url == str(parse_url(ctx.call.values["url"])):
+        return
+    detour = replace(ctx.call, arguments={**ctx.call.arguments, "url": url})
+    if await detours.is_forbidden(ctx.run, ctx.call, detour):
+        raise FetchError(f"It redirects to {url}, which the permissions judge differently. If you need it, fetch that.")
 
 
 def _session_of(run: RunContext) -> Hashable:

@@ -1,5 +1,6 @@
 """Getting a URL's bytes from addresses that passed the check."""
 
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 
@@ -7,6 +8,8 @@ import httpx2
 
 from harness.tools.fetch.addresses import Allowed, FetchError, parse_url, resolve
 
+OnRedirect = Callable[[str], Awaitable[None]]
+"""It is given the next URL, and raises if that may not be fetched."""
 _REDIRECTS = 10
 _CONNECT_SECONDS = 5
 _HEADERS = {"user-agent": "pigo-harness", "accept": "text/html, */*;q=0.8", "accept-encoding": "gzip"}
@@ -20,7 +23,7 @@ class Download:
     may_be_cached: bool
 
 
-async def download(url: httpx2.URL, allowed: Allowed, max_bytes: int) -> Download:
+async def download(url: httpx2.URL, allowed: Allowed, max_bytes: int, on_redirect: OnRedirect) -> Download:
     """Follow the URL to its body. The address of each redirect is checked like the first."""
     may_be_cached = True
     try:
@@ -37,6 +40,7 @@ async def download(url: httpx2.URL, allowed: Allowed, max_bytes: int) -> Downloa
                 if not response.has_redirect_location:
                     return Download(await _read(url, response, max_bytes), may_be_cached)
                 url = parse_url(response.headers["location"], url)
+            await on_redirect(str(url))
     except (httpx2.HTTPError, OSError) as error:
         raise FetchError(f"{url} could not be fetched: {str(error) or type(error).__name__}") from error
     raise FetchError(f"{url} redirects more than {_REDIRECTS} times. Try another source.")

@@ -97,7 +97,7 @@ async def test_rules_judge_the_input_that_a_hook_has_changed(repo):
     assert await fate(repo, WRITE, sources=denied) == "refused"
 
 
-async def test_a_hook_runs_once_across_an_approval_and_a_new_harness(repo, tmp_path):
+async def test_only_a_guard_runs_again_after_an_approval_in_a_new_harness(repo, tmp_path):
     command = f"{RECORD}; " + printing(permissionDecision="ask", permissionDecisionReason="really?")
     sources = hooked("PreToolUse", command, Hook(event="PostToolUse", command=RECORD))
     options = {"store": f"sqlite:///{tmp_path}/s.db", "tools": workspace(), "sources": sources}
@@ -108,7 +108,7 @@ async def test_a_hook_runs_once_across_an_approval_and_a_new_harness(repo, tmp_p
         agent = await h.open("s")
         await agent.approve(pending.call_id)
         assert (await agent.resume()).text == "done"
-    assert [event["hook_event_name"] for event in events(repo)] == ["PreToolUse", "PostToolUse"]
+    assert [event["hook_event_name"] for event in events(repo)] == ["PreToolUse", "PreToolUse", "PostToolUse"]
 
 
 async def test_a_guard_that_was_cut_off_is_not_repeated_and_blocks(repo):

@@ -19,6 +19,8 @@ from durable import UsageError
 from harness import Harness
 from harness.testing import ScriptedModel, call
 from harness.tools.fetch import FetchError, cache, fetch, fetch_tool, is_public, pages_read
+from resolvers import Permission, code
+from tests.support.calling import answer
 
 PROSE = "The ferry crosses the sound twice a day in winter, and carries forty cars when the tide is high enough."
 ARTICLE = f"""<!doctype html><html><head><title>Ferry &amp; tide</title><link rel="canonical" href="/ferry"></head>
@@ -412,3 +414,27 @@ def test_a_missing_extra_names_the_install_command():
     assert (
         b'pip install "pigo-harness[fetch]"' in subprocess.run([sys.executable, "-c", code], capture_output=True).stderr
     )
+
+
+@pytest.mark.parametrize(
+    ("rules", "is_followed"),
+    [
+        ({"deny": "*/barred"}, False),
+        ({"ask": "*/barred"}, False),
+        ({"allow": "*/start"}, False),
+        ({"allow": "*"}, True),
+        ({"ask": "*"}, True),
+        ({"deny": "*/other"}, True),
+    ],
+)
+async def test_a_redirect_is_not_followed_to_a_url_that_the_rules_judge_more_strictly(tmp_path, rules, is_followed):
+    with Site() as site:
+        start = site.add("/start", status=302, location=site.add("/barred", ARTICLE))
+        written = [
+            Permission(effect=effect, rule=f"WebFetch(http://{site.host}/{glob.removeprefix('*/')})")
+            for effect, glob in rules.items()
+        ]
+        options = {"tools": [fetch_tool(allow=[site.host])], "sources": [code.source(*written)]}
+        result = await answer(tmp_path, call("fetch", url=start), **options)
+        assert (PROSE in result.text, len(site.seen)) == (is_followed, 1 + is_followed)
+        assert is_followed or f"It redirects to http://{site.host}/barred" in result.text
