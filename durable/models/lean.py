@@ -16,9 +16,13 @@ from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 PREFIX = "_lean_"
-_GATHERING = re.compile(rf"{PREFIX}\w+\.(lib|types(\..+)?)")
+_GATHERING = re.compile(rf"{PREFIX}\w+\.(lib|lib\._tracing|types(\..+)?)")
+# This function's module imports most of the types after all, and the SDK does not call it for a plain post.
+_WHEN_CALLED = "finish_api_call_span"
+_UNUSED = f"{PREFIX}anthropic._vendor.httpx_aiohttp"  # The SDK tries it, and so imports aiohttp if that is installed.
 _IMPORT = re.compile(r"^from (\.[\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
 _NAME = re.compile(r"(\w+)(?: as (\w+))?")
 
@@ -42,6 +46,8 @@ class _Gatherer(MetaPathFinder, Loader):
     """Loads a package without running its `__init__.py`."""
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name == _UNUSED:
+            raise ImportError("only the default transport is used")
         if not _GATHERING.fullmatch(name):
             return None
         spec = PathFinder.find_spec(name, path)
@@ -57,9 +63,14 @@ class _Gatherer(MetaPathFinder, Loader):
             if name.startswith("__") or name not in _imports_in(source):
                 raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
             origin, its_name = _imports_in(source)[name]
-            value = getattr(import_module(origin, module.__name__), its_name)
-            setattr(module, name, value)
-            return value
+
+            def load() -> Any:
+                return getattr(import_module(origin, module.__name__), its_name)
+
+            if name == _WHEN_CALLED:
+                return lambda *args, **kwargs: load()(*args, **kwargs)
+            setattr(module, name, load())
+            return getattr(module, name)
 
         vars(module)["__getattr__"] = gather
 
