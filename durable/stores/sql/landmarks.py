@@ -57,7 +57,11 @@ def last_compaction(db: Transaction, n: int) -> Compacted | None:
 
 def kept_by(db: Transaction, n: int, compaction: Compacted) -> dict[int, bytes]:
     """The rows from before a compaction that it leaves the model."""
-    return _rows_among(db, n, sorted({*compaction.keep, *compaction.tail, *compaction.set_aside.values()}))
+    # The tail is read as a range: for a long list, a PostgreSQL that has no statistics yet scans the whole session.
+    first = max(min(compaction.tail, default=compaction.id), compaction.id - 2 * len(compaction.tail))
+    kept = {*compaction.keep, *compaction.tail, *compaction.set_aside.values()}
+    earlier = sorted(entry_id for entry_id in kept if entry_id < first)
+    return _rows_among(db, n, earlier) | between(db, n, first, compaction.id - 1)
 
 
 def find(db: Transaction, n: int, kind: type[Entry], name: str | None, last: int) -> dict[int, bytes]:
