@@ -1,6 +1,6 @@
 """What sessions cost while their tools wait, and how late they are woken. The model answers at once.
 
-python benchmarks/sleepers.py crowd [--postgres] [--sessions 10000]
+python benchmarks/sleepers.py crowd [--postgres] [--sessions 10000] [--lead 60]
 python benchmarks/sleepers.py signals [--postgres] [--temporal]
 python benchmarks/sleepers.py steps [--postgres]
 """
@@ -9,17 +9,20 @@ import argparse
 import asyncio
 import os
 import random
+import secrets
 import statistics
 import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, asynccontextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from durable import Request
+from durable.stores import Commit, Lease
 from harness import Harness, ToolContext, tool
 from harness.testing import ScriptedModel, call
 from tests.support.servers import Postgres, Temporal
@@ -35,18 +38,13 @@ class App:
     def __init__(self, store: str, folder: str) -> None:
         self.lateness: list[float] = []
         self.addresses: list[str] = []
-        self.all_at_once = 0.0
-        woken: set[str] = set()
+        self.due: dict[str, float] = {}
+        """When each session was due, if that is not the time that its tool was given."""
 
         @tool(resumable=True)
         async def sleep_until(ctx: ToolContext, number: float) -> None:
             await ctx.sleep(number - time.time())
-            if ctx.call_id not in woken:
-                woken.add(ctx.call_id)
-                self.lateness.append(time.time() - number)
-            if number < self.all_at_once:
-                await ctx.sleep(self.all_at_once - time.time())
-                self.lateness.append(time.time() - self.all_at_once)
+            self.lateness.append(time.time() - self.due.get(ctx.session_id, number))
 
         @tool(resumable=True)
         async def webhook(ctx: ToolContext, number: float) -> None:
@@ -103,29 +101,36 @@ async def for_each(count: int, work: Callable[[int], Awaitable[object]]) -> None
     await asyncio.gather(*(take_turns() for _ in range(20)))
 
 
-async def crowd(app: App, sessions: int) -> None:
-    """A tenth of the sessions wake one after another and sleep again. Then all are due at once."""
+async def crowd(app: App, sessions: int, lead: float) -> None:
+    """Copies of one sleeping session, each with its own time to wake. A few wake in turn, and then the crowd."""
     h = app.h
-    began = time.time()
-    await for_each(200, lambda number: h.agent(f"sample{number}").run("webhook 0"))  # It shows how long the rest take.
-    first = time.time() + (time.time() - began) * sessions / 200 * 1.1 + 3 * IDLE_SECONDS
-    early = sessions // 10
-    app.all_at_once = first + early / WAKES_A_SECOND + 5
+    await h.agent("original").run(f"sleep_until {time.time() + 3}")
+    original = await h.store.read("original")
+    assert original and original.info.status == "paused"
     async with h.supervise():
-        print("idle, with 200 waiting:", await idle_cost(), flush=True)
+        await app.until_woken(1)
+        print("idle, with none asleep:", await idle_cost(), flush=True)
 
-    began = time.time()
-    times = [first + number / WAKES_A_SECOND if number < early else app.all_at_once for number in range(sessions)]
-    await for_each(sessions, lambda number: h.agent(f"s{number}").run(f"sleep_until {times[number]}"))
-    print(f"{sessions} put to sleep in {time.time() - began:.0f} s")
+    first, early = time.time() + lead, sessions // 20
+    all_at_once = first + early / WAKES_A_SECOND + 3
+
+    async def add_copy(number: int) -> None:
+        lease = Lease(f"s{number}", secrets.token_hex(12), "unknown 0 0", 600)
+        due = app.due[lease.session_id] = first + number / WAKES_A_SECOND if number < early else all_at_once
+        await h.store.acquire(lease)
+        asleep = Commit(0, original.rows, "paused", original.info.workdir, release=True, pending=())
+        await h.store.append(lease, replace(asleep, wake=due - time.time()))
+
+    await for_each(early + sessions, add_copy)
     if time.time() + IDLE_SECONDS > first:
-        sys.exit("That took longer than the sample did. Try again when the machine is quiet.")
+        sys.exit("Storing the sessions left no time to measure them asleep. Give a longer --lead.")
+    app.lateness.clear()
     async with h.supervise():
-        print(f"idle, with {sessions} more:", await idle_cost(), flush=True)
+        print(f"idle, with {early + sessions} asleep:", await idle_cost(), flush=True)
         print(f"{WAKES_A_SECOND} due each second:", await app.until_woken(early), flush=True)
-        app.lateness.clear()
+        del app.lateness[:early]
         before = time.process_time()
-        print("all due at once:", await app.until_woken(sessions))
+        print(f"{sessions} due at once:", await app.until_woken(sessions))
         print(f"{(time.process_time() - before) / sessions * 1000:.1f} ms of CPU for each, {megabytes():.0f} MB")
 
 
@@ -184,7 +189,7 @@ async def measure(options: argparse.Namespace, store: str, folder: str, temporal
     app = App(store, folder)
     async with app.h:
         if options.what == "crowd":
-            await crowd(app, options.sessions)
+            await crowd(app, options.sessions, options.lead)
         elif options.what == "signals":
             await signals(app, temporal)
         else:
@@ -198,6 +203,7 @@ def main() -> None:
     parser.add_argument("--postgres", action="store_true")
     parser.add_argument("--temporal", action="store_true")
     parser.add_argument("--sessions", type=int, default=10_000)
+    parser.add_argument("--lead", type=float, default=60, help="seconds until the first session is due")
     options = parser.parse_args()
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
