@@ -35,7 +35,8 @@ if [ -f "$GIT_WORK_TREE/.git" ]; then index="$(sed -n 's/^gitdir: //p' "$GIT_WOR
 cd "$GIT_WORK_TREE"
 if [ -f "$index" ] && cp "$index" "$storage/theirs"; then
     cd "$workdir"
-    GIT_INDEX_FILE="$storage/theirs" git ls-files -z --full-name --cached --ignored --exclude-standard || :
+    export GIT_INDEX_FILE="$storage/theirs"
+    git ls-files -z --full-name --cached --ignored --exclude-standard || :
 fi
 """
 # The input has four parts, and the arguments are the lengths of the first three.
@@ -48,7 +49,6 @@ part() { tail -c "+$(($1 + 1))" "$input" | head -c "$2"; }
 [ "$2" = 0 ] || part "$1" "$2" | git update-index -z --index-info
 [ "$3" = 0 ] || part $(($1 + $2)) "$3" | git update-index -z --add --remove --replace --stdin
 tail -c "+$(($1 + $2 + $3 + 1))" "$input" >"$storage/recent"
-: >>"$storage/modes"
 git write-tree
 wc -c <"$storage/modes"
 """
@@ -92,7 +92,7 @@ class _Pass:
 
     Git lists a nested repository as a folder, and looks inside once the index has any path there. So a new folder gets
     a placeholder, and another pass. Git's clock counts whole seconds, so a file that has just changed is looked at
-    next time too, in case its mode changes within the second.
+    next time too, in case its mode changes within the second. So is one that is left out.
     """
 
     def __init__(self, storage: Storage, named: Iterable[str], dropped: set[str], off_limits: Collection[Path]) -> None:
@@ -106,16 +106,18 @@ class _Pass:
 
     def store(self, new_folders: Iterable[str], however_large: Collection[str]) -> State:
         files: dict[str, Fact] = {}
-        entries: list[str] = []
+        gone: list[str] = []
+        left_out: list[str] = []
         for path, fact in self._facts.items():
             if fact is None or fact.is_folder:
-                entries.append(_entry("0", path))
+                gone.append(path)
             elif fact.can_be_recorded and (fact.size <= MAX_BYTES or path in however_large):
                 files[path] = fact
             else:
-                entries.append(_entry(LEFT_OUT, path))
-        entries += [_entry(LEFT_OUT, f"{folder}/{_PLACEHOLDER}") for folder in new_folders]
-        recent = [path for path, fact in files.items() if fact.changed_at >= self._now - 1]
+                left_out.append(path)
+        placeholders = [f"{folder}/{_PLACEHOLDER}" for folder in new_folders]
+        entries = [_entry("0", path) for path in gone] + [_entry(LEFT_OUT, path) for path in left_out + placeholders]
+        recent = left_out + [path for path, fact in files.items() if fact.changed_at >= self._now - 1]
         modes = [f"{stat.S_IMODE(fact.mode):o} {fact.owner} {path}" for path, fact in files.items()]
         parts = [joined(["", *modes] if modes else []), joined(entries), joined(sorted(files))]
         tree, length = self._storage.run(

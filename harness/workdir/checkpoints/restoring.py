@@ -54,7 +54,7 @@ class Restore:
 
         self._to_write = {path for path in recorded if wanted[path] != present.get(path)}
         new = _recorded(present).difference(wanted)
-        self._to_remove = new - self._ignored_then(new) - self._in_what_was_left_out(new)
+        self._to_remove = new - self._ignored_then(new)
         self._check_the_way_is_clear(_recorded(present))
 
         then, now = modes_at(storage, target), modes_at(storage, self.saved)
@@ -92,11 +92,6 @@ class Restore:
         """They may have been there, and the checkpoint would not know."""
         ignored = self._for_each(_OTHER_INDEX + _IGNORED_THEN, paths, self._target.tree)
         return {path.removeprefix("./") for path in split(ignored)}
-
-    def _in_what_was_left_out(self, paths: Iterable[str]) -> set[str]:
-        """Such as a folder that could not be read then."""
-        left_out = self._wanted.keys() - _recorded(self._wanted)
-        return {path for path in paths if left_out and not left_out.isdisjoint(_folders_of([path]))}
 
     def _check_the_way_is_clear(self, saved: set[str]) -> None:
         """Git would remove a folder that is where a file belongs, and the reverse, with whatever is not recorded."""

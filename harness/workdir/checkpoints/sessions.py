@@ -11,7 +11,6 @@ from durable import (
     Custom,
     Editor,
     Handle,
-    HarnessError,
     Json,
     Log,
     SessionInfo,
@@ -86,9 +85,9 @@ class SessionFiles:
     async def copy(self, original: Handle, fork: Handle) -> None:
         """A failure costs the fork its checkpoints, and is logged."""
         try:
-            for storage in await self._storages(original):
-                await in_thread(storage.copy_for, fork.session_id)
-        except (HarnessError, Unreachable) as error:
+            for storage in await self._storages(fork):
+                await in_thread(storage.copy_from, original.session_id)
+        except Exception as error:  # It may come from the host's hook or backend.
             logger.warning("the fork %r has no checkpoints: %s", fork.session_id, error)
 
     @asynccontextmanager
@@ -131,8 +130,8 @@ class SessionFiles:
             return []
         workdir = Path((await session.info()).workdir)
         workspaces: list[Workspace] = [Disk("/")]  # The workdir may be gone, and the session may have moved.
-        if last_ran_as := await in_thread(site.recorded_session, log):
-            workspaces.append(await self._workspace(SessionRef(last_ran_as, log.meta, workdir), log))
+        if await in_thread(site.recorded_session, log):
+            workspaces.append(await self._workspace(SessionRef(session.session_id, log.meta, workdir), log))
         return [Storage(workspace, session.session_id, name) for workspace in workspaces for name in names]
 
     async def _workspace(self, session: SessionRef, log: Log) -> Workspace:

@@ -55,28 +55,31 @@ umask 077
 mkdir -p "$storage/info"
 echo '*' >"$storage/../../.gitignore"
 rm -f "$storage"/*.lock
-git init --quiet --bare --template=
+GIT_DEFAULT_HASH=sha1 GIT_DEFAULT_REF_FORMAT=files command git init --quiet --bare --template=
 printf %s "$1" >>"$storage/config"
 printf %s "$2" >"$storage/info/attributes"
 : >"$storage/recent"
+: >"$storage/modes"
+git read-tree --empty
 top=$workdir
 while [ -n "$top" ] && [ ! -e "$top/.git" ]; do top=${top%/*}; done
 case "$(cd -P "$home" && pwd)/" in "$top"/*) top=$workdir ;; esac
 excludes="$top/.git/info/exclude"
 [ -f "$excludes" ] || excludes=
-if (cd "$workdir" && GIT_WORK_TREE=$top git check-ignore -q --no-index "$workdir"); then top=$workdir; fi
+if (cd "$workdir" && export GIT_WORK_TREE="$top" && git check-ignore -q --no-index "$workdir"); then top=$workdir; fi
 ln -s "$top" "$storage/top"
 """
 # Objects never change, so the two share them by hard links. The copy gets its name when it is whole.
 _COPY = """
-[ -h "$storage/top" ] || exit 0
+[ -h "$1/top" ] || exit 0
 umask 077
-draft="$1.draft"
-rm -rf "$draft" "$1"
+draft="$storage.draft"
+rm -rf "$draft" "$storage"
 mkdir -p "$draft"
-(cd "$storage" && cp -RPp HEAD config info refs recent modes top "$draft")
-cp -Rl "$storage/objects" "$draft" || cp -Rf "$storage/objects" "$draft"
-mv "$draft" "$1"
+cd "$1"
+cp -RPp HEAD config info refs index recent modes top "$draft"
+cp -Rl objects "$draft" || { rm -rf "$draft/objects"; cp -R objects "$draft"; }
+mv "$draft" "$storage"
 """
 _REMOVE = 'rm -rf "$storage" "$storage.draft"; rmdir "${storage%/*}" 2>/dev/null || :'
 
@@ -114,7 +117,8 @@ class Storage:
         """The output of a shell script in which `git` works on this storage."""
         return self._run(f"enter\n{script}", *arguments, stdin=stdin)
 
-    def copy_for(self, session_id: str) -> None:
+    def copy_from(self, session_id: str) -> None:
+        """Start with that session's checkpoints, if they are on this machine."""
         self._run(_COPY, str(self._folder_of(session_id)))
 
     def remove(self) -> None:

@@ -217,6 +217,54 @@ async def test_a_huge_file_is_left_alone_unless_it_has_taken_a_recorded_ones_pla
     assert (work / "grows").stat().st_size == MAX_BYTES + 1
 
 
+async def test_a_folder_that_replaces_what_was_left_out_is_recorded(h, work):
+    os.mkfifo(work / "pipe")
+    sh(work, f"truncate -s {MAX_BYTES + 1} a")
+    agent, _ = await after(h, "rm a; mkdir a; printf 1 >a/b", "rm a/b")
+    await agent.branch((await agent.transcript())[2].id, files=True)
+    assert texts(work) == {"a/b": "1"}
+
+
+@pytest.mark.skipif(os.geteuid() == 0, reason="root can read every file")
+async def test_a_file_that_cannot_be_read_is_left_alone(h, work):
+    sh(work, "printf 0 >closed; mkdir shut; printf 0 >shut/f; chmod 0 closed shut")
+    agent, start = await after(h, "chmod 600 closed; printf 1 >a")
+    await agent.branch(start, files=True)
+    (work / "shut").chmod(0o700)
+    assert texts(work) == {"closed": "0", "shut/f": "0"}
+
+
+async def test_a_restore_stops_the_sessions_jobs_first(h, work):
+    job = call("shell", command="while :; do echo 1 >>log; sleep 0.01; done", background=True)
+    agent = h.agent("s", model=ScriptedModel([job, "Started."]))
+    await agent.run("Go.")
+    await agent.branch(0, files=True)
+    await asyncio.sleep(0.1)
+    assert texts(work) == {}
+
+
+async def test_a_cancelled_run_can_be_rewound(h, work):
+    agent = h.agent("s", model=running("printf 1 >a; sleep 60"))
+    run = asyncio.ensure_future(agent.run("Go."))
+    while texts(work) != {"a": "1"}:
+        await asyncio.sleep(0.01)
+    await agent.cancel()
+    assert (await run).status == "cancelled"
+    undo = await agent.branch(0, files=True)
+    assert texts(work) == {}
+    await agent.branch(undo, files=True)
+    assert texts(work) == {"a": "1"}
+
+
+async def test_a_sandboxed_command_is_recorded_and_sees_no_checkpoint(h, home):
+    require("bwrap")
+    looking = "ls .local/state/pigo-harness/checkpoints >a"
+    agent, start = await after(h, looking, workdir=home, tools=workspace(sandbox=True, checkpoints=True))
+    assert (home / "a").read_text() == ""
+    await agent.branch(start, files=True)
+    assert not (home / "a").exists()
+
+
 async def test_an_ignored_file_in_the_way_stops_a_restore_before_it_starts(h, work):
     sh(work, "echo '*.log' >.gitignore; echo 0 >a; echo 0 >b")
     agent, start = await after(h, "rm a b; mkdir a; echo 1 >a/x.log")
@@ -363,28 +411,30 @@ class Counted(subprocess.Popen):
                 os.kill(os.getpid(), signal.SIGKILL)
 
 subprocess.Popen = Counted
-Harness.new(store=store).session("s").wait().branch(entry, files=True).wait()
+print(Harness.new(store=store).session("s").wait().branch(entry, files=True).wait(), -left)
 """
 
 
-async def test_a_restore_that_is_killed_at_any_command_can_be_finished_or_undone(h, work, store):
-    sh(work, "mkdir d; for n in $(seq 200); do echo $n >d/$n; done; echo 0 >a; chmod 600 a")
+async def test_a_restore_that_is_killed_can_be_finished_or_undone(h, work, store):
+    sh(work, "mkdir d; for n in $(seq 50); do echo $n >d/$n; done; echo 0 >a; chmod 600 a")
     before = files(work)
     agent, start = await after(h, "rm -r d a; mkdir a; echo 1 >a/b; echo 1 >d")
     (work / "mine").write_text("by hand")
     changed = files(work)
-    for commands in (3, *range(10, 50)):  # The first ten only look.
-        argv = [sys.executable, "-c", KILLED, store, str(start), str(commands)]
-        ended = await asyncio.to_thread(subprocess.run, argv)
-        if ended.returncode == 0:
-            break
-        assert ended.returncode == -signal.SIGKILL
-        undo = await agent.branch(start, files=True)
-        assert files(work) == before
+
+    def restore_killed_at(command):
+        argv = [sys.executable, "-c", KILLED, store, str(start), str(command)]
+        return subprocess.run(argv, capture_output=True, text=True)
+
+    undo, commands = map(int, restore_killed_at(0).stdout.split())
+    for command in (3, *range(commands - 5, commands + 1)):  # The others only look.
         await agent.branch(undo, files=True)
         assert files(work) == changed
-    assert commands > 10
-    assert files(work) == before
+        assert restore_killed_at(command).returncode == -signal.SIGKILL
+        undo = await agent.branch(start, files=True)
+        assert files(work) == before
+    await agent.branch(undo, files=True)
+    assert files(work) == changed
 
 
 @pytest.fixture(scope="module")
@@ -410,6 +460,17 @@ def far(sshd, work, store, tmp_path):
 async def test_odd_files_come_back_over_ssh(far, work, home, sshd):
     await check_that_odd_files_come_back(far, work)
     assert (len(stored(sshd.folder)), stored(home)) == (1, [])
+
+
+async def test_odd_files_come_back_with_busybox(work, store, tmp_path):
+    require("busybox")
+    (tmp_path / "bin").mkdir()
+    sh(tmp_path / "bin", 'for p in $(busybox --list); do ln -s "$(command -v busybox)" "$p"; done')
+    (tmp_path / "bin/git").symlink_to(shutil.which("git"))
+    backend = Remote(["env", f"PATH={tmp_path}/bin", "sh"], root=work)
+    tools = workspace(backend=backend, checkpoints=True)
+    async with Harness.new(tools=tools, middleware=ALLOWED, workdir=work, store=store) as h:
+        await check_that_odd_files_come_back(h, work)
 
 
 async def test_forking_and_deleting_work_over_ssh(far, work, sshd):
