@@ -219,8 +219,8 @@ async def test_a_call_whose_tool_is_no_longer_resumable_is_not_entered_again(bui
     await h.agent("s").run("Go.")
     await h.signal(jobs.address)
     plain = tool(desk.tools[0].function, name="export", idempotent=True)
-    result = await build([echo], tools=[plain]).agent("s").resume()
-    assert (result.text, desk.done) == (f"{WHILE_WAITING} Steps that finished: 'start'.", [])
+    await build(["Done."], tools=[plain]).agent("s").resume()
+    assert (await results(h.agent("s")), desk.done) == ([f"{WHILE_WAITING} Steps that finished: 'start'."], [])
 
 
 # The conversation goes on
