@@ -11,7 +11,7 @@ from resolvers.layering import AsyncResolver, Catalog, LocalResolver, Resolver, 
 from resolvers.mixed import Mixed
 from resolvers.parsing import parse_agent, parse_skill
 from resolvers.plugins import Plugin
-from resolvers.secrets import holds_secrets
+from resolvers.secrets import holds_secrets, secrets_among
 from resolvers.settings import Hook, Permission, Server, Setting, split_rule
 from resolvers.sources.below import open_below
 from resolvers.sources.layers import expanded
@@ -65,5 +65,6 @@ __all__ = [
     "prose",
     "repository",
     "screening",
+    "secrets_among",
     "split_rule",
 ]

@@ -2,8 +2,9 @@
 
 import os
 import re
+from collections.abc import Iterable
 from fnmatch import fnmatchcase, translate
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 # A file's name, or its folder's name and its own, in lower case.
 _SECRET_FILES = (
@@ -34,6 +35,7 @@ _SHARED_FILES = (
 )
 
 _BACKUP_ENDINGS = ("~", ".bak", ".backup", ".old", ".orig", ".save")
+_MOST_REMEMBERED = 50_000
 
 _LINK_IN_CHAIN = re.compile(r"::(?=[\w+.-]+://|/)")
 _USER = re.compile(r"(?s)(?<=://)(?:[^/]*:.*@|[^/]*@)")  # A password may hold a "/" or an "@".
@@ -51,6 +53,24 @@ def holds_secrets(path: str | os.PathLike[str]) -> bool:
     return _SECRET.has(folder, name) and not _SHARED.has(folder, name)
 
 
+def secrets_among(folder: str, paths: Iterable[str]) -> list[str]:
+    """Those of many paths from one folder that `holds_secrets`. It is quicker, as names come again and again."""
+    likely = []
+    for path in paths:
+        above, _, name = path.rpartition("/")
+        if _is_a_secrets_name(name) or _is_a_secrets_folder(above or folder):
+            likely.append(path)
+    return [path for path in likely if holds_secrets(os.path.join(folder, path))]
+
+
+_is_a_secrets_name = lru_cache(maxsize=_MOST_REMEMBERED)(holds_secrets)
+
+
+@lru_cache(maxsize=_MOST_REMEMBERED)
+def _is_a_secrets_folder(path: str) -> bool:
+    return os.path.basename(path).casefold() in _SECRET.folders
+
+
 def without_credentials(url: str) -> str:
     """A URL, chained or not, without its user, password or query."""
     links = []
@@ -65,7 +85,7 @@ class _Files:
 
     def __init__(self, patterns: tuple[str, ...]) -> None:
         self._with_folder = [pattern for pattern in patterns if "/" in pattern]
-        self._folders = {pattern.partition("/")[0] for pattern in self._with_folder}
+        self.folders = {pattern.partition("/")[0] for pattern in self._with_folder}
         names = [pattern for pattern in patterns if "/" not in pattern]
         self._endings = tuple(pattern[1:] for pattern in names if re.fullmatch(r"\*[\w.]+", pattern))
         self._other_names = sorted(set(names) - {f"*{ending}" for ending in self._endings})
@@ -73,7 +93,7 @@ class _Files:
     def has(self, folder: str, name: str) -> bool:
         if name.endswith(self._endings) or self._name_pattern.match(name):
             return True
-        return folder in self._folders and any(fnmatchcase(f"{folder}/{name}", glob) for glob in self._with_folder)
+        return folder in self.folders and any(fnmatchcase(f"{folder}/{name}", glob) for glob in self._with_folder)
 
     @cached_property
     def _name_pattern(self) -> re.Pattern[str]:

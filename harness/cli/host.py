@@ -72,7 +72,8 @@ def open_agent(flags: Flags, session_id: str | None, *, create: bool, meta: Mapp
     remembered = log.setup.build.get("model") if log.setup else None
     h = _with_tiers(h, flags, str(options.get("model") or remembered or default_model))
     if not flags.app and standard.is_sandboxed(log):  # So that the model reads the same description of the shell.
-        h = h.overlaid(tools=workspace(sandbox=True))  # As the build's own, every later build would need them too.
+        # As the build's own, every later build would need them too.
+        h = h.overlaid(tools=workspace(sandbox=True, outside="ask"))
     if not flags.app and (flags.checkpoints or has_checkpoints(log)):
         h = _with_checkpoints(h)
     workdir = flags.workdir

@@ -70,7 +70,7 @@ class _Sandboxed(Middleware):
 
 
 def _tools(sandbox: bool) -> list[AnyTool]:
-    tools: list[AnyTool] = [*workspace(sandbox=sandbox), ask_user]
+    tools: list[AnyTool] = [*workspace(sandbox=sandbox, outside="ask"), ask_user]
     with suppress(ImportError):  # It needs an extra.
         from harness.tools.fetch import fetch_tool
 

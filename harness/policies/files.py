@@ -17,14 +17,14 @@ logger = get_logger(__name__)
 _READ: AnyTool = Tool(
     "read",
     "",
-    {"properties": {"path": {}, "offset": {}, "limit": {}}},
+    {"properties": {"path": {}, "offset": {}, "limit": {}, "column": {}}},
     dict,
     idempotent=True,
     parallel=True,
     read_only=True,
     paths=("path",),
 )
-_LEAST_READ = Call("", _READ, {"path": "", "offset": 1, "limit": 1})
+_LEAST_READ = Call("", _READ, {"path": "", "offset": 1, "limit": 1, "column": 1})
 _ANY_FILE = "untitled"
 
 
@@ -40,6 +40,10 @@ class FileJudge:
     @property
     def limits_reading(self) -> bool:
         return bool(self._against_reading) or self._allow_list is not None
+
+    @property
+    def tells_files_apart(self) -> bool:
+        return self.limits_reading or bool(self._against_reader)
 
     def on_reading(self, file: str) -> list[Verdict]:
         found = _verdicts(self._against_reading, file)

@@ -1,10 +1,11 @@
 """Built-in tools. An agent has none of them unless the host lists it."""
 
 from collections.abc import Iterable, Mapping
+from os import PathLike
 from typing import TYPE_CHECKING
 
 from durable import AnyTool, ToolContext, UsageError, tool
-from harness.workdir import Backends, FileTool, Remote, Site, with_checkpoints
+from harness.workdir import Backends, FileTool, Outside, Reach, Remote, Site, with_checkpoints
 
 if TYPE_CHECKING:
     from harness.tools.shell import Sandboxing
@@ -18,6 +19,8 @@ def workspace(
     *,
     backend: Backends | None = None,
     checkpoints: bool = False,
+    readable: Iterable[str | PathLike[str]] = (),
+    outside: Outside = "repository",
     sandbox: "Sandboxing" = False,
     timeout: float | None = None,
     env: Iterable[str] | Mapping[str, str] = (),
@@ -25,6 +28,7 @@ def workspace(
     """The tools `read`, `write`, `edit`, `list`, `grep`, `shell` and `shell_job`, for each agent's own workdir.
 
     With a `backend`, or a function of the session that returns one, they work on that machine instead.
+    They may also read the `readable` folders and the workdir's repository. `outside="ask"` asks about the rest.
     With `checkpoints`, the files are recorded as the agent goes, for `branch(entry_id, files=True)`.
     For the shell: bubblewrap (True, or more places to read), the most seconds, and more variables to pass on or set.
     """
@@ -34,12 +38,13 @@ def workspace(
     if backend is not None and sandbox is not False:
         raise UsageError("sandbox= confines commands on this machine, and backend= runs them on another: choose one")
     for_a_command, for_a_job = (600, 3600) if timeout is None else (timeout, timeout)
+    reach = Reach.of(readable, outside)
     tools: list[AnyTool] = [
-        FileTool.of(reading.read, "read"),
+        FileTool.of(reading.read, "read", reach=reach),
         FileTool.of(changing.write, "write"),
         FileTool.of(changing.edit, "edit"),
-        FileTool.of(search.list_files, "list"),
-        FileTool.of(search.grep, "read"),
+        FileTool.of(search.list_files, "list", reach=reach),
+        FileTool.of(search.grep, "read", reach=reach),
         Shell(sandbox, for_a_command, env, most_seconds_for_a_job=for_a_job, most_chars=_MOST_OUTPUT).tool(),
     ]
     if checkpoints:

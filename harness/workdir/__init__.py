@@ -12,6 +12,7 @@ from harness.workdir.far import workspace_at
 from harness.workdir.guarded import is_git_folder, is_guarded_name
 from harness.workdir.places import Places
 from harness.workdir.preview import preview
+from harness.workdir.reach import Outside, Reach
 from harness.workdir.running import capture, execute
 from harness.workdir.screen import Judge, PathPolicy, Screen, Verdict
 from harness.workdir.search import Search
@@ -32,8 +33,10 @@ __all__ = [
     "Judge",
     "OnOutput",
     "OpenFile",
+    "Outside",
     "PathPolicy",
     "Places",
+    "Reach",
     "Remote",
     "Screen",
     "Search",

@@ -1,24 +1,26 @@
 """Which paths a model may name at all."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 from durable import SQLiteStore, Store, ToolError
 from harness.workdir.workspace import Workspace
 
 
-def locate(workspace: Workspace, path: str, *, store: Collection[Path], skills: Collection[Path] = ()) -> Path:
-    """Where the path leads, if that is in the workdir or in a skill's folder."""
+def locate(
+    workspace: Workspace, path: str, *, store: Collection[Path], is_open: Callable[[Path], bool] = lambda real: False
+) -> Path:
+    """Where the path leads, if that is in the workdir or is a place outside it that `is_open`."""
     first, _, _ = path.partition("/")
     if "\0" in path or first == "~":
-        raise ToolError(f"{path!r} is not a path here. Give one relative to the workdir.")
+        raise ToolError(f"{path!r} is not a path here. Give one that is absolute, or relative to the workdir.")
     real = workspace.real(path)
     if real != workspace.real(real):  # At a loop, realpath gives up and leaves the links after it unresolved.
         raise ToolError(f"{path} leads through a loop of links.")
     if is_within(real, store):
         raise ToolError(f"{path} belongs to the session store, which is off limits.")
-    if not real.is_relative_to(workspace.workdir) and not any(place in skills for place in (real, *real.parents)):
+    if not real.is_relative_to(workspace.workdir) and not is_open(real):
         raise ToolError(f"{path} leads outside the workdir, {workspace.workdir}. File tools stay inside it.")
     return real
 

@@ -2,19 +2,19 @@
 
 import os
 import platform
-import secrets
 import shutil
 import stat
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from harness.workdir import locks
+from harness.workdir import locks, saving
 from harness.workdir.command import Command, Exit, OnOutput, ShouldStop
 from harness.workdir.process import run_here
 from harness.workdir.workspace import MAX_BYTES, NOT_THE_USERS, Identity, OpenFile, too_large
-from resolvers import Listing, open_below
+from resolvers import Listing, open_below, repository
 
 _CHUNK_BYTES = 262_144
 
@@ -58,6 +58,9 @@ class _LocalFile:
     def read(self) -> bytes:
         return b"".join(self.chunks())
 
+    def excerpt(self, line: int) -> None:
+        return None
+
 
 class Disk:
     """The files in and around one workdir. Only `real` follows links, so one that is put in later leads nowhere."""
@@ -66,6 +69,10 @@ class Disk:
         self.workdir = Path(os.path.realpath(workdir))
         self.named_workdir = Path(workdir)
         self._top = str(self.workdir)
+
+    @cached_property
+    def repository(self) -> Path:
+        return repository(self.workdir)
 
     @property
     def shell(self) -> str:
@@ -148,17 +155,10 @@ class Disk:
     def locked(self, file: Path) -> AbstractContextManager[None]:
         return locks.locked(file)
 
-    def save(self, file: Path, data: bytes) -> None:
-        draft = f".{secrets.token_hex(8)}.tmp"
+    def save(self, file: Path, data: bytes, *, keeps_links: bool = False) -> None:
         folder = self._made_folder(file.parent)
         try:
-            try:
-                _write_draft(folder, draft, data, like=file.name)
-                os.replace(draft, file.name, src_dir_fd=folder, dst_dir_fd=folder)
-            finally:
-                with suppress(FileNotFoundError):
-                    os.unlink(draft, dir_fd=folder)
-            os.fsync(folder)  # The log is about to say that this happened.
+            saving.save(folder, file.name, data, keeps_links=keeps_links)
         finally:
             os.close(folder)
 
@@ -174,26 +174,6 @@ class Disk:
         return open_below(self._top, inside_it, os.O_RDONLY | os.O_DIRECTORY, make_folders=True)
 
 
-def _write_draft(folder: int, draft: str, data: bytes, like: str) -> None:
-    try:
-        old = os.stat(like, dir_fd=folder, follow_symlinks=False)
-    except FileNotFoundError:
-        old = None
-    if old and not stat.S_ISREG(old.st_mode):
-        raise OSError("it is not a regular file")
-    if old and not os.access(like, os.W_OK, dir_fd=folder):  # A rename would get past this.
-        raise OSError("the file is read-only")
-    mode = 0o600 if old else 0o666
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), "wb") as stream:
-        stream.write(data)
-        stream.flush()
-        if old:
-            with suppress(PermissionError):
-                os.fchown(stream.fileno(), old.st_uid, old.st_gid)
-            os.fchmod(stream.fileno(), stat.S_IMODE(old.st_mode))
-        os.fsync(stream.fileno())
-
-
 def _fault_in(status: os.stat_result) -> str | None:
     if not stat.S_ISREG(status.st_mode):
         return "it is a folder" if stat.S_ISDIR(status.st_mode) else "it is not a regular file"
@@ -204,5 +184,5 @@ def _fault_in(status: os.stat_result) -> str | None:
 
 def _shared_identity(status: os.stat_result) -> Identity | None:
     if status.st_nlink > 1 and stat.S_ISREG(status.st_mode):
-        return Identity(status.st_dev, status.st_ino)
+        return Identity(status.st_dev, status.st_ino, status.st_nlink)
     return None

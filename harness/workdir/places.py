@@ -3,9 +3,9 @@
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,6 +17,7 @@ from harness.workdir.change import FileChange
 from harness.workdir.containment import is_within, locate, store_files
 from harness.workdir.disk import Disk
 from harness.workdir.loading import SourceScreen, may_load
+from harness.workdir.reach import Reach
 from harness.workdir.screen import SECRETS, Judge, PathPolicy, Screen, Verdict, policies_among, specific
 from harness.workdir.search import Search
 from harness.workdir.tool import FileTool, Use
@@ -26,6 +27,7 @@ from resolvers import Catalog, Skill, bundle
 T = TypeVar("T")
 NOT_READABLE = "the rules keep what it holds now from being shown"
 _AND = ", and "
+_WORKDIR_ONLY = Reach(outside="deny")
 _NO_ARTIFACTS = Artifacts(Catalog(()), Catalog(()), (), (), ())
 
 
@@ -187,7 +189,7 @@ class Places:
     # Reading and writing
 
     def open(self, call: Call, path: str) -> OpenFile:
-        """A file in the workdir or in a skill's folder."""
+        """A file in the workdir, in a skill's folder, or elsewhere within the tool's reach."""
         return self.workspace.open(self._admit(call, path, "read").real)
 
     def open_bundled(self, call: Call, path: str) -> OpenFile:
@@ -200,14 +202,23 @@ class Places:
     def search(self, call: Call, path: str, *, reads: bool) -> Iterator[Search]:
         """A walk from this folder or file. One that `reads` nothing shows only names."""
         judged = self._admit(call, path, "read" if reads else "list")
+        with self._searching(call, judged.real, judged.rules) as search:
+            yield search
+
+    def search_unasked(self, call: Call) -> AbstractContextManager[Search]:
+        """A walk of the workdir that the call did not ask for, so it asks nobody and nothing in it is approved."""
+        return self._searching(call, self.workdir, approved=())
+
+    @contextmanager
+    def _searching(self, call: Call, top: Path, approved: Sequence[object]) -> Iterator[Search]:
         with self.workspace.opener() as open_file:
             yield Search(
-                judged.real,
-                self.workspace.listing(judged.real),
+                top,
+                self.workspace.listing(top),
                 workspace=self.workspace,
                 screen=self.screen(call),
                 judges=self._judges_of(call),
-                approved=judged.rules,
+                approved=approved,
                 open_file=open_file,
             )
 
@@ -216,7 +227,9 @@ class Places:
         """A file in the workdir. A change that `reads` it may tell the model of what it holds."""
         judged = self._admit(call, path, "edit" if reads else "write")
         with self.workspace.locked(judged.real):
-            yield FileChange(self.workspace, judged.real, is_private=judged.is_private)
+            yield FileChange(
+                self.workspace, judged.real, is_private=judged.is_private, is_free=partial(self._is_free, call)
+            )
 
     def load(self, path: str) -> bytes | None:
         """A file that the host has named, to show unasked. Empty if it is missing, and None if it may not be shown."""
@@ -256,10 +269,11 @@ class Places:
         return judged
 
     def _judge(self, call: Call, path: str, use: Use) -> _Judged:
-        real = self._locate(path)
         writes = use in ("write", "edit")
-        if writes and is_within(real, self.skills):
-            raise ToolError(f"{path} is in a skill's folder, which is read-only.")
+        reach = _reach_of(call, use)
+        real = self._locate(path, reach)
+        if writes and not real.is_relative_to(self.workdir):
+            raise ToolError(f"{path} is in a skill's folder outside the workdir, which is read-only.")
         of_call = [verdict for judge in self._judges_of(call) for verdict in judge.on_call(str(real))]
         rules = [verdict.rule for verdict in of_call]
         of_reading = [item for item in self._against_reading(call, path, real, use) if item.rule not in rules]
@@ -271,11 +285,21 @@ class Places:
             questions += [f"{item.reason}, which this would replace" for item in of_reading if item.rule == SECRETS]
         if writes and self._is_obeyed(path, real):
             questions.append(f"{real.relative_to(self.workdir)} controls what git or later agents do")
+        if not self._is_open(real, reach):
+            questions.append(f"{str(real)!r} is outside the workdir")
         if questions:
             questions += self._detour(path, real)
         if questions and use == "write" and any(verdict.rule != SECRETS for verdict in of_reading):
             questions.append(NOT_READABLE)
         return _Judged(real, questions, rules, is_private=use == "write" and bool(of_reading))
+
+    def _is_free(self, call: Call, path: str) -> bool:
+        """Whether the call could have written this other file with no more being asked."""
+        try:
+            asked = self._judge(call, path, "write").questions
+        except ToolError:
+            return False
+        return not asked or any(_settles(decision, asked) for decision in self._run.log.decisions(call.call_id))
 
     def _against_reading(self, call: Call, path: str, real: Path, use: Use) -> list[Verdict]:
         if use == "list" or self.workspace.is_folder(
@@ -311,10 +335,19 @@ class Places:
         # Of a source that holds the whole workdir only the Markdown counts, or every write would ask.
         if real.suffix.casefold() == ".md" and is_within(real, self._artifacts.roots):
             return True
-        return is_within(real, self.obeyed())
+        return is_within(real, self.skills) or is_within(real, self.obeyed())
 
-    def _locate(self, path: str) -> Path:
-        return locate(self.workspace, path, store=self.store, skills=self.skills)
+    def _locate(self, path: str, reach: Reach = _WORKDIR_ONLY) -> Path:
+        def may_be_used(real: Path) -> bool:
+            return reach.outside == "ask" or self._is_open(real, reach)
+
+        return locate(self.workspace, path, store=self.store, is_open=may_be_used)
+
+    def _is_open(self, real: Path, reach: Reach) -> bool:
+        """Whether nobody need be asked about where this place is."""
+        if real.is_relative_to(self.workdir) or not self.skills.isdisjoint((real, *real.parents)):
+            return True
+        return reach.includes(self.workspace, real, has_owner=bool(self._run.root.meta))
 
     @cached_property
     def _listed_policies(self) -> list[PathPolicy]:
@@ -365,6 +398,12 @@ def _is_kept_back(screen: Screen, file: Path) -> bool:
 
 def _is_remote(skill: Skill) -> bool:
     return skill.dir is not None and not os.path.isabs(skill.dir)
+
+
+def _reach_of(call: Call, use: Use) -> Reach:
+    if use in ("read", "list") and isinstance(call.tool, FileTool):
+        return call.tool.reach
+    return _WORKDIR_ONLY
 
 
 def _takes_a_path(call: Call) -> bool:

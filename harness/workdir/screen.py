@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, Protocol, runtime_checkable
 
 from durable import Call, RunContext
-from harness.workdir.workspace import Identity, Workspace
+from harness.workdir.workspace import SPARE_ENDING, Identity, Workspace
 from resolvers import holds_secrets
 
 
@@ -60,9 +60,15 @@ class Screen:
         self._store = store
         self._prefix = os.path.join(workspace.workdir, "")
 
+    @property
+    def has_rules(self) -> bool:
+        return any(map(has_a_say, self._judges))
+
     def objections(self, file: str) -> list[Verdict]:
         """All that is against reading a file by this path."""
         found = self.of_rules(file)
+        if file.endswith(SPARE_ENDING):  # It holds what was to be saved in the file of that name.
+            found += specific(self.objections(file.removesuffix(SPARE_ENDING)))
         if holds_secrets(file) and not any(judge.allows_secret(file) for judge in self._judges):
             found.append(Verdict("ask", f"{self.show(file)} usually holds secrets", SECRETS))
         return found
@@ -112,6 +118,11 @@ class Screen:
         if verdict.effect == "deny":
             return verdict
         return replace(verdict, reason=f"it is a hard link to {self.show(other_name)}, and {verdict.reason}")
+
+
+def has_a_say(judge: Judge) -> bool:
+    """A judge may have an attribute `tells_files_apart`. If that is false, a search need not ask about each file."""
+    return getattr(judge, "tells_files_apart", True)
 
 
 def specific(verdicts: Iterable[Verdict]) -> list[Verdict]:

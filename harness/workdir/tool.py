@@ -1,9 +1,10 @@
 """Tools that say beforehand what they will do with a file."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self, TypeAlias
 
 from durable import AnyTool, Tool
+from harness.workdir.reach import Reach
 
 Use: TypeAlias = Literal["read", "list", "write", "edit", "bundle"]
 """To "edit" is to write a file and tell something of what it held. A "bundle" is a skill's own files."""
@@ -15,7 +16,9 @@ class FileTool(Tool[..., Any]):
 
     use: Use
     file: str | None = None
+    reach: Reach = field(default_factory=Reach)
 
     @classmethod
-    def of(cls, tool: AnyTool, use: Use, file: str | None = None) -> Self:
-        return cls(**{item.name: getattr(tool, item.name) for item in fields(Tool)}, use=use, file=file)
+    def of(cls, tool: AnyTool, use: Use, file: str | None = None, *, reach: Reach | None = None) -> Self:
+        own = {item.name: getattr(tool, item.name) for item in fields(Tool)}
+        return cls(**own, use=use, file=file, reach=reach or Reach())

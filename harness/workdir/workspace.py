@@ -10,6 +10,7 @@ from harness.workdir.command import Command, Exit, OnOutput, ShouldStop
 from resolvers import Listing
 
 MAX_BYTES = 64_000_000
+SPARE_ENDING = ".unsaved"
 NOT_THE_USERS = (".git", "node_modules", "site-packages")
 
 
@@ -22,6 +23,15 @@ class Identity(NamedTuple):
 
     device: int
     inode: int
+    names: int
+
+
+class Excerpt(NamedTuple):
+    """Some whole lines of a file, and how many lines come before and after them."""
+
+    before: int
+    data: bytes
+    after: int
 
 
 class OpenFile(Protocol):
@@ -42,6 +52,9 @@ class OpenFile(Protocol):
     def read(self) -> bytes:
         """All of the file."""
 
+    def excerpt(self, line: int) -> Excerpt | None:
+        """At least a page from this line on, or None if that would be no quicker than `chunks`."""
+
 
 class Workspace(Protocol):
     """The files in and around one workdir, and commands beside them. It judges nothing: `Places` does that.
@@ -57,6 +70,10 @@ class Workspace(Protocol):
     @property
     def named_workdir(self) -> Path:
         """As the host wrote it, and as the model is told."""
+
+    @property
+    def repository(self) -> Path:
+        """The real top of the repository that the workdir is in, or else the workdir."""
 
     @property
     def shell(self) -> str:
@@ -110,11 +127,25 @@ class Workspace(Protocol):
     def locked(self, file: Path) -> AbstractContextManager[None]:
         """No other thread of this process gets the same file's lock meanwhile."""
 
-    def save(self, file: Path, data: bytes) -> None:
-        """Create the file and its folders, or replace it at one stroke, keeping its owner and mode."""
+    def save(self, file: Path, data: bytes, *, keeps_links: bool = False) -> None:
+        """Create the file and its folders, or replace it at one stroke, keeping its owner, mode and attributes.
+
+        Where a new file cannot keep those, or its hard links, it is overwritten while a `spare` holds the new content.
+        """
 
     def append(self, file: Path, data: bytes) -> None:
         """Add to the end of the file, which is created if need be."""
+
+
+def spare(name: str) -> str:
+    """The name under which a file's new content is safe while it is overwritten."""
+    return name + SPARE_ENDING
+
+
+def cut_off(name: str) -> str:
+    return (
+        f"a save was cut off. Compare the file with {spare(name)}, which has all that was to be saved, and remove that"
+    )
 
 
 def too_large(size: int) -> str:

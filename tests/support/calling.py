@@ -30,3 +30,14 @@ async def fate(workdir, call, **options):
     if (await agent.run("go")).status == "paused":
         return "asked"
     return "refused" if (await results(agent))[0].is_error else "ran"
+
+
+async def answers(workdir, *turns, **options):
+    """The texts of the results of these turns' calls, each approved if it asks."""
+    agent = scripted(workdir, *turns, **options)
+    result = await agent.run("go")
+    while result.pending:
+        for pending in result.pending:
+            await agent.approve(pending.call_id)
+        result = await agent.resume()
+    return [result.text for result in await results(agent)]

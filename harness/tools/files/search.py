@@ -1,283 +1,187 @@
 """The tools `list` and `grep`."""
 
-import os
-import re
-import time
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from itertools import islice
+from typing import Annotated, Literal, NamedTuple
 
-from durable import ToolContext, ToolError, redact, tool
-from harness.tools.files.text import BYTE_ORDER_MARK, PAGE_CHARS, decoded, explained, with_line_feeds
-from harness.workdir import OpenFile, Places, Search, globs
-from resolvers import Listing
+from pydantic import Field
 
-if TYPE_CHECKING:
-    import regex  # type: ignore[import-untyped, unused-ignore]
+from durable import ToolContext, ToolError, tool
+from harness.tools.files import ripgrep
+from harness.tools.files.matching import Matcher
+from harness.tools.files.near import suggesting
+from harness.tools.files.text import as_shown, decoded, explained, whole_lines
+from harness.tools.files.walk import PassedOver, Walk
+from harness.workdir import OpenFile, Places, Search
 
-_SECONDS = 30
-_LINE_CHARS = 300
-_BLOCK_CHARS = 1000
+_PAGE_CHARS = 12_000
+_MOST_NAMES = 500
+_MOST_LINES = 200
 _MOST_AT_ONCE = 250_000  # Bytes. A larger file is read a piece at a time.
-_MOST_NAMES = 1000
-_MOST_MATCHES = 200
-_MOST_SKIPPED = 5
-_MOST_UNROLLED = 500_000
+_MOST_NAMED = 5
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
+_Count = Annotated[int, Field(ge=0)]
 
-@tool(name="list", idempotent=True, parallel=True, read_only=True, paths=["path"])
-def list_files(ctx: ToolContext, path: str = ".", glob: str = "") -> str:
-    """List a folder, or find files below it by name. What git ignores is left out.
+
+@tool(name="list", idempotent=True, parallel=True, read_only=True, preview=False, paths=["path"])
+def list_files(ctx: ToolContext, path: str = ".", glob: str = "", ignored: bool = False, offset: _Count = 0) -> str:
+    """List a folder, or with a glob, find files at any depth below it.
 
     Args:
-        glob: Such as `*.py` or `src/**/test_*.{js,ts}`. Without it, only the folder's own entries are listed.
+        glob: Such as `*.py` or `src/**/test_*.{js,ts}`.
+        ignored: Include what git ignores.
     """
-    with explained(path), Places.of(ctx.run).search(ctx.call, path, reads=False) as search:
-        entries = _Walk(ctx, search, glob).entries(deep=bool(glob))
+    with explained(path), suggesting(ctx, path), Places.of(ctx.run).search(ctx.call, path, reads=False) as search:
+        walk = Walk(ctx, search, glob, ignored=ignored)
+        entries = walk.files() if glob else walk.children()
         names = (search.show(entry.path) + ("/" if entry.kind == "dir" else "") for entry in entries)
-        found = _bounded(names, _MOST_NAMES)
-    return found or _nothing("No files.", search)
+        found = _page(names, offset, _MOST_NAMES)
+        if found:
+            return found
+        notes = _notes(search, PassedOver(walk.passed_over().ignored, [], []))
+    return "\n".join(["No more files." if offset else "No files.", *notes])
 
 
-@tool(idempotent=True, parallel=True, read_only=True, paths=["path"])
-def grep(ctx: ToolContext, pattern: str, path: str = ".", glob: str = "", ignore_case: bool = False) -> str:
-    """Find the lines that match a regular expression, as `file:line:text`. What git ignores is left out.
+@tool(idempotent=True, parallel=True, read_only=True, preview=False, paths=["path"])
+def grep(
+    ctx: ToolContext,
+    pattern: str,
+    path: str = ".",
+    glob: str = "",
+    ignore_case: bool = False,
+    context: Annotated[int, Field(ge=0, le=100)] = 0,
+    output: Literal["lines", "files", "counts"] = "lines",
+    multiline: bool = False,
+    ignored: bool = False,
+    offset: _Count = 0,
+) -> str:
+    """Search text files for a regular expression. Matches come as `file:line:text`.
 
     Args:
         path: A folder or a file.
-        glob: Search only such files, as in `*.py`.
+        glob: Only such files, as in `*.py`.
+        context: Lines to show on each side of a match.
+        multiline: Let a match span lines, and `.` match a line break.
+        ignored: Include what git ignores.
     """
-    compiled = _compile(pattern, ignore_case)
-    with explained(path), Places.of(ctx.run).search(ctx.call, path, reads=True) as search:
-        matcher = _Grep(compiled, search, _Walk(ctx, search, glob))
-        found = _bounded(matcher.hits(), _MOST_MATCHES)
-    lines = [found or _nothing("No matches.", search)]
-    if matcher.skipped:
-        lines.append(f"[Not searched: {_first_few(matcher.skipped)}.]")
+    with explained(path), suggesting(ctx, path), Places.of(ctx.run).search(ctx.call, path, reads=True) as search:
+        walk = Walk(ctx, search, glob, ignored=ignored)
+        matcher = Matcher(pattern, ignore_case=ignore_case, multiline=multiline, check_time=walk.check_time)
+        reader = _Reader(search, walk)
+        texts = reader.texts(ripgrep.matching(pattern, ignore_case=ignore_case, multiline=multiline))
+        rows = _lines(matcher, texts, context) if output == "lines" else _files(matcher, texts, output == "counts")
+        found = _page(rows, offset, _MOST_LINES)
+        lines = [found or ("No more matches." if offset else "No matches.")]
+        if not found:
+            passed_over = walk.passed_over()
+            passed_over.binary.extend(reader.binary)
+            lines += _notes(search, passed_over)
+    if not found and not multiline and "\\n" in pattern:
+        lines.append("[A match stays within one line unless multiline=true.]")
+    if reader.skipped:
+        lines.append(f"[Not searched: {_first_few(reader.skipped)}.]")
     if search.secret_files:
         lines.append(f"[Not searched, as such files usually hold secrets: {_first_few(search.secret_files)}.]")
     return "\n".join(lines)
 
 
-def _nothing(found: str, search: Search) -> str:
-    if not search.ruled_out:
-        return found
-    return f"{found}\n[Files and folders that the permissions keep from this search: {search.ruled_out}.]"
+class _Text(NamedTuple):
+    name: str
+    runs: Iterable[str]
 
 
-def _first_few(names: Sequence[str]) -> str:
-    shown = ", ".join(names[:_MOST_SKIPPED])
-    return f"{shown}, and more" if len(names) > _MOST_SKIPPED else shown
+class _Reader:
+    """Opens the files of one `grep` through the gate. `skipped` names each that it could not search, and why."""
 
-
-class _Entry(NamedTuple):
-    path: str
-    kind: str
-
-
-class _Walk:
-    """Depth first, in order of name. It follows no link, and never enters `.git`."""
-
-    def __init__(self, ctx: ToolContext, search: Search, glob: str) -> None:
-        self._run = ctx.run
+    def __init__(self, search: Search, walk: Walk) -> None:
         self._search = search
-        places = Places.of(ctx.run)
-        self._workdir = places.workdir
-        self._store = {str(path).casefold() for path in places.store}
-        self._deadline = time.monotonic() + _SECONDS
-        try:
-            self._globs = globs.parse(glob.removeprefix(os.path.join(self._workdir, ""))) if glob else []
-        except ValueError as error:
-            raise ToolError(f"The glob cannot be used: {error}.") from None
-
-    def check_time(self) -> None:
-        if self._run.stopping or time.monotonic() > self._deadline:
-            raise TimeoutError("the search ran out of time. Narrow the path or the glob")
-
-    def entries(self, deep: bool) -> Iterator[_Entry]:
-        """The top folder's own entries or, if `deep`, all but the folders at any depth."""
-        top = self._search.listing
-        if top is None:
-            raise ToolError(f"{self._search.show(str(self._search.top))} is not a folder.")
-        stack = [(top, self._visible(top))]  # Not recursion: folders may nest deeper than Python's calls.
-        while stack:
-            listing, remaining = stack[-1]
-            entry = next(remaining, None)
-            if entry is None:
-                stack.pop()
-            elif deep and entry.kind == "dir":
-                if self._search.may_enter(entry.path):
-                    below = listing.below(os.path.basename(entry.path))
-                    stack.append((below, self._visible(below)))
-            else:
-                yield entry
-
-    def _visible(self, listing: Listing) -> Iterator[_Entry]:
-        """One folder's subfolders, and those of its files that the glob selects."""
-        starts = self._glob_starts(Path(listing.path))
-        prefix = os.path.join(listing.path, "")
-        for name in sorted(listing.entries):
-            self.check_time()
-            kind = listing.entries[name]
-            if kind != "dir" and not self._fits_glob(starts, name):
-                continue
-            path = prefix + name
-            if not listing.is_ignored(name) and path.casefold() not in self._store:
-                yield _Entry(path, kind)
-
-    def _glob_starts(self, folder: Path) -> set[tuple[str, ...]]:
-        """The names that lead to a folder. Models write a glob from the searched folder or from the workdir."""
-        if not self._globs:
-            return set()
-        bases = (self._search.top, self._workdir)
-        return {folder.relative_to(base).parts for base in bases if folder.is_relative_to(base)}
-
-    def _fits_glob(self, starts: set[tuple[str, ...]], name: str) -> bool:
-        if not self._globs:
-            return True
-        for start in starts:
-            for glob in self._globs:
-                if globs.covers(glob, (*start, name)):
-                    return True
-        return False
-
-
-class _Grep:
-    """One call of `grep`. `skipped` names each file that it could not search, and why."""
-
-    def __init__(self, pattern: "regex.Pattern[str]", search: Search, walk: _Walk) -> None:
-        self._pattern = pattern
-        self._files = search
         self._walk = walk
         self.skipped: list[str] = []
+        self.binary: list[str] = []
 
-    def hits(self) -> Iterator[str]:
-        if self._files.listing is None:
-            yield from self._hits_in(str(self._files.top))
-            return
-        files = (entry.path for entry in self._walk.entries(deep=True) if entry.kind == "file")
-        for file in self._files.read_ahead(files):
-            yield from self._hits_in(file)
-
-    def _hits_in(self, path: str) -> Iterator[str]:
-        try:
-            file = self._files.open(path)
-        except OSError as error:
-            self.skipped.append(f"{self._files.show(path)} ({error.strerror or error})")
-            return
-        if file is None:
-            return
-        with file:
-            for number, line in self._matches(self._text_of(file, path)):
-                yield f"{self._files.show(path)}:{number}:{line}"
+    def texts(self, matching: Sequence[str] | None) -> Iterator[_Text]:
+        search = self._search
+        paths = [str(search.top)] if search.listing is None else search.read_ahead(self._walk.files_to_read(matching))
+        for path in paths:
+            try:
+                file = search.open(path)
+            except OSError as error:
+                self.skipped.append(f"{search.show(path)} ({error.strerror or error})")
+                continue
+            if file is not None:
+                with file:
+                    yield _Text(search.show(path), whole_lines(self._text_of(file, path)))
 
     def _text_of(self, file: OpenFile, path: str) -> Iterable[str]:
-        """In runs of whole lines, of which a binary file has none."""
+        """A binary file has none."""
         if file.size <= _MOST_AT_ONCE:
             start = file.read()
             if b"\0" not in start:
-                return [with_line_feeds(start.removeprefix(BYTE_ORDER_MARK)).decode(errors="replace")]
+                return [as_shown(start)]
         else:
             start = next(file.chunks(), b"")
             if not any(b"\0" in chunk for chunk in file.chunks()):
-                return _whole_lines(decoded(file.chunks(), errors="replace"))
-        was_named = self._files.listing is None
+                return decoded(file.chunks(), errors="replace")
+        was_named = self._search.listing is None
         if was_named or start.startswith(_UTF16_MARKS):
-            self.skipped.append(f"{self._files.show(path)} (binary or UTF-16)")
+            self.skipped.append(f"{self._search.show(path)} (binary or UTF-16)")
+        else:
+            self.binary.append(path)
         return []
 
-    def _matches(self, texts: Iterable[str]) -> Iterator[tuple[int, str]]:
-        """Lines are tried only in a block that matches, which is quicker. A whole file could take quadratic time."""
-        first_line = 1
-        for text in texts:
-            for block in _blocks(text):
-                self._walk.check_time()
-                if self._search(block):
-                    for number, line in enumerate(block.split("\n"), first_line):
-                        if match := self._search(line):
-                            yield number, _excerpt(line, match.start())
-                first_line += block.count("\n") + 1
 
-    def _search(self, text: str) -> "regex.Match[str] | None":
-        try:
-            return self._pattern.search(text, timeout=1 + len(text) / 2e6)
-        except TimeoutError:
-            raise TimeoutError("the pattern takes too long to match. Simplify it") from None
+def _lines(matcher: Matcher, texts: Iterable[_Text], context: int) -> Iterator[str]:
+    """As grep has them: a line that is only near a match has hyphens, and "--" stands between stretches."""
+    following = None
+    for name, runs in texts:
+        for line in matcher.lines(runs, context):
+            if context and following not in (None, (name, line.number)):
+                yield "--"
+            following = (name, line.number + 1)
+            mark = "-" if line.match_at is None else ":"
+            yield f"{name}{mark}{line.number}{mark}{line.excerpt()}"
 
 
-def _compile(pattern: str, ignore_case: bool) -> "regex.Pattern[str]":
-    import regex  # Unlike `re`, it can time out, and it lets other threads run meanwhile.
-
-    if _unrolled_size(pattern) > _MOST_UNROLLED:
-        raise ToolError("The pattern repeats too much. Use smaller counts.")
-    flags = regex.MULTILINE
-    if ignore_case:
-        flags |= regex.IGNORECASE
-    try:
-        return regex.compile(pattern, flags, cache_pattern=False)
-    except (regex.error, RecursionError) as error:
-        raise ToolError(f"The pattern is not a regular expression: {error}. Put \\ before a literal ( or [.") from None
+def _files(matcher: Matcher, texts: Iterable[_Text], counts: bool) -> Iterator[str]:
+    for name, runs in texts:
+        if count := sum(1 for _ in islice(matcher.lines(runs), None if counts else 1)):
+            yield f"{name}:{count}" if counts else name
 
 
-def _unrolled_size(pattern: str) -> int:
-    """An upper bound. `regex` unrolls counted repeats with no time limit, and those of groups can multiply."""
-    size = len(pattern)
-    copies = 1
-    for group_end, count in re.findall(r"(\)?)\s*\{\s*(\d{1,99})", pattern):
-        if group_end:
-            copies *= max(1, int(count))
-        else:
-            size += max(1, int(count))
-    return size * copies
-
-
-def _whole_lines(pieces: Iterable[str]) -> Iterator[str]:
-    """The same text, in pieces that end with a line."""
-    unfinished: list[str] = []
-    for piece in pieces:
-        lines, line_end, rest = piece.rpartition("\n")
-        if line_end:
-            yield "".join([*unfinished, lines, line_end])
-            unfinished.clear()
-        unfinished.append(rest)
-    yield "".join(unfinished)
-
-
-def _blocks(text: str) -> Iterator[str]:
-    """Runs of whole lines, each without its last line break."""
-    start = 0
-    while start < len(text):
-        end = text.find("\n", start + _BLOCK_CHARS)
-        if end < 0:
-            yield text[start:].removesuffix("\n")
-            return
-        yield text[start:end]
-        start = end + 1
-
-
-def _excerpt(line: str, match_at: int) -> str:
-    """The part of a long line around its match."""
-    if len(line) <= _LINE_CHARS:
-        return line
-    match_at = len(redact(line[:match_at]))
-    line = redact(line)  # Half a key would not be known for one later.
-    start = max(0, match_at - _LINE_CHARS // 3)
-    end = start + _LINE_CHARS
-    before = "…" if start > 0 else ""
-    after = "…" if end < len(line) else ""
-    return before + line[start:end] + after
-
-
-def _bounded(lines: Iterator[str], most: int) -> str:
+def _page(rows: Iterator[str], offset: int, most: int) -> str:
     shown: list[str] = []
-    room = PAGE_CHARS
+    room = _PAGE_CHARS
     try:
-        for line in lines:
-            room -= len(line) + 1
-            if len(shown) == most or room < 0:
-                return "\n".join([*shown, f"[Only the first {len(shown)} are shown. Narrow the search.]"])
-            shown.append(line)
+        for row in islice(rows, offset, None):
+            room -= len(row) + 1
+            if len(shown) == most or (room < 0 and shown):
+                return "\n".join(
+                    [*shown, f"[There is more. Narrow the search, or go on with offset={offset + len(shown)}.]"]
+                )
+            shown.append(row)
     except TimeoutError as error:
         raise ToolError("\n".join([*shown, f"[Stopped early: {error}.]"])) from None
     return "\n".join(shown)
+
+
+def _notes(search: Search, passed_over: PassedOver) -> list[str]:
+    """Why a search that found nothing may have missed something."""
+    kinds = {
+        "Left out as git ignores them, unless ignored=true": passed_over.ignored,
+        "Links and special files, which are not searched": passed_over.irregular,
+        "Binary files, which are not searched": passed_over.binary,
+    }
+    notes = []
+    for kind, paths in kinds.items():
+        names = {search.show(path) for path in paths if search.is_clear(path)}
+        if names:
+            notes.append(f"[{kind}: {_first_few(sorted(names, key=lambda name: (name.count('/'), name)))}.]")
+    if search.ruled_out:
+        notes.append(f"[Files and folders that the permissions keep from this search: {search.ruled_out}.]")
+    return notes
+
+
+def _first_few(names: Sequence[str]) -> str:
+    shown = ", ".join(names[:_MOST_NAMED])
+    return f"{shown}, and more" if len(names) > _MOST_NAMED else shown

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from durable import ToolError
 
 PAGE_CHARS = 30_000
+MAX_FILE_BYTES = 3_750_000  # Of an image or a PDF: 5 MB as base64, the least that a provider takes.
 BYTE_ORDER_MARK = codecs.BOM_UTF8
 
 
@@ -28,10 +29,28 @@ def decoded(chunks: Iterable[bytes], errors: str = "strict") -> Iterator[str]:
     yield decoder.decode(b"", final=True)
 
 
-def check_is_text(chunks: Iterable[bytes], path: str) -> None:
+def as_shown(data: bytes) -> str:
+    """Like `decoded`, for all of a file at once."""
+    return with_line_feeds(data.removeprefix(BYTE_ORDER_MARK)).decode(errors="replace")
+
+
+def whole_lines(pieces: Iterable[str]) -> Iterator[str]:
+    """The same text, in pieces that end with a line feed. The last line is given one if it has none."""
+    unfinished: list[str] = []
+    for piece in pieces:
+        lines, line_end, rest = piece.rpartition("\n")
+        if line_end:
+            yield "".join([*unfinished, lines, line_end])
+            unfinished.clear()
+        unfinished.append(rest)
+    if any(unfinished):
+        yield "".join([*unfinished, "\n"])
+
+
+def check_is_text(chunks: Iterable[bytes], path: str, first_line: int = 1) -> None:
     """Raises `ToolError`, with the cause, unless these are the pieces of a UTF-8 text."""
     decoder = codecs.getincrementaldecoder("utf-8")()
-    line = 1
+    line = first_line
     try:
         for chunk in chunks:
             if b"\0" in chunk:

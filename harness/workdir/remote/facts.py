@@ -44,7 +44,7 @@ class Status(NamedTuple):
     def of(cls, line: bytes) -> "Status":
         """From `ls -dlin`, as `stat` differs between systems. It gives no device."""
         inode, _, links, _, _, size, *_ = line.split()
-        return cls(int(size), Identity(0, int(inode)) if int(links) > 1 else None)
+        return cls(int(size), Identity(0, int(inode), int(links)) if int(links) > 1 else None)
 
 
 class Facts:

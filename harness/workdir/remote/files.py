@@ -7,13 +7,14 @@ import secrets
 import tarfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Self
 
 from harness.workdir.remote.facts import Status
 from harness.workdir.remote.link import Link
 from harness.workdir.remote.quoting import printing, word, words
-from harness.workdir.workspace import MAX_BYTES, Identity, too_large
+from harness.workdir.workspace import MAX_BYTES, Excerpt, Identity, cut_off, spare, too_large
 
 _CHUNK_BYTES = 262_144
 _MOST_IN_A_BATCH = 200_000  # Bytes of one file.
@@ -35,20 +36,36 @@ fi
 status=$(ls -dlin "$file") || exit
 printf '%s' "$status"; part
 set -f; set -- $status
-[ "$6" -gt {MAX_BYTES} ] || [ "$6" = 0 ] || head -c "$6"
+[ "$6" -le {MAX_BYTES} ] && [ "$6" != 0 ] || return 0
+"""
+_START = 'head -c "$(($6 < {most} ? $6 : {most}))"'
+# These programs end a line only at a line feed, so a file in which a carriage return ends one is passed over.
+_EXCERPT = """
+grep -q "$(printf '\\r')." "$file" 2>/dev/null; [ $? = 1 ] || return 0
+grep -c '' "$file"; part
+tail -n +{line} 2>/dev/null | head -c {most}
 """
 _SAVE = """
 {regular}
-draft=./.{name}.tmp
+draft=./.{name}.tmp spare={spare} in_place={in_place}
 trap 'rm -f "$draft"' EXIT
+owner() {{ set -f; set -- $(ls -dln "$1"); echo "$3:$4"; }}
 if [ -e "$file" ]; then
     [ -w "$file" ] || fail 'the file is read-only'
-    (umask 077; cp -p "$file" "$draft") || exit
+    (umask 077; cp -a "$file" "$draft" 2>/dev/null || cp -p "$file" "$draft") || exit
+    [ "$(owner "$file")" = "$(owner "$draft")" ] || in_place=yes
 fi
 {content} >"$draft" || exit
 sync "$draft" 2>/dev/null
 {regular}
-mv -f "$draft" "$file" || exit
+if [ -n "$in_place" ]; then
+    [ ! -e "$spare" ] && [ ! -L "$spare" ] || fail {cut_off}
+    mv "$draft" "$spare" || exit
+    sync . 2>/dev/null
+    (trap '' HUP PIPE; cat "$spare" >"$file" || exit; sync "$file"; rm -f "$spare") 2>/dev/null || fail {cut_off}
+else
+    mv -f "$draft" "$file" || exit
+fi
 sync . 2>/dev/null || :
 """
 
@@ -77,13 +94,58 @@ class FetchedFile:
     def read(self) -> bytes:
         return self._data
 
+    def excerpt(self, line: int) -> Excerpt | None:
+        return None
+
+
+class _LargeFile(FetchedFile):
+    """Only its start is in memory, until more is asked for."""
+
+    def __init__(self, start: bytes, status: Status, link: Link, file: Path) -> None:
+        super().__init__(start, status.shared_identity)
+        self.size = status.size
+        self._link = link
+        self._file = file
+        self._is_whole = False
+
+    def chunks(self) -> Iterator[bytes]:
+        yield self._data[:_CHUNK_BYTES]
+        self.read()
+        yield from islice(super().chunks(), 1, None)
+
+    def read(self) -> bytes:
+        if not self._is_whole:
+            status, (self._data,) = _ask_about(self._link, self._file, _START.format(most=MAX_BYTES))
+            self.size = status.size
+            self._is_whole = True
+        return self._data
+
+    def excerpt(self, line: int) -> Excerpt | None:
+        _, answer = _ask_about(self._link, self._file, _EXCERPT.format(line=line, most=_CHUNK_BYTES))
+        if len(answer) == 1:
+            return None
+        total, data = int(answer[0]), answer[1]
+        before = min(line - 1, total)
+        if len(data) < _CHUNK_BYTES:
+            return Excerpt(before, data, after=0)
+        lines = data[: data.rfind(b"\n") + 1]
+        return Excerpt(before, lines, total - before - lines.count(b"\n")) if lines else None
+
 
 def fetch(link: Link, file: Path) -> FetchedFile:
-    line, data = link.ask(f"enter {word(file.parent)}\n{_naming(file)}\n{_READ}")
+    status, (start,) = _ask_about(link, file, _START.format(most=_CHUNK_BYTES))
+    if status.size > _CHUNK_BYTES:
+        return _LargeFile(start, status, link, file)
+    return FetchedFile(start, status.shared_identity)
+
+
+def _ask_about(link: Link, file: Path, script: str) -> tuple[Status, list[bytes]]:
+    """Run a script that has the file as its input, and its size in `$6`."""
+    line, *answer = link.ask(f"enter {word(file.parent)}\n{_naming(file)}\n{_READ}\n{script}")
     status = Status.of(line)
     if status.size > MAX_BYTES:
         raise OSError(too_large(status.size))
-    return FetchedFile(data, status.shared_identity)
+    return status, answer
 
 
 def fetch_small(link: Link, files: Iterable[str]) -> dict[str, bytes]:
@@ -105,8 +167,15 @@ def fetch_small(link: Link, files: Iterable[str]) -> dict[str, bytes]:
     }
 
 
-def save(link: Link, file: Path, data: bytes) -> None:
-    body = _SAVE.format(regular=_REGULAR, name=secrets.token_hex(8), content=printing(data))
+def save(link: Link, file: Path, data: bytes, *, keeps_links: bool) -> None:
+    body = _SAVE.format(
+        regular=_REGULAR,
+        name=secrets.token_hex(8),
+        content=printing(data),
+        in_place="yes" if keeps_links else "",
+        spare=word(f"./{spare(file.name)}"),
+        cut_off=word(cut_off(file.name)),
+    )
     link.ask(f"{_making(file.parent)}\n{_naming(file)}\n{body}", changes=True)
 
 

@@ -132,9 +132,9 @@ class RemoteWorkspace:
     def locked(self, file: Path) -> AbstractContextManager[None]:
         return locks.locked(file, self._machine)
 
-    def save(self, file: Path, data: bytes) -> None:
+    def save(self, file: Path, data: bytes, *, keeps_links: bool = False) -> None:
         try:
-            files.save(self._link, file, data)
+            files.save(self._link, file, data, keeps_links=keeps_links)
         finally:
             self._forget()
 

@@ -6,7 +6,7 @@ from harness import File
 from harness.policies.permissions import Permissions, allow
 from harness.testing import call
 from resolvers import fs
-from tests.support.calling import answer, fate, results, scripted
+from tests.support.calling import answer, answers, fate, results, scripted
 
 SKILL = "---\nname: s\ndescription: d\n---\nBody"
 
@@ -67,7 +67,7 @@ async def test_changes_keep_line_ends_bom_mode_and_links(tmp_path, bom, end):
     assert (await answer(tmp_path, call("read", path="link"))).text == "1\ta\n2\tb\n3\tc"
     await answer(tmp_path, call("edit", path="link", old="a\nb", new="x\n\\1\nz"))
     assert file.read_bytes() == bom + b"x\n\\1\nz\nc\n".replace(b"\n", end)
-    await answer(tmp_path, call("write", path="link", content="p\nq"))
+    await answers(tmp_path, call("read", path="f"), call("write", path="link", content="p\nq"))
     assert file.read_bytes() == bom + b"p" + end + b"q"
     assert file.stat().st_mode & 0o777 == 0o751 and sorted(os.listdir(tmp_path)) == ["f", "link"]
 
@@ -82,7 +82,8 @@ async def test_an_edit_must_be_unambiguous(tmp_path):
     put(tmp_path / "f", "aaa")
     assert "more than once" in (await answer(tmp_path, call("edit", path="f", old="aa", new="b"))).text
     assert "is not in f" in (await answer(tmp_path, call("edit", path="f", old="z", new="b"))).text
-    assert (await answer(tmp_path, call("edit", path="f", old="a", new="b", all=True))).text == "Edited f in 3 places."
+    everywhere = call("edit", path="f", old="a", new="b", all=True)
+    assert await answers(tmp_path, call("read", path="f"), everywhere) == ["1\taaa", "Edited f in 3 places."]
     assert (tmp_path / "f").read_text() == "bbb"
 
 
@@ -92,7 +93,7 @@ async def test_a_failed_write_leaves_the_old_file_and_no_litter(tmp_path, monkey
 
     put(tmp_path / "f", "old")
     monkeypatch.setattr(os, "fsync", full)
-    assert "No space" in (await answer(tmp_path, call("write", path="f", content="new"))).text
+    assert "No space" in (await answers(tmp_path, call("read", path="f"), call("write", path="f", content="new")))[1]
     assert os.listdir(tmp_path) == ["f"] and (tmp_path / "f").read_text() == "old"
 
 
@@ -114,8 +115,8 @@ async def test_file_tools_stay_in_the_workdir(tmp_path, path):
     assert [file.read_text() for file in (tmp_path / "work2").iterdir()] == ["private"]
 
 
-@pytest.mark.parametrize("source", ["skills", "work/skills"])
-async def test_a_skills_folder_can_be_read_and_never_written(tmp_path, source):
+@pytest.mark.parametrize(("source", "writing"), [("skills", "refused"), ("work/skills", "asked")])
+async def test_a_skills_folder_can_be_read_and_only_the_projects_own_written(tmp_path, source, writing):
     put((folder := tmp_path / source / "s") / "SKILL.md", SKILL)
     put(tmp_path / "private")
     (folder / "out").symlink_to(tmp_path / "private")
@@ -124,7 +125,7 @@ async def test_a_skills_folder_can_be_read_and_never_written(tmp_path, source):
     assert await fate(work, call("read", path=f"{folder}/SKILL.md"), skills=skills) == "ran"
     assert await fate(work, call("list", path=str(folder)), skills=skills) == "ran"
     assert await fate(work, call("read", path=f"{folder}/out"), skills=skills) == "refused"
-    assert await fate(work, call("write", path=f"{folder}/new", content=""), skills=skills) == "refused"
+    assert await fate(work, call("write", path=f"{folder}/new", content=""), skills=skills) == writing
 
 
 @pytest.mark.parametrize(
@@ -142,7 +143,7 @@ async def test_writing_what_git_or_an_agent_obeys_asks_even_when_allowed(tmp_pat
     options = {**sources, "middleware": [Permissions(allow("*"))]}
     assert await fate(tmp_path, call("write", path=".github/a.md", content="x"), **options) == "ran"
     assert await fate(tmp_path, call("write", path=path, content="x"), **options) == "asked"
-    await answer(tmp_path, call("write", path=path, content="x"), **options)
+    await answers(tmp_path, call("read", path=path), call("write", path=path, content="x"), **options)
     assert (tmp_path / path).read_text() == "x"
 
 

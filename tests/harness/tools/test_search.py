@@ -1,11 +1,24 @@
 import os
+import shutil
 import subprocess
 
 import pytest
 
+from harness.policies.permissions import Permissions, deny
 from harness.testing import call
 from tests.support.calling import answer
 from tests.support.files import write
+from tests.support.servers import require
+
+
+@pytest.fixture(autouse=True, params=["ripgrep", "no ripgrep"])
+def either_way(request, monkeypatch, tmp_path_factory):
+    if request.param == "ripgrep":
+        require("rg")
+    else:
+        programs = tmp_path_factory.mktemp("bin")
+        (programs / "git").symlink_to(shutil.which("git"))
+        monkeypatch.setenv("PATH", str(programs))
 
 
 async def lines(workdir, name, **arguments):
@@ -48,13 +61,20 @@ async def test_grep_follows_no_link_and_opens_no_pipe(tmp_path):
     for name, target in {"file": "../out/f", "folder": "../out"}.items():
         (tmp_path / "work" / name).symlink_to(target)
     os.mkfifo(tmp_path / "work/.gitignore")
-    assert await lines(tmp_path / "work", "grep", pattern="secret") == ["No matches."]
+    assert await lines(tmp_path / "work", "grep", pattern="secret") == [
+        "No matches.",
+        "[Links and special files, which are not searched: .gitignore, file, folder.]",
+    ]
 
 
 async def test_results_are_bounded_and_say_so(tmp_path):
     write(tmp_path, {f"f{n}": "hit" for n in range(1100)} | {"long": "x" * 10**6 + "needle" + "x" * 10**6})
-    assert "first 1000" in (await lines(tmp_path, "list"))[1000]
-    assert "first 200" in (await lines(tmp_path, "grep", pattern="hit"))[200]
+    more = "[There is more. Narrow the search, or go on with offset={}.]"
+    names = sorted(f"f{n}" for n in range(1100))
+    assert await lines(tmp_path, "list") == [*names[:500], more.format(500)]
+    assert await lines(tmp_path, "list", glob="f*", offset=1000) == names[1000:]
+    hits = [f"{name}:1:hit" for name in names]
+    assert await lines(tmp_path, "grep", pattern="hit", offset=200) == [*hits[200:400], more.format(400)]
     (found,) = await lines(tmp_path, "grep", pattern="needle")
     assert "needle" in found and len(found) < 400
 
@@ -76,3 +96,79 @@ async def test_a_bad_pattern_is_an_error_for_the_model(tmp_path, pattern, cause)
 async def test_a_pattern_that_could_span_lines_is_matched_within_them_in_a_long_file(tmp_path):
     write(tmp_path, {"f": "some words\n" * 5000 + "and 1\n\n"})
     assert await lines(tmp_path, "grep", pattern=r"[\w\s]+\d|^$") == ["f:5001:and 1", "f:5002:"]
+
+
+async def test_grep_gives_context_files_or_counts(tmp_path):
+    write(tmp_path, {"a/x": "1\nhit\nhit\n4\n5\n6\nhit\n", "a.b": "hit\n2\n3", "c": "none"})
+    assert await lines(tmp_path, "grep", pattern="hit", context=1) == [
+        *("a/x-1-1", "a/x:2:hit", "a/x:3:hit", "a/x-4-4", "--", "a/x-6-6", "a/x:7:hit"),
+        *("--", "a.b:1:hit", "a.b-2-2"),
+    ]
+    assert await lines(tmp_path, "grep", pattern="hit", output="files") == ["a/x", "a.b"]
+    assert await lines(tmp_path, "grep", pattern="hit", output="counts") == ["a/x:3", "a.b:1"]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+async def test_anchors_and_patterns_across_lines_take_any_line_end(tmp_path, end):
+    write(tmp_path, {"f": "x\nf(\n  a,\n)\ny\nf()".replace("\n", end)})
+    assert await lines(tmp_path, "grep", pattern="^y$") == ["f:5:y"]
+    spanning = await lines(tmp_path, "grep", pattern=r"f\(.*?\)", multiline=True)
+    assert spanning == ["f:2:f(", "f:3:  a,", "f:4:)", "f:6:f()"]
+    assert await lines(tmp_path, "grep", pattern=r",\n\)\n", multiline=True) == ["f:3:  a,", "f:4:)"]
+    hint = "[A match stays within one line unless multiline=true.]"
+    assert await lines(tmp_path, "grep", pattern=r",\n\)") == ["No matches.", hint]
+
+
+@pytest.mark.parametrize("pattern", [r"(?<=a )\<b\>", r"\<b\>", r"[$^]5", r"\$5$", "--x", r"[^$]\$", "(?i)A <"])
+async def test_a_pattern_means_the_same_either_way(tmp_path, pattern):
+    write(tmp_path, {"f": "a <b> --x $5"})
+    assert await lines(tmp_path, "grep", pattern=pattern) == ["f:1:a <b> --x $5"]
+
+
+async def test_finding_nothing_names_what_git_ignores(tmp_path):
+    write(tmp_path, {".git/HEAD": "", ".gitignore": "local.md\nbuild/\n/web/*.log", "web/a.py": ""})
+    write(tmp_path, dict.fromkeys(["web/local.md", "web/build/b.md", "web/c.log"], "word"))
+    note = "[Left out as git ignores them, unless ignored=true: {}.]".format
+    for path in (".", "web"):
+        expected = note("web/build, web/local.md")
+        listed = await lines(tmp_path, "list", path=path, glob="local.md")
+        assert listed == ["No files.", expected]
+        assert await lines(tmp_path, "grep", path=path, pattern="word", glob="*.md") == ["No matches.", expected]
+        everything = await lines(tmp_path, "grep", path=path, pattern="word")
+        assert everything == ["No matches.", note("web/build, web/c.log, web/local.md")]
+    assert await lines(tmp_path, "list", glob="*.md", ignored=True) == ["web/build/b.md", "web/local.md"]
+    assert await lines(tmp_path, "grep", pattern="word", glob="*.log", ignored=True) == ["web/c.log:1:word"]
+
+
+async def test_ignore_files_above_the_project_do_not_apply(tmp_path):
+    write(tmp_path, {".gitignore": "*", "work/f": "word"})
+    assert await lines(tmp_path / "work", "grep", pattern="word") == ["f:1:word"]
+
+
+@pytest.mark.parametrize("path", [".", "src"])
+async def test_what_is_said_of_a_kept_back_file_does_not_depend_on_what_it_holds(tmp_path, path):
+    write(
+        tmp_path, {".gitignore": ".env", "src/a": "", "src/.env.prod": "word", "src/no/b": "word", "src/c.db": "word"}
+    )
+    write(tmp_path, {".env": "word"})
+    os.link(tmp_path / ".env", tmp_path / "src/twin")
+    rules = [Permissions(deny("*", path=["src/no", "*.db"]))]
+    right, wrong = [
+        await answer(tmp_path, call("grep", pattern=p, path=path), middleware=rules) for p in ("word", "zz")
+    ]
+    assert right.text == wrong.text
+    assert right.text.startswith("No matches.") and "this search: 2.]" in right.text and "src/.env.prod" in right.text
+
+
+async def test_a_ripgrep_in_the_workdir_is_never_run(tmp_path, monkeypatch):
+    write(tmp_path, {"bin/rg": f"#!/bin/sh\n: >{tmp_path}/ran", "f": "word"})
+    (tmp_path / "bin/rg").chmod(0o755)
+    monkeypatch.setenv("PATH", f"bin:{tmp_path}/bin:{os.environ['PATH']}")
+    assert await lines(tmp_path, "grep", pattern="word") == ["f:1:word"]
+    assert not (tmp_path / "ran").exists()
+
+
+async def test_odd_names_are_found(tmp_path):
+    write(tmp_path, dict.fromkeys(["-v", "a\n./b", "c:1"], "word"))
+    assert await lines(tmp_path, "grep", pattern="word", output="files") == ["-v", r"'a\n./b'", "c:1"]
+    assert await lines(tmp_path, "list", glob="*") == ["-v", r"'a\n./b'", "c:1"]

@@ -82,7 +82,11 @@ async def test_what_read_may_not_show_no_other_tool_does(work, name):
         assert await fate(work, call("edit", path=path, old="word", new="x"), **options) == expected, path
     assert await fate(work, call("edit", path="src/a.txt", old="OPEN", new="OPEN"), **options) == "ran"
     assert (await answer(work, call("grep", pattern="word"), **options)).text == "src/a.txt:1:word OPEN"
-    assert (await answer(work, call("grep", pattern="absent"), **options)).text == f"No matches.\n{KEPT_BACK.format(1)}"
+    assert (await answer(work, call("grep", pattern="absent"), **options)).text.split("\n") == [
+        "No matches.",
+        "[Links and special files, which are not searched: src/link.txt.]",
+        KEPT_BACK.format(1),
+    ]
 
 
 async def test_a_rule_on_a_search_binds_it_below_where_it_starts(work):

@@ -172,7 +172,7 @@ async def test_a_write_whose_script_is_cut_short_changes_nothing(here, there):
         def run(self, script):
             return cutting.run(script) if len(script) > 20_000 else super().run(script)
 
-    [text] = await texts(here, Flaky(there), call("write", path="f", content="new" * 10_000))
+    _, text = await texts(here, Flaky(there), call("read", path="f"), call("write", path="f", content="new" * 10_000))
     assert text == f"The link to the workspace failed. {OUTCOME_UNKNOWN}"
     assert {file.name: file.read_text() for file in there.iterdir()} == {"f": "old"}
 
@@ -270,7 +270,11 @@ def test_sources_that_are_only_there_are_listed_and_read_in_batches(here, there)
 async def test_notes_gates_and_diffs_use_the_files_there(here, there, twin):
     write(here, {"NOTES.md": "- host\n", "AGENTS.md": "host"})
     write(there, {"NOTES.md": "- box\n", "AGENTS.md": "box"})
-    turns = call("remember", note="more"), call("write", path="AGENTS.md", content="new")
+    turns = (
+        call("remember", note="more"),
+        call("read", path="AGENTS.md"),
+        call("write", path="AGENTS.md", content="new"),
+    )
     middleware = [Notes("NOTES.md"), Gates(command("grep new AGENTS.md && touch gated"))]
     agent = scripted(here, *turns, tools=workspace(backend=lambda session: twin), middleware=middleware)
     [pending] = (await agent.run("go")).pending

@@ -149,7 +149,7 @@ async def test_a_denied_call_brings_no_instructions(tmp_path, first):
 
 async def test_a_blanked_key_is_never_written_over_the_real_one(tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    write(tmp_path, {"app.cfg": f"KEY={KEY}\nDEBUG=0\n", "docs.md": "Old."})
+    write(tmp_path, {"app.cfg": f"KEY={KEY}\nDEBUG=0\n", "docs.md": ""})
     calls = [
         call("read", path="app.cfg"),
         call("write", path="app.cfg", content=f"KEY={REDACTED}\nDEBUG=1\n"),
@@ -180,7 +180,8 @@ async def test_an_edit_matches_across_any_mix_of_line_ends_and_changes_nothing_e
     write(tmp_path, {str(number): text for number, text in enumerate(cases)})
     olds = [chance.choice(["a\n", "\na", "\n", "\n\n", "é\na"]) for _ in cases]
     calls = [call("edit", path=str(number), old=old, new="X", all=True) for number, old in enumerate(olds)]
-    await scripted(tmp_path, calls).run("go")
+    reads = [call("read", path=str(number)) for number in range(len(cases))]
+    await scripted(tmp_path, reads, calls).run("go")
     for number, (text, old) in enumerate(zip(cases, olds, strict=True)):
         pattern = old.replace("\n", r"(?:\r\n|\r(?!\n)|(?<!\r)\n)")
         assert (tmp_path / str(number)).read_bytes().decode() == re.sub(pattern, "X", text)
@@ -250,7 +251,8 @@ async def test_secrets_are_not_written_over_unasked(tmp_path, path, rule, asked)
     options = {"middleware": [Permissions(rule)], "instructions": [fs.instructions("AGENTS.md")]}
     agent = scripted(tmp_path, call("write", path=path, content="new"), **options)
     assert await questions(agent) == asked
-    assert (tmp_path / path).read_text() == "new"
+    is_unseen = path == ".env" and not asked
+    assert (tmp_path / path).read_text() == ("PASSWORD=only-copy" if is_unseen else "new")
 
 
 async def test_a_model_that_copies_a_blanked_key_is_told_that_it_copied_none(tmp_path):
