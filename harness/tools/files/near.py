@@ -25,16 +25,18 @@ def suggesting(ctx: ToolContext, path: str) -> Iterator[None]:
 
 
 def _near(ctx: ToolContext, path: str) -> list[str]:
-    """Files of the same name elsewhere in the workdir, or of a like one. None is named that the rules keep back."""
+    """Those in the workdir that have the same name, or a like one. None is named that the rules keep back."""
     files: list[str] = []
     with Places.of(ctx.run).search_unasked(ctx.call) as search:
         with suppress(TimeoutError):
             for entry in Walk(ctx, search, seconds=_SECONDS).files():
                 files.append(entry.path)
+        folders = {folder + "/" for folder in map(os.path.dirname, files) if folder != str(search.top)}
+        files += sorted(folders)
         wanted = _name_of(path)
         names = set(map(_name_of, files))
         alike = [wanted] if wanted in names else get_close_matches(wanted, names, _MOST_NAMES, cutoff=0.75)
-        near = [search.show(file) for file in files if _name_of(file) in alike and search.is_clear(file)]
+        near = [search.show(file) for file in files if _name_of(file) in alike and search.is_clear(file.rstrip("/"))]
     written = search.show(path)
     near.sort(key=lambda name: SequenceMatcher(None, written, name).ratio(), reverse=True)
     return [name for name in near if name != written][:_MOST_NAMES]

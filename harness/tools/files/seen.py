@@ -14,6 +14,7 @@ from harness.tools.files.pages import Shown
 from harness.tools.files.text import as_shown
 from harness.workdir import Places
 
+_MOST_LINES = 5_000_000
 _UNSEEN = "\0"  # It stands for a line, or a part of one, that was not shown. No text file holds it.
 
 
@@ -72,7 +73,7 @@ class Seen:
 
     def _take_page(self, result: ToolResult, column: int) -> None:
         rows, total = Shown.of(result.text)
-        if not rows:
+        if not rows or max(rows[-1][0], total or 0, column) > _MOST_LINES:  # Another tool's table may look like a page.
             return
         goes_on = total is None or result.clip is not None
         length = max(len(self._lines), rows[-1][0] + 1) if total is None or goes_on else total

@@ -17,7 +17,7 @@ from harness.workdir.remote.quoting import printing, word, words
 from harness.workdir.workspace import MAX_BYTES, Excerpt, Identity, cut_off, spare, too_large
 
 _CHUNK_BYTES = 262_144
-_MOST_IN_A_BATCH = 200_000  # Bytes of one file.
+_MOST_IN_A_BATCH = 1_000_000  # Bytes of one file.
 
 _REGULAR = """
 [ ! -L "$file" ] || fail 'Too many levels of symbolic links'
@@ -115,8 +115,8 @@ class _LargeFile(FetchedFile):
 
     def read(self) -> bytes:
         if not self._is_whole:
-            status, (self._data,) = _ask_about(self._link, self._file, _START.format(most=MAX_BYTES))
-            self.size = status.size
+            self._data = fetch(self._link, self._file).read()
+            self.size = len(self._data)
             self._is_whole = True
         return self._data
 
@@ -133,6 +133,11 @@ class _LargeFile(FetchedFile):
 
 
 def fetch(link: Link, file: Path) -> FetchedFile:
+    status, (data,) = _ask_about(link, file, _START.format(most=MAX_BYTES))
+    return FetchedFile(data, status.shared_identity)
+
+
+def fetch_as_needed(link: Link, file: Path) -> FetchedFile:
     status, (start,) = _ask_about(link, file, _START.format(most=_CHUNK_BYTES))
     if status.size > _CHUNK_BYTES:
         return _LargeFile(start, status, link, file)

@@ -20,6 +20,7 @@ from harness.workdir.remote.tree import SweptTree
 from harness.workdir.workspace import NOT_THE_USERS, Identity, OpenFile, Unreachable
 from resolvers import Listing, Tree
 
+_FIRST_READ_AHEAD = 100  # These often fill a page.
 _READ_AHEAD = 500
 _GREETING = """
 cd -P {root} 2>/dev/null || fail 'it is not a folder that can be entered'
@@ -112,15 +113,20 @@ class RemoteWorkspace:
     # Reading
 
     def open(self, file: str | Path) -> OpenFile:
-        data = self._fetched.pop(str(file), None)
+        return files.fetch_as_needed(self._link, Path(file))
+
+    def _open_whole(self, file: str) -> OpenFile:
+        data = self._fetched.pop(file, None)
         return files.fetch(self._link, Path(file)) if data is None else files.FetchedFile(data)
 
     def opener(self) -> AbstractContextManager[Callable[[str], OpenFile]]:
-        return nullcontext(self.open)
+        return nullcontext(self._open_whole)
 
     def read_ahead(self, files_to_come: Iterable[str], is_wanted: Callable[[str], bool], /) -> Iterator[str]:
         remaining = iter(files_to_come)
-        while batch := list(islice(remaining, _READ_AHEAD)):
+        size = _FIRST_READ_AHEAD
+        while batch := list(islice(remaining, size)):
+            size = _READ_AHEAD
             fetched = files.fetch_small(self._link, filter(is_wanted, batch))
             for file in batch:
                 if file in fetched:

@@ -95,6 +95,8 @@ async def test_a_missing_file_brings_near_names_that_may_be_read(tmp_path, anywh
         "src/parse.py: No such file or directory. Did you mean src/parser.py?",
         "unlike: No such file or directory.",
     ]
+    [folder] = await answers(tmp_path, call("list", path="apps"), **options)
+    assert folder == "apps: No such file or directory. Did you mean src/app/?"
 
 
 # Outside the workdir

@@ -191,6 +191,7 @@ async def test_a_write_whose_script_is_cut_short_changes_nothing(here, there):
     ids=lambda value: getattr(value, "name", value),
 )
 async def test_a_call_takes_few_round_trips(here, there, made, trips):
+    require("rg")
     write(there, {".git/info/exclude": "z", ".gitignore": "y", "a/.gitignore": "w", "a/b/c.py": "x"})
     write(there, {f"pkg{number}/m.py": "x" for number in range(30)})
     box = Box(there)
