@@ -7,23 +7,23 @@ from typing import NamedTuple
 
 from harness.workdir import Command, Workspace, capture
 
-# An `rg` in the workdir's repository may be the model's own work, which must not run unasked and outside the sandbox.
+# A program in the workdir's repository may be the model's own work, which must not run unasked and outside the sandbox.
 # The limit on memory is for an ignore file that is a link to a device. A pipe would wake us once for each file.
 _SCRIPT = """
-repository=$1 top=$2; shift 2
+repository=$1 top=$2 trusted=; shift 2
 IFS=:; set -f
 for folder in $PATH; do
-    case $folder in /*) [ -f "$folder/rg" ] && [ -x "$folder/rg" ] && cd -P "$folder" || continue ;; *) continue ;; esac
-    case $PWD/ in "$repository"/*) continue ;; esac
-    program=$PWD/rg
-    cd -P "$top" && [ "$PWD" = "$top" ] || exit 2
-    ulimit -d 4000000 2>/dev/null
-    output=$(mktemp) && exec 3>"$output" 4<"$output" && rm "$output" || exit 2
-    "$program" "$@" ./ >&3; code=$?
-    cat <&4 || exit 2
-    exit $code
+    case $folder in /*) cd -P "$folder" 2>/dev/null || continue ;; *) continue ;; esac
+    case $PWD/ in "$repository"/*) ;; *) trusted=$trusted:$PWD ;; esac
 done
-exit 127
+PATH=${trusted#:}
+[ -n "$PATH" ] && command -v rg >/dev/null || exit 127
+cd -P "$top" && [ "$PWD" = "$top" ] || exit 2
+output=$(mktemp) && exec 3>"$output" 4<"$output" && rm "$output" || exit 2
+ulimit -d 4000000 2>/dev/null
+rg "$@" ./ >&3; code=$?
+cat <&4 || exit 2
+exit $code
 """
 _AS_OUR_WALK = (
     *("--no-config", "--hidden", "--no-require-git", "--no-ignore-parent", "--no-ignore-dot", "--no-ignore-global"),

@@ -143,7 +143,9 @@ class Walk:
             folder = folder.rpartition("/")[0]
         is_open = self._entered[folder]
         for folder in reversed(unjudged):
-            is_open = self._entered[folder] = is_open and self._search.may_enter(self._prefix + folder)
+            path = self._prefix + folder
+            is_open = is_open and path.casefold() not in self._store and self._search.may_enter(path)
+            self._entered[folder] = is_open
         return is_open
 
     # From ripgrep's sighting

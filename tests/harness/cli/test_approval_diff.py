@@ -52,7 +52,8 @@ def test_a_diff_has_no_line_after_the_last_line_end(cli):
 @pytest.mark.parametrize(("verb", "content"), [("approve", "new"), ("deny", "old")])
 def test_a_decision_holds_when_the_run_is_resumed_with_other_flags(cli, repo, first, then, verb, content):
     write(repo, {".mcp.json": "old"})
-    cli.script(Turn(calls=(Call("write", {"path": ".mcp.json", "content": "new"}),)), "done")
+    calls = Call("read", {"path": ".mcp.json"}), Call("write", {"path": ".mcp.json", "content": "new"})
+    cli.script(*(Turn(calls=(made,)) for made in calls), "done")
     cli("run", "-s", "s", *first, "go", code=3)
     cli(verb, "s")
     assert cli("resume", "s", *then).stdout == "done\n"

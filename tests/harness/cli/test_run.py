@@ -115,7 +115,8 @@ def test_writes_and_commands_wait_and_are_shown_whole(cli, repo):
     write(repo, {"a.txt": "one\ntwo\n"})
     command = "echo " + "x" * 500 + "\ntouch end"
     cli.script(
-        Turn(calls=(Call("write", {"path": "a.txt", "content": "one\n2\n"}), Call("shell", {"command": command})))
+        call("read", path="a.txt"),
+        Turn(calls=(Call("write", {"path": "a.txt", "content": "one\n2\n"}), Call("shell", {"command": command}))),
     )
     paused = cli("run", "-s", "s 1", "Go.", code=3)
     assert paused.stdout == ""
@@ -126,6 +127,14 @@ def test_writes_and_commands_wait_and_are_shown_whole(cli, repo):
     cli.script("Done.")
     assert json.loads(cli("resume", "s 1", "--yes", "--json").stdout)["text"] == "Done."
     assert (repo / "a.txt").read_text() == "one\n2\n" and (repo / "end").exists()
+
+
+def test_reading_outside_the_workdir_asks(cli, home):
+    write(home, {"notes.txt": "far away"})
+    cli.script(call("read", path=str(home / "notes.txt")), "Done.")
+    assert "is outside the workdir" in cli("run", "-s", "s", "--allow", "read", "Go.", code=3).stderr
+    cli("resume", "s", "--yes")
+    assert "1\\tfar away" in cli("show", "s", "--json").stdout
 
 
 def test_allow_waives_only_what_it_names(cli, repo):

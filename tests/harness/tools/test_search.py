@@ -160,12 +160,20 @@ async def test_what_is_said_of_a_kept_back_file_does_not_depend_on_what_it_holds
     assert right.text.startswith("No matches.") and "this search: 2.]" in right.text and "src/.env.prod" in right.text
 
 
-async def test_a_ripgrep_in_the_workdir_is_never_run(tmp_path, monkeypatch):
-    write(tmp_path, {"bin/rg": f"#!/bin/sh\n: >{tmp_path}/ran", "f": "word"})
-    (tmp_path / "bin/rg").chmod(0o755)
+async def test_a_search_runs_no_program_that_is_in_the_workdir(tmp_path, monkeypatch):
+    write(tmp_path, {"f": "word"})
+    for program in ("bin/rg", "bin/cat", "bin/rm", "bin/mktemp", "bin/sleep", "bin/ps", "bin/sh"):
+        write(tmp_path, {program: f"#!/bin/sh\n: >{tmp_path}/ran"})
+        (tmp_path / program).chmod(0o755)
     monkeypatch.setenv("PATH", f"bin:{tmp_path}/bin:{os.environ['PATH']}")
     assert await lines(tmp_path, "grep", pattern="word") == ["f:1:word"]
     assert not (tmp_path / "ran").exists()
+
+
+async def test_a_search_does_not_enter_the_checkpoints(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    write(tmp_path, {"pigo-harness/checkpoints/a/b": "word", "f": "word"})
+    assert await lines(tmp_path, "grep", pattern="word") == ["f:1:word"]
 
 
 async def test_odd_names_are_found(tmp_path):
