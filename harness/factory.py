@@ -83,14 +83,14 @@ class Harness:
         return self.options.store
 
     def snapshot(self, workdir: Folder = None, **overlay: Unpack[Overlay]) -> Snapshot:
-        """Compile the sources as they are now, with no session, network or API key."""
+        """Compile the sources as they are now, with no session or API key."""
         return Plan.for_reading(self.options, workdir, overlay).compile()
 
     @verb
     async def fetched(self, workdir: Folder = None) -> Self:
         """A harness on which the plain calls work: it has what each async resolver yields now, in place of that."""
         plan = Plan.for_reading(self.options, workdir, {})
-        return replace(self.overlaid(), options=await fetch_sources(plan.options, plan.workdir))
+        return replace(self.overlaid(), options=await fetch_sources(plan.options, plan.workdir, plan.remote))
 
     def agent(self, session_id: str, workdir: Folder = None, *, meta: Meta = None, **overlay: Unpack[Overlay]) -> Agent:
         """An agent for a new or existing session, from these keywords alone: this never reads the store."""
@@ -129,7 +129,7 @@ class Harness:
             plan = await Plan.for_session(
                 session, self.options, workdir, given, overlay, create=create, recorded=recorded
             )
-            plan = replace(plan, options=await fetch_sources(plan.options, plan.workdir))
+            plan = replace(plan, options=await fetch_sources(plan.options, plan.workdir, plan.remote))
         if allow_changes:
             plan = replace(plan, recipe=replace(plan.recipe, is_checked=False))
         agent = await in_thread(plan.assemble, self, session, may_move=move and bool(workdir))

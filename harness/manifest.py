@@ -24,6 +24,8 @@ class Artifacts:
     instructions: tuple[Instructions, ...]
     diagnostics: tuple[Diagnostic, ...]
     roots: tuple[Path, ...]
+    far_roots: tuple[Path, ...] = field(default=(), kw_only=True)
+    """The folders and files of a remote workspace that builds obey."""
     settings: tuple[Setting, ...] = field(default=(), kw_only=True)
     plugins: Mapping[str, Plugin] = field(default_factory=dict, kw_only=True)
     bundles: dict[str, str | None] = field(default_factory=dict, kw_only=True, repr=False, compare=False)

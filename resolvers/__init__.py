@@ -1,6 +1,7 @@
 """What artifacts are, where they come from, and how their sources layer."""
 
 from resolvers import bundle, code, fs, git
+from resolvers.afar import FarProject
 from resolvers.artifacts import WRITING_TOOLS, AgentDef, Artifact, Skill
 from resolvers.diagnostics import BadFile, Diagnostic, SourceError, UnknownName
 from resolvers.formats.markdown import Mention, mentions, prose
@@ -16,6 +17,7 @@ from resolvers.settings import Hook, Permission, Server, Setting, split_rule
 from resolvers.sources.below import open_below
 from resolvers.sources.layers import expanded
 from resolvers.sources.listing import Listing
+from resolvers.sources.machine import Machine, far_address, far_path
 from resolvers.sources.repository import project_root, repository
 from resolvers.sources.screening import screening
 from resolvers.sources.tree import Found, Kind, Tree
@@ -28,6 +30,7 @@ __all__ = [
     "BadFile",
     "Catalog",
     "Diagnostic",
+    "FarProject",
     "Found",
     "Globs",
     "Hook",
@@ -35,6 +38,7 @@ __all__ = [
     "Kind",
     "Listing",
     "LocalResolver",
+    "Machine",
     "Mention",
     "Mixed",
     "Permission",
@@ -51,6 +55,8 @@ __all__ = [
     "code",
     "commands_in",
     "expanded",
+    "far_address",
+    "far_path",
     "fs",
     "gather",
     "git",

@@ -2,7 +2,7 @@
 
 import hashlib
 from base64 import b64decode, b64encode
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from operator import not_
 from typing import TYPE_CHECKING, Any, Self
@@ -17,6 +17,8 @@ from resolvers.secrets import without_credentials
 if TYPE_CHECKING:
     from importlib.resources.abc import Traversable
 
+    from resolvers.sources.tree import Tree
+
 WRITING_TOOLS = ("write", "edit", "bash")
 """What `readonly: true` adds to an agent's `disallowed_tools`."""
 PLUGIN_ROOT = "${CLAUDE_PLUGIN_ROOT}"
@@ -26,7 +28,7 @@ class Access:
     """How to reach a remote skill's files. It holds credentials, so it is never shown, and a pickled one is blank.
 
     `folder` is the skill's path in the source, unless the source is that folder. `files_digest` is what
-    `bundle.digest` gives, if reading the source has told that already.
+    `bundle.digest` gives, if reading the source has told that already. `far_tree` opens a remote workspace.
     """
 
     def __init__(
@@ -35,11 +37,13 @@ class Access:
         options: Mapping[str, object] | None = None,
         folder: str | None = None,
         files_digest: str | None = None,
+        far_tree: "Callable[[], Tree] | None" = None,
     ) -> None:
         self.source = source
         self.options = options
         self.folder = folder
         self.files_digest = files_digest
+        self.far_tree = far_tree
 
     def __reduce__(self) -> tuple[type[Self], tuple[()]]:
         return type(self), ()

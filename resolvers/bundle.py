@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from resolvers.artifacts import Skill, lend
+from resolvers.artifacts import Access, Skill, lend
 from resolvers.code import CodeResolver
 from resolvers.diagnostics import BadFile, SourceError
 from resolvers.fs import FileResolver
@@ -14,6 +14,7 @@ from resolvers.sources.carried import ROOT, CarriedTree
 from resolvers.sources.folder_digest import MAX_FILES, folder_digest
 from resolvers.sources.guard import Guard
 from resolvers.sources.local import LocalTree
+from resolvers.sources.machine import FarTree, far_address, far_path
 from resolvers.sources.places import Opened, Place
 from resolvers.sources.tree import MAX_TOTAL, SKIPPED, Kind, Tree, read_one
 
@@ -30,7 +31,8 @@ def files(skill: Skill) -> list[str]:
 def read(skill: Skill, path: str, *, read_local: Callable[[str], bytes] | None = None) -> bytes:
     """One bundled file. Raises FileNotFoundError, PermissionError outside the folder, or OSError if too large.
 
-    If the file is on the local disk, `read_local` is given its absolute path, and reads it instead.
+    If the file is on the local disk, `read_local` is given its absolute path, and reads it instead. If it is in a
+    remote workspace, `read_local` is given its `workspace://` address.
     """
     opened = _open(skill)
     folder = "" if skill.dir is None else f"{skill.dir}/"
@@ -44,6 +46,8 @@ def read(skill: Skill, path: str, *, read_local: Callable[[str], bytes] | None =
             raise FileNotFoundError(f"skill {skill.key!r} has no file {path!r}: choose one of those that it lists")
         if read_local and isinstance(opened.tree, LocalTree):
             return read_local(written)
+        if read_local and isinstance(opened.tree, FarTree):
+            return read_local(far_address(written))
         return read_one(opened.tree, found.path, MAX_BYTES)
     except BadFile as fault:
         if fault.code == "outside-repository":
@@ -96,7 +100,7 @@ def local_dir(skill: Skill) -> Path:
 
 def reconnect(skills: Iterable[Skill], resolvers: Iterable[object]) -> None:
     """Let remote skills from JSON or a pickle read their files again, through the sources that hold them."""
-    remote = [skill for skill in skills if skill.dir and "://" in skill.dir]
+    remote = [skill for skill in skills if skill.dir and "://" in skill.dir and not far_path(skill.dir)]
     if not remote:
         return
     for resolver in resolvers:
@@ -104,6 +108,11 @@ def reconnect(skills: Iterable[Skill], resolvers: Iterable[object]) -> None:
             _reconnect_to_place(remote, resolver.place)
         elif isinstance(resolver, CodeResolver) and resolver.kind is Skill:
             _reconnect_to_originals(remote, resolver.artifacts)
+
+
+def through(skill: Skill, far_tree: Callable[[], Tree]) -> Skill:
+    """The skill, reading its files through this tree if they are in a remote workspace."""
+    return skill.model_copy(update={"access": Access(far_tree=far_tree)}) if far_path(skill.dir) else skill
 
 
 def _reconnect_to_place(skills: list[Skill], place: Place) -> None:
@@ -134,6 +143,10 @@ def _open(skill: Skill) -> Opened:
         folder = _local_folder(skill.dir, skill.source)
         return Opened(LocalTree(folder), folder, Guard(fence=folder))
     access = skill.access
+    if path := far_path(skill.dir):
+        if access.far_tree is None:
+            raise SourceError(f"skill {skill.key!r} was restored without access to {skill.dir}: open its session")
+        return Opened(FarTree(access.far_tree()), path, Guard(fence=path))
     if access.source is not None:
         source = Place.of(access.source, access.options).open(Path())
         return source if access.folder is None else source._replace(root=access.folder)

@@ -14,7 +14,7 @@ from resolvers.diagnostics import Diagnostic, SourceError
 from resolvers.layering import Resolver
 from resolvers.plugins import Plugin
 from resolvers.sources.layers import Known, Layers
-from resolvers.sources.repository import inside
+from resolvers.sources.tree import inside
 
 _URL = re.compile(r"(?:https?|ssh|git|file)://[^-].*|[\w.][\w.@-]*:(?![:-]|//).+")
 _REF = re.compile(r"(?!.*\.\.)\w[\w.@+/=-]*")

@@ -38,6 +38,8 @@ class Setting(Artifact):
 
     root: str | None = None
     line: int = Field(default=1, exclude=True)
+    anchor: str | None = Field(default=None, exclude=True)
+    """Where `root` is, if that is in a remote workspace: from the workdir if it holds that, and else absolute."""
 
     @property
     def title(self) -> str:

@@ -60,6 +60,7 @@ def compile_snapshot(options: Options, workdir: Path, artifacts: Artifacts, abov
         instructions=artifacts.instructions,
         diagnostics=_diagnostics(options, artifacts, library, workdir),
         roots=artifacts.roots,
+        far_roots=artifacts.far_roots,
         settings=artifacts.settings,
         plugins=artifacts.plugins,
         bundles=artifacts.bundles,

@@ -14,7 +14,7 @@ async def awaited(options: Options, session: SessionRef) -> Overlay:
     """A sync hook runs on a thread, where it may block or use an ORM."""
     if options.configure is None:
         return Overlay()
-    with _explaining_missing_meta(session):
+    with explaining_missing_meta(session, "configure="):
         if inspect.iscoroutinefunction(options.configure):
             answer: object = options.configure(_copy(session))
         else:
@@ -27,7 +27,7 @@ async def awaited(options: Options, session: SessionRef) -> Overlay:
 def at_once(options: Options, session: SessionRef) -> Overlay:
     if options.configure is None:
         return Overlay()
-    with _explaining_missing_meta(session):
+    with explaining_missing_meta(session, "configure="):
         answer = options.configure(_copy(session))
     if inspect.iscoroutine(answer):
         answer.close()
@@ -41,14 +41,14 @@ def _copy(session: SessionRef) -> SessionRef:
 
 
 @contextmanager
-def _explaining_missing_meta(session: SessionRef) -> Iterator[None]:
+def explaining_missing_meta(session: SessionRef, hook: str) -> Iterator[None]:
     try:
         yield
     except KeyError as error:
         if session.meta:
             raise
         raise UsageError(
-            f"configure= looked for {error}, and was given no meta for session {session.id!r}: "
+            f"{hook} looked for {error}, and was given no meta for session {session.id!r}: "
             "pass meta=, or if the session has some, read it with await h.open(id)"
         ) from error
 

@@ -10,6 +10,7 @@ from durable import UsageError, in_thread
 from harness.build.reading import Unreachable
 from harness.options import SOURCE_OPTIONS, Options
 from harness.workdir.loading import SourceScreen
+from harness.workdir.remote_sources import RemoteSources, reading_from
 from harness.workdir.screen import policies_among
 from resolvers import AsyncResolver, LocalResolver, SourceError, is_async, screening
 
@@ -31,16 +32,17 @@ class _Fetched:
         return repr(self.original)
 
 
-async def fetch_sources(options: Options, workdir: Path) -> Options:
+async def fetch_sources(options: Options, workdir: Path, remote: RemoteSources | None) -> Options:
     """The options with each async resolver replaced by what it yields now. They are awaited side by side."""
     listed: dict[int, tuple[AsyncResolver[Any], str]] = {}  # By identity, so one that is listed twice is asked once.
     for name in SOURCE_OPTIONS:
         listed |= {id(source): (source, name) for source in getattr(options, name) if is_async(source)}
     if not listed:
         return options
-    screen = await in_thread(SourceScreen, workdir, policies_among(options.middleware))
+    screen = await in_thread(SourceScreen, workdir, policies_among(options.middleware), remote)
     base = options.sources_in or workdir
-    tasks = [asyncio.create_task(_fetch(source, name, base, screen)) for source, name in listed.values()]
+    with reading_from(remote):
+        tasks = [asyncio.create_task(_fetch(source, name, base, screen)) for source, name in listed.values()]
     try:
         fetched = dict(zip(listed, await asyncio.gather(*tasks), strict=True))
     except BaseException:

@@ -15,6 +15,7 @@ from durable import (
     Middleware,
     Remedy,
     RunContext,
+    SessionInfo,
     SessionNotFound,
     Setup,
     UsageError,
@@ -27,6 +28,7 @@ from harness.build.recipes import Recipe
 from harness.builtin import tracing
 from harness.builtin.checkpointing import Checkpointing
 from harness.builtin.nested import InstructionsBeforeQuestions, NestedInstructions
+from harness.builtin.plugin_copy import PluginCopy
 from harness.builtin.recording import Recording, RecordingAnyway
 from harness.builtin.seeding import Seeding
 from harness.builtin.skills.middleware import skills_middleware
@@ -39,10 +41,12 @@ from harness.policies.limits import Limits
 from harness.roles import budget_of, max_steps_of
 from harness.snapshot import Artifacts, Snapshot
 from harness.workdir.checkpoints.sessions import SessionFiles
-from harness.workdir.site import wants_checkpoints
+from harness.workdir.remote_sources import RemoteSources
+from harness.workdir.site import Site, UnlessRemote, site_among, wants_checkpoints
 
 if TYPE_CHECKING:
     from harness.factory import Harness
+    from harness.workdir.remote.workspace import RemoteWorkspace
 
 
 class _RoleLimits(Limits):
@@ -51,12 +55,13 @@ class _RoleLimits(Limits):
 
 @dataclass(frozen=True)
 class Plan:
-    """`recorded` artifacts are used in place of today's."""
+    """`recorded` artifacts are used in place of today's. `remote` has the project's files, unless the host has."""
 
     options: Options
     workdir: Path
     recipe: Recipe
     meta: Mapping[str, Json] = field(default_factory=dict)
+    remote: RemoteSources | None = None
     recorded: Artifacts | None = None
     recorded_prompt: str = ""
     last_build: Setup | None = None
@@ -65,7 +70,8 @@ class Plan:
     @classmethod
     def for_reading(cls, base: Options, workdir: Folder, overlay: Overlay) -> Self:
         """A build that is for no session."""
-        return cls(base.overlaid(overlay), _folder(workdir or base.workdir), Recipe())
+        options, folder = base.overlaid(overlay), _folder(workdir or base.workdir)
+        return cls(options, folder, Recipe(), remote=_remote_sources(options, folder, None))
 
     @classmethod
     def fresh(cls, session_id: str, base: Options, workdir: Folder, meta: Mapping[str, Json], overlay: Overlay) -> Self:
@@ -87,9 +93,9 @@ class Plan:
         recorded: bool,
     ) -> Self:
         """A build that carries the session on, with the keywords laid over what it remembers."""
-        log, its_workdir = await _log_and_workdir(session, create)
-        if its_workdir and not workdir:
-            folder = Path(its_workdir)  # Even if it is gone, since the session can still be read.
+        log, info = await _log_and_info(session, create)
+        if info and info.workdir and not workdir:
+            folder = Path(info.workdir)  # Even if it is gone, since the session can still be read.
         else:
             folder = _folder(workdir or base.workdir)
         if log.meta and meta:
@@ -97,6 +103,8 @@ class Plan:
         known = SessionRef(session.session_id, log.meta or meta, folder)
         configured = await configuring.awaited(base, known)
         plan = replace(cls._of(base, known, configured, recipes.read(log, configured, overlay)), last_build=log.setup)
+        if info and info.parent:  # It is opened only to be read, and no backend is to be made for its id.
+            plan = replace(plan, remote=_remote_sources(plan.options, folder, None))
         if not (recorded and log.setup and log.setup.snapshot):
             return plan
         manifest = await Manifest.load(session.store, log.setup.snapshot)
@@ -106,14 +114,17 @@ class Plan:
     def _of(cls, base: Options, session: SessionRef, configured: Overlay, own: Overlay) -> Self:
         configured, own = recipes.repeatable(configured), recipes.repeatable(own)
         options = base.overlaid(configured).overlaid(own)
+        is_remote = _site(options) is not None
+        if is_remote and isinstance(own.get("sources_in"), UnlessRemote):
+            return cls._of(base, session, configured, _without_sources_in(own))
         without_hook = base.overlaid(own) if configured else options
         recipe = Recipe(
-            stored=recipes.write(base, own, configured),
+            stored=recipes.write(base, own, configured, is_remote=is_remote),
             supplies=recipes.supplied(options, configured, own),
             supplies_without_hook=recipes.supplied(without_hook, own),
             configured_for=session.meta if base.configure else None,
         )
-        return cls(options, session.workdir, recipe, session.meta)
+        return cls(options, session.workdir, recipe, session.meta, _remote_sources(options, session.workdir, session))
 
     @classmethod
     def below(cls, caller: RunContext, workdir: Folder, overlay: Overlay) -> Self:
@@ -141,8 +152,8 @@ class Plan:
             return options, self._compiled(options, artifacts)
 
     def _artifacts(self) -> Artifacts:
-        artifacts = read_sources(self.options, self.workdir)
-        return revive(self.recorded, artifacts, self.options) if self.recorded else artifacts
+        artifacts = read_sources(self.options, self.workdir, self.remote)
+        return revive(self.recorded, artifacts, self.options, self.remote) if self.recorded else artifacts
 
     def _compiled(self, options: Options, artifacts: Artifacts) -> Snapshot:
         if self.recorded:  # Not in the agent's own options, which its sub-agents inherit.
@@ -163,6 +174,8 @@ class Plan:
     def _agent(self, harness: "Harness", session: Handle, may_move: bool) -> Agent:
         options, snapshot = self._for_a_run()
         recipe = self.recipe.guarded_by(settings.guards(snapshot))
+        if self.remote and self.remote.was_read and (site := _site(options)) and not site.is_fixed:
+            recipe = replace(recipe, backend_for=self.meta)
         return Agent(
             session,
             harness=harness,
@@ -192,7 +205,10 @@ class Plan:
             from harness.tools.shell import Jobs
 
             middleware.append(Jobs())
-        if amounts := budget_of(snapshot.env.role):
+        role = snapshot.env.role
+        if role and role.plugin_root and role.plugin_root in role.prompt:
+            middleware.append(PluginCopy(role))
+        if amounts := budget_of(role):
             middleware.append(_RoleLimits(**amounts))
         policies = settings.around(list(self.options.middleware), snapshot, self.options)
         if below := [item for item in snapshot.instructions if item.nested]:
@@ -208,14 +224,40 @@ class Plan:
         return middleware
 
 
-async def _log_and_workdir(session: Handle, create: bool) -> tuple[Log, str]:
+def _site(options: Options) -> Site | None:
+    return site_among([*options.tools, *(tool for item in options.middleware for tool in item.tools)])
+
+
+def _remote_sources(options: Options, workdir: Path, session: SessionRef | None) -> RemoteSources | None:
+    """None if the project's sources are on the host."""
+    site = _site(options)
+    if site is None or options.sources_in:
+        return None
+    if session is None and not site.is_fixed:
+        return RemoteSources(workdir, None)
+    asking = session or SessionRef("", {}, workdir)
+
+    def connect() -> "RemoteWorkspace":
+        with configuring.explaining_missing_meta(asking, "backend="):
+            return site.connect(asking)
+
+    return RemoteSources(workdir, connect)
+
+
+def _without_sources_in(overlay: Overlay) -> Overlay:
+    rest = overlay.copy()
+    del rest["sources_in"]
+    return rest
+
+
+async def _log_and_info(session: Handle, create: bool) -> tuple[Log, SessionInfo | None]:
     try:
         info = await session.info()
     except SessionNotFound:
         if create:
-            return Log(), ""
+            return Log(), None
         raise
-    return await session.log(lazy=True), info.workdir
+    return await session.log(lazy=True), info
 
 
 def _tools_and_functions(snapshot: Snapshot) -> Iterator[AnyTool]:

@@ -9,6 +9,7 @@ from durable import HarnessError, UsageError
 from harness.options import Options
 from harness.snapshot import Artifacts
 from harness.workdir.loading import SourceScreen
+from harness.workdir.remote_sources import RemoteSources, reading_from
 from harness.workdir.screen import PathPolicy, policies_among
 from resolvers import (
     AgentDef,
@@ -25,6 +26,7 @@ from resolvers import (
     SourceError,
     bundle,
     expanded,
+    far_path,
     gather,
     is_async,
     layer,
@@ -36,46 +38,64 @@ class Unreachable(SourceError, HarnessError):
     """`resolvers` cannot import the root of the error tree, so its error joins the tree here."""
 
 
-def read_sources(options: Options, workdir: Path) -> Artifacts:
+def read_sources(options: Options, workdir: Path, remote: RemoteSources | None) -> Artifacts:
     """The sources as they are now, less the files that the host's rules or their own keep from being read."""
     if unfetched := [source for source in options.every_source if is_async(source)]:
         raise UsageError(
             f"{type(unfetched[0]).__name__}.resolve is async, and this call cannot await it: "
             "use `await h.open(session_id, create=True)`, or `(await h.fetched()).snapshot()`"
         )
+    with reading_from(remote):
+        artifacts = _permitted(options, workdir, remote)
+    return remote.with_roots(artifacts) if remote else artifacts
+
+
+def _permitted(options: Options, workdir: Path, remote: RemoteSources | None) -> Artifacts:
     policies = policies_among(options.middleware)
-    first = _Reading(options, workdir, policies)
+    first = _Reading(options, workdir, policies, remote)
     artifacts = first.artifacts()
     rules = [item for item in artifacts.settings if isinstance(item, Permission) and item.effect != "allow"]
     if not rules:
         return artifacts
     from harness.policies.written import WrittenRules
 
-    second = _Reading(options, workdir, [*policies, WrittenRules(rules, options.sources_in or workdir)])
+    second = _Reading(options, workdir, [*policies, WrittenRules(rules, options.sources_in or workdir)], remote)
     if second.would_differ_from(first):
         artifacts = _with_settings_of(artifacts, second.artifacts())
     return _without(artifacts, set(second.screen.ruled_out(artifacts)))
 
 
-def revive(recorded: Artifacts, current: Artifacts, options: Options) -> Artifacts:
+def revive(recorded: Artifacts, current: Artifacts, options: Options, remote: RemoteSources | None) -> Artifacts:
     """Recorded artifacts around today's code and settings: neither functions nor commands are stored."""
+    if remote is None:  # The session has left its workspace, and those paths are not the host's.
+        items = (*recorded.skills.values(), *recorded.agents.values(), *recorded.instructions)
+        recorded = _without(recorded, {item.source for item in items if far_path(item.source)})
     skills = []
     for key, skill in recorded.skills.items():
         if key in current.skills:
             skill = skill.model_copy(update={"functions": current.skills[key].functions})
-        skills.append(skill)
+        skills.append(bundle.through(skill, lambda: remote.survey.live_tree()) if remote else skill)
     bundle.reconnect(skills, (*options.sources, *options.skills))
     faults = tuple(item for item in current.diagnostics if item.stops_runs)
-    return replace(recorded, skills=Catalog(skills), roots=current.roots, settings=current.settings, diagnostics=faults)
+    return replace(
+        recorded,
+        skills=Catalog(skills),
+        roots=current.roots,
+        far_roots=current.far_roots,
+        settings=current.settings,
+        diagnostics=faults,
+    )
 
 
 class _Reading:
     """One pass over the sources, under some policies."""
 
-    def __init__(self, options: Options, workdir: Path, policies: Sequence[PathPolicy]) -> None:
+    def __init__(
+        self, options: Options, workdir: Path, policies: Sequence[PathPolicy], remote: RemoteSources | None
+    ) -> None:
         self._options = options
         self._base = options.sources_in or workdir
-        self.screen = SourceScreen(workdir, policies)
+        self.screen = SourceScreen(workdir, policies, remote)
         self.admitted: set[tuple[str, bool]] = set()
 
     def artifacts(self) -> Artifacts:

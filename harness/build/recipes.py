@@ -29,6 +29,7 @@ _PATHS = ("sources_in", "trust_file")
 _CODE = ("deps", "prompt_builder", "seed", "ranker")
 _HOOK = "configure"
 _GUARDS = "guards"
+_REMOTE = "remote_workspace"
 _BESIDE_HOOK = "beside_configure"
 
 
@@ -44,6 +45,8 @@ class Recipe:
     """The host has named the whole build. That stands for whatever a session had, unless the session is someone's."""
     configured_for: Mapping[str, Json] | None = None
     """The meta that the harness's hook was given, if it has a hook."""
+    backend_for: Mapping[str, Json] | None = None
+    """The meta for which the backend was chosen that its sources were read from, if a function chose that."""
     is_checked: bool = True
     guards: Counter[str] | None = None
     """The rules and hooks that its sources hold it back with, once those have been read."""
@@ -64,6 +67,10 @@ class Recipe:
                     missing.append(f"{name} (besides that of configure=)" if name in beside_hook else name)
         if self.guards is not None:  # Even for a build that is named in full: a file is not the host's word.
             missing += Counter[str](recorded.build.get(_GUARDS, ())) - self.guards
+        if recorded.build.get(_REMOTE) and not self.stored.get(_REMOTE):
+            missing.append("a workspace with a backend")
+        if self.backend_for is not None and recorded.meta and recorded.meta != self.backend_for:
+            missing.append("the sources in the workspace of its own meta")
         if self.configured_for is None:
             if recorded.build.get(_HOOK):
                 missing.append("a harness that has configure=")
@@ -78,7 +85,7 @@ def repeatable(overlay: Overlay) -> Overlay:
     return cast(Overlay, {**overlay, **listed})
 
 
-def write(base: Options, own: Overlay, configured: Overlay) -> dict[str, Json]:
+def write(base: Options, own: Overlay, configured: Overlay, *, is_remote: bool = False) -> dict[str, Json]:
     """The recipe of a build that laid its `own` keywords over a harness's options.
 
     The role and `allow_tools` are kept even if the harness set them, so that an id never gives a session more than it
@@ -93,6 +100,8 @@ def write(base: Options, own: Overlay, configured: Overlay) -> dict[str, Json]:
         recipe["allow_tools"] = sorted(options.allow_tools)
     if base.configure:
         recipe[_HOOK] = True
+    if is_remote:
+        recipe[_REMOTE] = True
     needs = recipe["needs"] = _needs(base, options, own) if own else {}  # Even if empty, which says that none are.
     if needs and (beside_hook := _beside_hook(base, own, configured, needs)):
         recipe[_BESIDE_HOOK] = beside_hook

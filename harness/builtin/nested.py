@@ -49,7 +49,8 @@ class NestedInstructions(Middleware):
     async def deliver(self, run: RunContext, call: Call) -> None:
         """Give the model those for the call's paths. Refuse a call that would change something without them."""
         unread = []
-        for reach in self._reaches(run.workdir, await touched(run, call)):
+        paths = await touched(run, call)
+        for reach in self._reaches(Places.of(run).workdir, paths) if paths else ():
             if self._given(run, reach) > _last_reply(run):
                 unread.append(reach)
         if unread and not call.tool.read_only:
@@ -72,9 +73,9 @@ class NestedInstructions(Middleware):
         folders = (f"{folder.as_posix()}/" for path in paths for folder in (*reversed(path.parents), path))
         found = [folder for folder in dict.fromkeys(folders) if folder in self._by_reach]
         if paths and self._with_globs:
-            real = Path(os.path.realpath(workdir))
             for reach, (folder, globs) in self._with_globs.items():
-                if any(globs.matches(Path(os.path.relpath(real / path, real / folder)).as_posix()) for path in paths):
+                from_there = (Path(os.path.relpath(workdir / path, workdir / folder)) for path in paths)
+                if any(globs.matches(path.as_posix()) for path in from_there):
                     found.append(reach)
         return list(dict.fromkeys(found))
 
@@ -99,15 +100,20 @@ class InstructionsBeforeQuestions(Middleware):
 async def touched(run: RunContext, call: Call) -> list[Path]:
     """The paths that a call names, relative to the workdir, both as written and where links lead."""
     written = list(_paths_of(call))
-    paths = []
+    if not written:
+        return []
     places = Places.of(run)
-    if written and places.is_remote:  # Its links are not followed, which would cost each call a round trip.
-        root = await places.off_loop(lambda: places.workdir)
-        paths += [Path(os.path.relpath(root / path, root)) for path in written]
-    for path in written:
-        for locate in (os.path.abspath, os.path.realpath):
-            paths.append(Path(os.path.relpath(locate(run.workdir / path), locate(run.workdir))))
-    return list(dict.fromkeys(paths))
+
+    def locate() -> list[Path]:
+        places.meet(call)
+        workspace = places.workspace
+        named, real = workspace.named_workdir, workspace.workdir
+        paths = []
+        for path in written:
+            paths += [os.path.relpath(named / path, named), os.path.relpath(workspace.real(path), real)]
+        return list(dict.fromkeys(map(Path, paths)))
+
+    return await places.off_loop(locate)
 
 
 def _paths_of(call: Call) -> Iterator[str]:

@@ -84,7 +84,8 @@ class Permissions(Middleware):
             _check_arguments(self._of_mode.values(), tool)
         log_idle_names(self, run)
         self._modes.begin(run)
-        Places.of(run).obey(self)
+        places = Places.of(run)
+        await places.off_loop(lambda: places.obey(self))
         return await next()
 
     async def wrap_tool(self, run: RunContext, call: Call, next: NextTool) -> ToolResult:

@@ -79,7 +79,7 @@ class WrittenRules(Permissions):
 
 
 def _translated(item: Permission, workdir: Path) -> list[Written]:
-    return rules_for(item.effect, item.rule, Anchor.of(item.root, workdir), Origin(item.source, item.line))
+    return rules_for(item.effect, item.rule, Anchor.of(item, workdir), Origin(item.source, item.line))
 
 
 def _forbidden_scopes(role: AgentDef) -> Iterator[Written]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from harness.workdir import globs
+from resolvers import Setting
 
 _ONE_FOLDER = re.compile(r"[^/]+/\*\*")
 
@@ -21,9 +22,12 @@ class Anchor:
     root: str | None = None
 
     @classmethod
-    def of(cls, root: str | None, workdir: Path) -> "Anchor":
+    def of(cls, setting: Setting, workdir: Path) -> "Anchor":
+        root = setting.root
         if root is None:
             return cls()
+        if setting.anchor:
+            return cls(setting.anchor, root)
         real = Path(os.path.realpath(workdir))
         if real.is_relative_to(os.path.realpath(root)):
             return cls(os.path.relpath(os.path.realpath(root), real), root)

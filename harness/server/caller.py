@@ -21,6 +21,7 @@ from harness.policies.concealing import ForEndUser
 from harness.server import workdirs
 from harness.server.access import ALL_SESSIONS, Access
 from harness.server.errors import BadRequest, NoSuchThread, NotFound
+from harness.workdir import UnlessRemote
 
 _MAX_THREAD_BYTES = 500
 
@@ -130,7 +131,7 @@ class Caller:
             return access.workdir, options
         if not workdirs.was_left_to_default(self.h, recorded):
             return None, options
-        options.setdefault("sources_in", self.h.options.sources_in or workdirs.shared_folder(self.h))
+        options.setdefault("sources_in", self.h.options.sources_in or UnlessRemote(workdirs.shared_folder(self.h)))
         return workdirs.own_folder(self.h, access.tenant), options
 
     async def _info(self, session_id: str) -> SessionInfo | None:

@@ -16,7 +16,7 @@ from harness.workdir.reach import Outside, Reach
 from harness.workdir.running import capture, execute
 from harness.workdir.screen import Judge, PathPolicy, Screen, Verdict
 from harness.workdir.search import Search
-from harness.workdir.site import Backends, Site, with_checkpoints
+from harness.workdir.site import Backends, Site, UnlessRemote, with_checkpoints
 from harness.workdir.tool import FileTool
 from harness.workdir.workspace import MAX_BYTES, OpenFile, Unreachable, Workspace
 
@@ -42,6 +42,7 @@ __all__ = [
     "Search",
     "ShouldStop",
     "Site",
+    "UnlessRemote",
     "Unreachable",
     "Verdict",
     "Workspace",

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from harness.snapshot import Artifacts
+from harness.workdir.far import FarWorkdir
 from harness.workdir.workspace import Workspace
-from resolvers import holds_secrets, mentions
+from resolvers import far_path, holds_secrets, mentions
 
 # A file or folder of this name at any depth, or of this name in a folder of that one.
 _NAMES = (
@@ -81,14 +82,19 @@ def obeyed_places(workspace: Workspace, artifacts: Artifacts) -> Iterator[Path]:
         if not workspace.workdir.is_relative_to(root):
             yield root
     for item in (*artifacts.skills.values(), *artifacts.agents.values(), *artifacts.instructions):
-        if os.path.isabs(item.source):
-            yield workspace.real(item.source)
+        if os.path.isabs(source := _path_in(workspace, item.source)):
+            yield workspace.real(source)
     # An import that is missing or empty today is not among the instructions.
     for rules in artifacts.instructions:
         for mention in mentions(rules.content):
-            for path in mention.targets(rules.source):
+            for path in mention.targets(_path_in(workspace, rules.source)):
                 if os.path.isabs(path) and _may_be_imported(workspace, Path(path)):
                     yield workspace.real(path)
+
+
+def _path_in(workspace: Workspace, source: str) -> str:
+    """It is absolute only if the source is a file of this workspace's machine."""
+    return (far_path(source) or "") if isinstance(workspace.workdir, FarWorkdir) else source
 
 
 def _may_be_imported(workspace: Workspace, path: Path) -> bool:

@@ -4,10 +4,10 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from durable import Call, Decision, RunContext, ToolError, UsageError, in_thread
 from harness.agent import Agent
@@ -18,11 +18,15 @@ from harness.workdir.containment import is_within, locate, store_files
 from harness.workdir.disk import Disk
 from harness.workdir.loading import SourceScreen, may_load
 from harness.workdir.reach import Reach
+from harness.workdir.remote_sources import RemoteSources
 from harness.workdir.screen import SECRETS, Judge, PathPolicy, Screen, Verdict, policies_among, specific
 from harness.workdir.search import Search
 from harness.workdir.tool import FileTool, Use
 from harness.workdir.workspace import OpenFile, Workspace
-from resolvers import Catalog, Skill, bundle
+from resolvers import AgentDef, Catalog, Skill, bundle, far_path
+
+if TYPE_CHECKING:
+    from harness.workdir.remote.workspace import RemoteWorkspace
 
 T = TypeVar("T")
 NOT_READABLE = "the rules keep what it holds now from being shown"
@@ -49,7 +53,7 @@ class Places:
         self._run = run
         self._site = remote
         self._snapshot = run.agent.snapshot if isinstance(run.agent, Agent) else _NO_ARTIFACTS
-        self._artifacts = _NO_ARTIFACTS if remote else self._snapshot  # Their paths are the host's.
+        self._artifacts = replace(_NO_ARTIFACTS, roots=self._snapshot.far_roots) if remote else self._snapshot
         self._connected: Workspace | None = None
         self._connecting = threading.Lock()
         self._calls_met: set[str] = set()
@@ -112,14 +116,19 @@ class Places:
 
     @cached_property
     def skills(self) -> set[Path]:
-        """The skills' folders: those that are local, or in a remote workspace, where each would be copied to."""
+        """The skills' folders: those on the workspace's machine, and in a remote one, where the rest are copied to."""
         if self.is_remote:
-            return {self._far_skill_cache / skill.digest for skill in self._snapshot.skills.values()}
+            skills = self._snapshot.skills.values()
+            named: list[Skill | AgentDef] = [*skills, *self._snapshot.agents.values()]
+            bundles = [*skills, *map(_whole_plugin, {item.plugin_root for item in named if _has_host_plugin(item)})]
+            return {Path(far_path(skill.dir) or self._far_skill_cache / skill.digest) for skill in bundles}
         folders = [skill.dir for skill in self._artifacts.skills.values()]
         return {self.workspace.real(folder) for folder in folders if folder and os.path.isabs(folder)}
 
     def skill_folder(self, skill: Skill) -> Path:
         """A folder from which commands can run a skill's scripts. A remote workspace gets a copy, once."""
+        if there := far_path(skill.dir):
+            return Path(there)
         if not self.is_remote:
             return bundle.local_dir(skill)
         screen = self.on_host.screen()
@@ -127,6 +136,19 @@ class Places:
         names = [name for name in bundle.files(skill) if not _is_kept_back(screen, Path(folder, name))]
         files = {name: bundle.read(skill, name) for name in names}
         return copying.copy_once(self.workspace, files, self._far_skill_cache / skill.digest)
+
+    def plugin_folder(self, item: Skill | AgentDef) -> Path:
+        """Like `skill_folder`, for the whole plugin that a skill or an agent comes from."""
+        if self.is_remote and _has_host_plugin(item):
+            return self.skill_folder(_whole_plugin(item.plugin_root))
+        return Path(item.plugin_root)
+
+    def with_its_files(self, skill: Skill) -> Skill:
+        """A skill of the remote workspace reads its files over this run's link, and not over its build's."""
+        return bundle.through(skill, lambda: self._remote_workspace().survey().live_tree())
+
+    def _remote_workspace(self) -> "RemoteWorkspace":
+        return cast("RemoteWorkspace", self.workspace)
 
     @cached_property
     def _far_skill_cache(self) -> Path:
@@ -163,7 +185,7 @@ class Places:
     def judging(self, policy: PathPolicy, call: Call) -> Iterator[None]:
         """While a call runs, have the policy judge it again on the very file that is opened."""
         self.obey(policy)
-        self._meet(call)
+        self.meet(call)
         policies = self._judging.setdefault(call.call_id, [])
         policies.append(policy)
         try:
@@ -175,7 +197,7 @@ class Places:
 
     def ask(self, call: Call, reasons: Sequence[str]) -> None:
         """Like `run.ask`, with all that the gate would ask of this call later, so that a person is asked once."""
-        self._meet(call)
+        self.meet(call)
         questions = list(reasons)
         if isinstance(call.tool, FileTool):
             path = call.tool.file or call.values["path"]
@@ -193,10 +215,11 @@ class Places:
         return self.workspace.open(self._admit(call, path, "read").real)
 
     def open_bundled(self, call: Call, path: str) -> OpenFile:
-        """Like `open`, for a skill's file on the host, which need not be on an allow-list."""
-        if self.is_remote:
+        """Like `open`, for a skill's file, which need not be on an allow-list. A plain path is the host's."""
+        there = far_path(path)
+        if self.is_remote and not there:
             return self.on_host.open_bundled(call, path)
-        return self.workspace.open(self._admit(call, path, "bundle").real)
+        return self.workspace.open(self._admit(call, there or path, "bundle").real)
 
     @contextmanager
     def search(self, call: Call, path: str, *, reads: bool) -> Iterator[Search]:
@@ -250,7 +273,7 @@ class Places:
 
     # Judging
 
-    def _meet(self, call: Call) -> None:
+    def meet(self, call: Call) -> None:
         """Each call is judged on a fresh look at a remote workspace, and all that it needs comes in one round trip."""
         if not self.is_remote or call.call_id in self._calls_met:
             return
@@ -262,7 +285,7 @@ class Places:
         self.workspace.expect([*paths, *guarded.looked_at(self.workdir, paths)])
 
     def _admit(self, call: Call, path: str, use: Use) -> _Judged:
-        self._meet(call)
+        self.meet(call)
         judged = self._judge(call, path, use)
         if judged.questions:
             self._ask(call, judged.questions)
@@ -372,7 +395,8 @@ class Places:
         return may_load(screen.on_any_path(path, real), is_indirect=bool(self._detour(path, real)))
 
     def _check_what_is_loaded(self, policy: PathPolicy) -> None:
-        loaded = list(SourceScreen(self.on_host.workdir, [policy]).ruled_out(self._snapshot))
+        remote = RemoteSources(self._run.workdir, self._remote_workspace)
+        loaded = list(SourceScreen(self.on_host.workdir, [policy], remote).ruled_out(self._snapshot))
         loaded += [str(real) for path, real in self._loaded.items() if not self._may_load(path, real, [policy])]
         if loaded:
             raise UsageError(
@@ -394,6 +418,15 @@ def _settles(decision: Decision, questions: Sequence[str]) -> bool:
 def _is_kept_back(screen: Screen, file: Path) -> bool:
     """Whether a skill's file on the host is one that the sandbox would hide."""
     return bool(specific(screen.on_any_path(str(file), Path(os.path.realpath(file)))))
+
+
+def _has_host_plugin(item: Skill | AgentDef) -> bool:
+    return bool(item.plugin_root) and not far_path(item.source)
+
+
+def _whole_plugin(root: str) -> Skill:
+    """A plugin's folder is copied as a skill's is."""
+    return Skill(name="plugin", description="", body="", dir=root, source=root)
 
 
 def _is_remote(skill: Skill) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial, update_wrapper
 from typing import TYPE_CHECKING, TypeAlias
 
-from durable import AnyTool, BuildChanged, Custom, Json, Log, Remedy, RunContext, Setup, UsageError
+from durable import AnyTool, Custom, Json, Log, RunContext, UsageError
 from harness.agent import Agent
 from harness.options import SessionRef
 from harness.workdir.backend import Backend
@@ -20,7 +20,10 @@ Backends: TypeAlias = Backend | Callable[[SessionRef], Backend]
 _ATTRIBUTE = "workspace_site"
 _CHECKPOINTS = "workspace_checkpoints"
 _RECORD = "harness.workspace"
-_NEED = "a workspace with a backend"
+
+
+class UnlessRemote(str):
+    """As `sources_in=`, a folder that holds only for a session whose workspace is the host's disk."""
 
 
 class Site:
@@ -93,10 +96,7 @@ def session_of(run: RunContext) -> SessionRef:
 
 
 def remember(run: RunContext, workspace: Workspace | None) -> None:
-    """Record a root's remote workspace, or with None, refuse the host's disk to a session that last ran elsewhere."""
-    if workspace is None and recorded_session(run.log) and _insists(run):
-        problem = f"session {run.session_id!r} was built with {_NEED}, which this build lacks"
-        raise BuildChanged(problem, remedy=Remedy.SUPPLY)
+    """Record a root's remote workspace, or with None, that it is on the host's disk."""
     record = {"session": run.session_id, "root": str(workspace.named_workdir)} if workspace else {}
     if record != (_record_in(run.log) or {}) or (record and not run.log.state(_RECORD)):
         run.add(Custom(_RECORD, record))
@@ -113,11 +113,6 @@ def _record_in(log: Log) -> Json:
         return log.state(_RECORD)
     records = [entry.data for entry in log.everywhere(Custom, _RECORD)]  # It may have been rewound.
     return records[-1] if records else None
-
-
-def _insists(run: RunContext) -> bool:
-    """False only after `open(allow_changes=True)`. With meta, even a build that is named in full must meet a need."""
-    return _NEED in run.agent.lacks(Setup("", build={"needs": {_NEED: 1}}, meta={"is": "someone's"}))
 
 
 def _tools_of(run: RunContext) -> list[AnyTool]:

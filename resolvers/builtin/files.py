@@ -1,20 +1,21 @@
 """Skills, agents or instructions in one place. The standard sources and plugins are made of such sources."""
 
-import os
 import posixpath
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from resolvers.afar import FarProject, far_project
 from resolvers.artifacts import AgentDef, Skill
 from resolvers.diagnostics import Diagnostic
 from resolvers.instructions import Instructions
 from resolvers.layering import A, OneKindResolver
 from resolvers.products import Kind
+from resolvers.sources import machine
 from resolvers.sources.cache import Pass, cached
 from resolvers.sources.instructions import NAMES, InstructionsReader, Spot
-from resolvers.sources.local import LocalTree
+from resolvers.sources.local import disk_tree
 from resolvers.sources.places import Opened, Place
 from resolvers.sources.project import Folder, Project
 from resolvers.sources.repository import repository
@@ -37,6 +38,8 @@ class FileResolver(OneKindResolver[A]):
 
     def resolve(self, workdir: Path) -> tuple[A | Diagnostic, ...]:
         """The artifacts as they are now, and a diagnostic for each bad file."""
+        if far := self._far(workdir):
+            return tuple(item for layer in far.layers_of(self) for item in layer.items)
         if self.kind is not Instructions:
             return self._library(workdir)
         if self.place.is_relative and _BARE_FILE_NAME.fullmatch(self.place.text):
@@ -45,13 +48,16 @@ class FileResolver(OneKindResolver[A]):
 
     def local_root(self, workdir: Path) -> Path | None:
         """The real path of the source's folder or file, whether or not it exists yet. None if it is not local."""
-        if not self.place.is_local:
+        if not self.place.is_local or self._far(workdir):
             return None
-        return Path(os.path.realpath(self.place.local_path(workdir)))
+        return Path(machine.real(self.place.local_path(workdir)))
 
     def __repr__(self) -> str:
         trust = ", trusted=True" if self.trusted else ""
         return f"fs.{KIND_NAMES[self.kind]}({self.place!r}{trust})"
+
+    def _far(self, workdir: Path) -> FarProject | None:
+        return far_project(workdir) if self.place.is_relative else None
 
     def _library(self, workdir: Path) -> tuple[A | Diagnostic, ...]:
         from resolvers.sources.library import Library
@@ -97,7 +103,7 @@ def _each_named(name: str, project: Project) -> tuple[Any, ...]:
     folders = (*project.down_to_workdir(names), *below)
 
     def scan(last: Pass | None) -> Pass:
-        reader = InstructionsReader(LocalTree(str(project.root)), root=str(project.root))
+        reader = InstructionsReader(disk_tree(str(project.root)), root=str(project.root))
         for folder in folders:
             # In the home folder, .claude/CLAUDE.md is the user's, and no project's.
             own = choices[: len(NAMES)] if folder.guard.users_own else choices

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from resolvers.afar import far_project
 from resolvers.diagnostics import BadFile, SourceError
 from resolvers.sources.layers import Known, Layers
 from resolvers.sources.places import Place
@@ -25,6 +26,8 @@ class PluginResolver(Layers):
     def layers(self, workdir: Path) -> tuple[Any, ...]:
         from resolvers.builtin.plugin_folder import layers_of
 
+        if self.place.is_relative and (far := far_project(workdir)):
+            return tuple(far.layers_of(self))
         tree, path, guard, _ = self.place.open(workdir)
         try:
             found = guard.follow(tree, path)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from resolvers.afar import way_to_root
 from resolvers.builtin.files import LIBRARY_KINDS, FileResolver
 from resolvers.builtin.settings_file import SettingsFile
 from resolvers.diagnostics import BadFile, Diagnostic, SourceError
@@ -22,11 +23,10 @@ from resolvers.sources.cache import Pass, cached
 from resolvers.sources.guard import Guard, content_of
 from resolvers.sources.instructions import InstructionsReader, Spot
 from resolvers.sources.layers import Known
-from resolvers.sources.local import LocalTree
+from resolvers.sources.local import disk_tree
 from resolvers.sources.places import Place
-from resolvers.sources.project import Project, relative
-from resolvers.sources.repository import inside
-from resolvers.sources.tree import Tree
+from resolvers.sources.project import relative
+from resolvers.sources.tree import Tree, inside
 
 _REVERSED_DOMAIN = re.compile(r"[a-z]{2,3}(?:\.[a-z][\w-]+)+")
 
@@ -35,7 +35,7 @@ def layers_of(folder: str, trusted: bool, only: tuple[str, ...] | None) -> tuple
     """The layers of all the plugins in a real folder, or `only` of those with these names."""
 
     def scan(last: Pass | None) -> Pass:
-        tree = LocalTree(folder)
+        tree = disk_tree(folder)
         return Pass(tree, list(_Shelf(tree, folder, trusted, only).layers()))
 
     return cached((Plugin, folder, trusted, only), scan)
@@ -59,7 +59,7 @@ def declared_in(tree: Tree, folder: str, name: str, guard: Guard) -> list[Plugin
 class _Shelf:
     """The plugins in one folder: those that its marketplace lists, and the folder itself if it is one."""
 
-    def __init__(self, tree: LocalTree, folder: str, trusted: bool, only: tuple[str, ...] | None) -> None:
+    def __init__(self, tree: Tree, folder: str, trusted: bool, only: tuple[str, ...] | None) -> None:
         self._tree = tree
         self._folder = folder
         self._trusted = trusted
@@ -116,7 +116,7 @@ class _PluginFolder:
     """One plugin. `entry` is what a marketplace says of it, and `is_shared` that its folder is the marketplace's."""
 
     def __init__(
-        self, tree: LocalTree, root: str, trusted: bool, entry: Definition | None = None, is_shared: bool = False
+        self, tree: Tree, root: str, trusted: bool, entry: Definition | None = None, is_shared: bool = False
     ) -> None:
         self._tree = tree
         self._root = root
@@ -227,8 +227,7 @@ class _PluginFolder:
     def _skills_at_the_top(self, is_all_there_is: bool) -> list[Any]:
         """A plugin may be one skill, and a plain library of skills may be named as a plugin."""
         self._tree.stamp(self._root)
-        root = Path(self._root)
-        is_a_library = is_all_there_is and any(any(root.glob(f"{above}/SKILL.md")) for above in ("*", "*/*", "*/*/*"))
+        is_a_library = is_all_there_is and _has_a_skill(self._tree, self._root, depth=3)
         if is_a_library or self._tree.locate(f"{self._root}/SKILL.md"):
             return [self._layer("skills", self._root)]
         return []
@@ -259,15 +258,26 @@ class _Rules:
     spot: Spot
 
     def resolve(self, workdir: Path) -> tuple[Any, ...]:
-        project = Project(workdir)
-        spot = self.spot._replace(globs_from=relative(project.root, project.workdir))
+        spot = self.spot._replace(globs_from=way_to_root(workdir))
 
         def scan(last: Pass | None) -> Pass:
-            reader = InstructionsReader(LocalTree(spot.guard.fence))
+            reader = InstructionsReader(disk_tree(spot.guard.fence))
             reader.add_rules(spot, PLUGIN_RULES)
             return reader.result
 
         return cached((_Rules, spot), scan)
+
+
+def _has_a_skill(tree: Tree, folder: str, depth: int) -> bool:
+    """Whether there is a SKILL.md in this folder, or at most `depth` folders below it."""
+    try:
+        entries = tree.list(folder)
+    except BadFile:
+        return False
+    if "SKILL.md" in entries:
+        return True
+    below = (tree.locate(f"{folder}/{name}") for name, kind in entries.items() if depth and kind != "file")
+    return any(_has_a_skill(tree, found.path, depth - 1) for found in below if found and found.kind == "dir")
 
 
 def _json_file(tree: Tree, path: str, guard: Guard) -> JsonFile | None:

@@ -9,20 +9,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
+from resolvers.afar import far_project, way_to_root
 from resolvers.artifacts import Artifact
 from resolvers.builtin.files import KIND_NAMES, LIBRARY_KINDS, FileResolver, spot_in
 from resolvers.diagnostics import BadFile, Diagnostic
 from resolvers.instructions import Instructions
 from resolvers.layering import OneKindResolver
 from resolvers.products import KEPT, MOVED_BY, Kept
+from resolvers.sources import machine
 from resolvers.sources.cache import Pass, cached
 from resolvers.sources.guard import Guard, content_of
 from resolvers.sources.instructions import NAMES, InstructionsReader, Spot
 from resolvers.sources.layers import Known, Layers
-from resolvers.sources.local import LocalTree
+from resolvers.sources.local import disk_tree
 from resolvers.sources.places import Place
-from resolvers.sources.project import Folder, Project, relative
-from resolvers.sources.repository import inside
+from resolvers.sources.project import Folder, Project
+from resolvers.sources.tree import Tree, inside
 
 _USERS = tuple(kept for kept in KEPT if kept.path.startswith(("~/", "/")))
 _PROJECTS = tuple(kept for kept in KEPT if kept not in _USERS)
@@ -60,10 +62,10 @@ class Standard(Layers):
         for item in self._find(project):
             if not isinstance(item, _Present):
                 yield Known((item,))
-            elif os.path.lexists(item.spot.path) or _is_shut_off(item):
+            elif machine.exists(item.spot.path) or _is_shut_off(item):
                 found.append(item)
             elif item.kept.kind not in ("plugin", "unsupported"):  # Tools ask before they write there.
-                yield Known((), Path(os.path.realpath(item.spot.path)))
+                yield Known((), Path(machine.real(item.spot.path)))
         if instructions := tuple(item for item in found if item.kept.kind == "instructions"):
             yield self._instructions(instructions, project)
         for item in found:
@@ -82,8 +84,8 @@ class Standard(Layers):
         return [kept for kept in table if self.kind in (None, kinds.get(kept.kind))]
 
     def _trusts(self, item: _Present, project: Project) -> bool:
-        """A clone inside the trusted folder is another project."""
-        if self.trusted_in is None:
+        """A clone inside the trusted folder is another project, and so is that path on another machine."""
+        if self.trusted_in is None or machine.current():
             return self.trusted
         folder = os.path.realpath(self.trusted_in)
         return self.trusted or (inside(folder, str(project.root)) and inside(item.owner, folder))
@@ -92,7 +94,7 @@ class Standard(Layers):
         kind, spot = item.kept.kind, item.spot
         match kind:
             case "instructions":
-                return Known((), Path(os.path.realpath(spot.path)))
+                return Known((), Path(machine.real(spot.path)))
             case "commands" | "skills" | "agents":
                 place = Place(spot.path, guard=spot.guard)
                 return FileResolver(LIBRARY_KINDS[kind], place, trusted, kind == "commands", item.scope)
@@ -113,15 +115,15 @@ class UserPlaces(Standard):
     def _find(self, project: Project) -> Iterator[_Present]:
         wanted = self._wanted(_USERS)
         for name in dict.fromkeys(_first_folder(kept) for kept in wanted):
-            if not os.path.lexists(_users_folder(name)):
+            if not machine.exists(_users_folder(name)):
                 wanted = [kept for kept in wanted if _first_folder(kept) != name]
-        root = relative(project.root, project.workdir)
+        root = way_to_root(project.workdir, project) if any(kept.rules for kept in wanted) else None
         for kept in wanted:
             name = _first_folder(kept)
             folder = _users_folder(name)
             path = folder + kept.path.removeprefix(name)
             spot = Spot(path, kept.path, None, Guard(), globs_from=root)
-            if os.path.lexists(path):
+            if machine.exists(path):
                 spot = spot._replace(guard=Place(path).open(project.workdir).guard)
             yield _Present(kept, spot, folder)
 
@@ -135,6 +137,15 @@ class ProjectPlaces(Standard):
 
     whose = "project"
 
+    def layers(self, workdir: Path) -> Iterator[Any]:
+        far = far_project(workdir)
+        if far is None:
+            yield from super().layers(workdir)
+            return
+        if self.kind:
+            yield _Empty(self.kind)
+        yield from far.layers_of(self)
+
     def _find(self, project: Project) -> Iterator[_Present | Diagnostic]:
         wanted = self._wanted(_PROJECTS)
         for folder in project.down_to_workdir(_NAMES):
@@ -143,11 +154,11 @@ class ProjectPlaces(Standard):
             return  # A search would cost a build that reads only skills or agents more than all else.
         below, warnings = project.below_workdir(_NAMES)
         yield from warnings
-        is_in_git = os.path.lexists(project.repo / ".git")
+        is_in_git = machine.exists(project.repo / ".git")
         for folder in below:
             is_the_projects = is_in_git and folder.guard.fence == str(project.repo)
             for item in _in_folder(folder, wanted):
-                if os.path.lexists(item.spot.path):
+                if machine.exists(item.spot.path):
                     yield from _from_below(item, folder, is_the_projects)
 
     def _instructions(self, found: tuple[_Present, ...], project: Project) -> "_Instructions":
@@ -165,7 +176,7 @@ class _Instructions:
         return cached(self, lambda _: self._read())
 
     def _read(self) -> Pass:
-        reader = InstructionsReader(LocalTree(self.top), self.project, self.root)
+        reader = InstructionsReader(disk_tree(self.top), self.project, self.root)
         for kept, spot, owner, _ in self.found:
             if kept.rules:
                 reader.add_rules(spot, kept.rules)
@@ -194,7 +205,7 @@ def _call(kind: type[Artifact] | None) -> str:
 def _is_shut_off(item: _Present) -> bool:
     """Whether settings may be in a folder that cannot be entered. Trying to read them then reports that."""
     folder = posixpath.dirname(item.spot.path)
-    return item.kept.kind == "settings" and os.path.isdir(folder) and not os.access(folder, os.X_OK)
+    return item.kept.kind == "settings" and machine.is_shut(folder)
 
 
 def _first_folder(kept: Kept) -> str:
@@ -211,7 +222,7 @@ def _in_folder(folder: Folder, wanted: Sequence[Kept]) -> Iterator[_Present]:
     for kept in wanted:
         if folder.guard.users_own and kept.path in _ALSO_THE_USERS:
             continue
-        is_borrowed = main and kept.is_personal and not os.path.lexists(posixpath.join(folder.path, kept.path))
+        is_borrowed = main and kept.is_personal and not machine.exists(posixpath.join(folder.path, kept.path))
         holder = main if main and is_borrowed else folder
         if kept.path.partition("/")[0] in holder.names:
             yield _Present(kept, spot_in(holder, kept.path), folder.path)
@@ -234,7 +245,7 @@ def _from_below(item: _Present, folder: Folder, is_the_projects: bool) -> Iterat
 def _reported(item: _Present) -> Pass:
     """What there is to say of a file that is not applied."""
     kept, spot = item.kept, item.spot
-    tree = LocalTree(spot.guard.fence)
+    tree = disk_tree(spot.guard.fence)
     result = Pass(tree)
     try:
         if _is_another_name(tree, spot):
@@ -255,7 +266,7 @@ def _reported(item: _Present) -> Pass:
     return result
 
 
-def _is_another_name(tree: LocalTree, spot: Spot) -> bool:
+def _is_another_name(tree: Tree, spot: Spot) -> bool:
     """Whether it is a link to instructions that are read anyway, as GEMINI.md often is to AGENTS.md."""
     found = spot.guard.follow(tree, spot.path)
     return found is not None and found.through_link and posixpath.basename(found.path) in NAMES

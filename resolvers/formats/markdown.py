@@ -23,14 +23,14 @@ class Mention(NamedTuple):
     line: int
     path: str
 
-    def targets(self, importer: str) -> list[str]:
+    def targets(self, importer: str, home: str = "~") -> list[str]:
         """The paths that it may mean in the file at `importer`, in the order in which they are tried."""
         # A sentence's full stop or a "#heading" is not part of the path, unless such a file exists.
         trimmed = self.path.partition("#")[0].rstrip(_PUNCTUATION)
         found = []
         for path in dict.fromkeys([self.path, trimmed]):
             if path.startswith("~/") and os.path.isabs(importer):
-                path = os.path.expanduser(path)
+                path = os.path.expanduser(posixpath.join(home, path.removeprefix("~/").lstrip("/")))
             if path:
                 found.append(posixpath.normpath(posixpath.join(posixpath.dirname(importer), path)))
         return found

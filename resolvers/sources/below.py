@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 
-from resolvers.sources.repository import inside
+from resolvers.sources.tree import inside
 
 
 def open_below(top: str, path: str, flags: int, *, make_folders: bool = False) -> int:

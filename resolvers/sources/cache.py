@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from resolvers.sources import machine
 from resolvers.sources.tree import Tree
 
 MAX_SOURCES = 2048
@@ -40,6 +41,8 @@ if sys.platform != "win32":
 
 def cached(key: Hashable, scan: Callable[[Pass | None], Pass]) -> tuple[Any, ...]:
     """The last pass's items if nothing has changed, or else those of `scan(last)`."""
+    if machine.current():  # The same path may be another session's next time.
+        return tuple(scan(None).items)
     last = _passes.get(key)
     if last is not None and last.tree.unchanged():
         current = last

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 from resolvers.diagnostics import BadFile
 from resolvers.secrets import holds_secrets
-from resolvers.sources.local import LocalTree
-from resolvers.sources.repository import inside
-from resolvers.sources.tree import Found, Tree, read_one
+from resolvers.sources.machine import DiskTree
+from resolvers.sources.tree import Found, Tree, inside, read_one
 
 
 @dataclass(frozen=True)
@@ -44,8 +43,8 @@ class Guard:
 
 
 def admit(tree: Tree, written: str, real: str, *, is_indirect: bool = False) -> None:
-    """Raises `BadFile` if the host's screen keeps this local file from being read, under either of its paths."""
-    if not isinstance(tree, LocalTree):
+    """Raises `BadFile` if the host's screen keeps this file from being read, under either of its paths."""
+    if not isinstance(tree, DiskTree):
         return
     reason = tree.answers.reason_against(real, is_indirect)
     if reason is None and written != real:

@@ -12,11 +12,12 @@ from resolvers.formats.rule import NotApplied, read_rule
 from resolvers.formats.text import decode
 from resolvers.instructions import Instructions, gist
 from resolvers.products import RuleFormat
+from resolvers.sources import machine
 from resolvers.sources.cache import Pass
 from resolvers.sources.guard import Guard, admit
-from resolvers.sources.local import LocalTree
-from resolvers.sources.repository import inside, leads_through
-from resolvers.sources.tree import SKIPPED, Tree, read_one
+from resolvers.sources.machine import DiskTree
+from resolvers.sources.repository import leads_through
+from resolvers.sources.tree import SKIPPED, Tree, inside, read_one
 
 NAMES = ("AGENTS.md", "CLAUDE.md")
 MAX_TEXT = 32_000_000
@@ -67,6 +68,7 @@ class InstructionsReader:
         self._tree = tree
         self._project = project
         self._root = root
+        self._home = machine.named_home()
         self._included: set[tuple[str, str | None, tuple[str, ...]]] = set()
         self._overridden: set[tuple[str, str | None]] = set()
         self._listed: set[tuple[str, str | None]] = set()
@@ -204,7 +206,7 @@ class InstructionsReader:
 
     def _import(self, mention: Mention, importer: _File) -> None:
         """A fault in an import is reported at the line that asked for it."""
-        for path in mention.targets(importer.path):
+        for path in mention.targets(importer.path, self._home):
             try:
                 found = importer.guard.follow(self._tree, path, imported=True)
                 if found is None:
@@ -216,7 +218,7 @@ class InstructionsReader:
                     file = importer._replace(path=found.path, label=label, guard=guard, hops=importer.hops + 1)
                     self._include(file._replace(imported_by=self._source(importer)))
             except BadFile as fault:
-                if not os.path.isdir(path):  # "@/" in a sentence about path aliases is not an import.
+                if not machine.is_folder(path):  # "@/" in a sentence about path aliases is not an import.
                     fix = f"the import of {self._tree.show(path)} is left out: {fault.fix}"
                     self._warn(fault.code, importer, mention.line, fix)
             return
@@ -228,7 +230,7 @@ class InstructionsReader:
         if mention.path.startswith("/"):
             return posixpath.basename(path)
         if mention.path.startswith("~/") and os.path.isabs(path):
-            return f"~/{posixpath.relpath(path, os.path.expanduser('~'))}"
+            return f"~/{posixpath.relpath(path, self._home)}"
         step = posixpath.relpath(path, posixpath.dirname(importer.path) or ".")
         return posixpath.normpath(posixpath.join(posixpath.dirname(importer.label), step))
 
@@ -266,12 +268,12 @@ class InstructionsReader:
                 if self._mentions > MAX_MENTIONS:
                     self._stop_importing(file, mention.line, f"{MAX_MENTIONS:,} @ mentions")
                     return
-                may_exist[mention.path] = any(map(self._may_be_a_file, mention.targets(file.path)))
+                may_exist[mention.path] = any(map(self._may_be_a_file, mention.targets(file.path, self._home)))
             if may_exist[mention.path]:
                 yield mention
 
     def _may_be_a_file(self, path: str) -> bool:
-        if not isinstance(self._tree, LocalTree):
+        if not isinstance(self._tree, DiskTree):
             return True  # Asking a server about each mention in code would cost more than parsing does.
         found = self._tree.locate(path)
         return found is not None and found.kind != "dir"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from resolvers.diagnostics import BadFile, Diagnostic, SourceError
 from resolvers.formats.vocabulary import PLUGIN_FOLDER, SKILL_POLICY
 from resolvers.sources.guard import admit
-from resolvers.sources.local import LocalTree
+from resolvers.sources.machine import DiskTree
 from resolvers.sources.places import Opened
 from resolvers.sources.remote import RemoteTree
 from resolvers.sources.tree import MAX_ENTRIES, SKIPPED, Kind
@@ -76,7 +76,7 @@ class Layout:
         if is_skill_file and self._of_skills and folder:
             for found in self._skill(folder, posixpath.basename(folder), "", {real_name: "file"}, real_name):
                 yield found._replace(files_digest=None) if isinstance(found, Candidate) else found  # It is not listed.
-        elif is_skill_file and not isinstance(self._tree, LocalTree):
+        elif is_skill_file and not isinstance(self._tree, DiskTree):
             # Its folder may not be listable, but still gives it a name.
             url, _, _ = self._tree.show(path).partition("::")
             *_, folder_name, _ = url.split("/")

@@ -7,7 +7,7 @@ from typing import Self
 
 from resolvers.diagnostics import BadFile
 from resolvers.gitignore import IgnoreFile
-from resolvers.sources.local import LiveTree, LocalTree
+from resolvers.sources.local import LiveTree
 from resolvers.sources.repository import main_checkout, repository
 from resolvers.sources.tree import Kind, Tree, read_one
 
@@ -29,7 +29,7 @@ class Listing:
             self._ignore_files = (*_read(tree, path, self._prefix + ".gitignore"), *above)
 
     @classmethod
-    def of(cls, folder: Path, workdir: Path, tree: LocalTree | None = None) -> Self:
+    def of(cls, folder: Path, workdir: Path, tree: Tree | None = None) -> Self:
         """A walk's first folder, by its real path. The ignore files above it in the workdir's repository apply."""
         repo = repository(workdir)
         return cls.within(repo, folder, tree or LiveTree(str(repo)), main_checkout(repo))

@@ -7,7 +7,9 @@ from collections.abc import Hashable, Iterator, Sequence
 from itertools import islice
 
 from resolvers.diagnostics import BadFile
+from resolvers.sources import machine
 from resolvers.sources.below import open_below
+from resolvers.sources.machine import DiskTree, FarTree
 from resolvers.sources.screening import Answers
 from resolvers.sources.tree import MAX_ENTRIES, Found, Kind, too_large
 
@@ -17,7 +19,7 @@ Signature = tuple[int, int, int, int]
 _MILLISECOND = 1_000_000
 
 
-class LocalTree:
+class LocalTree(DiskTree):
     """It remembers the signature of all that it looks at. `project` is the real folder that may be a stranger's."""
 
     def __init__(self, project: str | None = None) -> None:
@@ -102,6 +104,12 @@ class LiveTree(LocalTree):
                 os.close(descriptor)
         except OSError as error:
             raise self._unreadable(error) from None
+
+
+def disk_tree(project: str | None = None) -> LocalTree | FarTree:
+    """A fresh tree on the machine that is being looked at."""
+    far = machine.current()
+    return FarTree(far.tree) if far else LocalTree(project)
 
 
 def _kind(entry: os.DirEntry[str]) -> Kind:

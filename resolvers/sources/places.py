@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Self, TypeAlias
 from resolvers.artifacts import Access
 from resolvers.diagnostics import SourceError
 from resolvers.secrets import without_credentials
+from resolvers.sources import machine
 from resolvers.sources.guard import Guard
-from resolvers.sources.local import LocalTree
+from resolvers.sources.local import disk_tree
 from resolvers.sources.package import PackageTree
 from resolvers.sources.remote import RemoteTree
-from resolvers.sources.repository import home, inside, leads_through, repository
-from resolvers.sources.tree import Tree
+from resolvers.sources.repository import leads_through, repository
+from resolvers.sources.tree import Tree, inside
 
 if TYPE_CHECKING:
     from importlib.resources.abc import Traversable
@@ -95,7 +96,7 @@ class Place:
         """The absolute path of a local source, with links left as they are."""
         if self.guard:
             return self.text
-        base = repository(workdir) if self.base == "root" else os.path.realpath(workdir)
+        base = repository(workdir) if self.base == "root" else machine.real(workdir)
         return os.path.abspath(os.path.join(base, os.path.expanduser(self.text)))
 
     def open(self, workdir: Path) -> Opened:
@@ -104,14 +105,17 @@ class Place:
             return Opened(tree, tree.root, Guard())
         path = self.local_path(workdir)
         if self.guard:
-            return Opened(LocalTree(self.guard.fence), path, self.guard)
+            return Opened(disk_tree(self.guard.fence), path, self.guard)
         repo = str(repository(workdir))
-        own = str(home())
+        if machine.current():  # Nothing there is the user's.
+            fence = repo if inside(path, repo) else None
+            return Opened(disk_tree(), path, Guard(fence), None if fence else repo)
+        own = str(machine.home())
         if self._is_the_projects(path, repo, own):
-            return Opened(LocalTree(repo), path, Guard(fence=repo))
+            return Opened(disk_tree(repo), path, Guard(fence=repo))
         in_home = inside(path, own) or inside(path, os.path.expanduser("~"))
         project = None if inside(own, repo) else repo
-        return Opened(LocalTree(project), path, Guard(users_own=in_home), project)
+        return Opened(disk_tree(project), path, Guard(users_own=in_home), project)
 
     def open_existing(self, workdir: Path) -> Opened:
         """A local folder may be made later, but a URL with nothing at it is a mistake, or has lost its files."""
@@ -136,7 +140,7 @@ class Place:
     def identity(self, opened: Opened) -> Hashable:
         """Equal for the same files, reached with the same credentials and read under the same rules."""
         if self.is_local:
-            return opened.root, os.path.realpath(opened.root), opened.guard
+            return opened.root, machine.real(opened.root), opened.guard
         return self, opened.guard
 
     def _is_the_projects(self, path: str, repo: str, home: str) -> bool:

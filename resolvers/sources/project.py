@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from resolvers.diagnostics import Diagnostic
 from resolvers.products import KEPT
+from resolvers.sources import machine
 from resolvers.sources.cache import Pass, cached
 from resolvers.sources.guard import Guard
 from resolvers.sources.listing import Listing
-from resolvers.sources.local import LocalTree
-from resolvers.sources.repository import enclosing, home, main_checkout, repository
+from resolvers.sources.local import disk_tree
+from resolvers.sources.repository import enclosing, main_checkout, repository
 from resolvers.sources.tree import MAX_ENTRIES, SKIPPED
 
 MAX_FOLDERS = 10_000
@@ -40,7 +41,7 @@ class Project:
     """The repository around a workdir. A submodule is part of its parent's project, though its links stay inside it."""
 
     def __init__(self, workdir: Path) -> None:
-        self.workdir = Path(os.path.realpath(workdir))
+        self.workdir = Path(machine.real(workdir))
         self._repos = enclosing(repository(self.workdir))
         self.root = self._repos[0]
         self.repo = self._repos[-1]
@@ -48,13 +49,12 @@ class Project:
     def down_to_workdir(self, names: frozenset[str]) -> list[Folder]:
         """Each folder from the root to the workdir."""
         main = main_checkout(self.root)
-        own = home()
         folders = []
         for path in (*reversed(self.workdir.parents), self.workdir):
             if not path.is_relative_to(self.root):
                 continue
             fence = max(repo for repo in self._repos if path.is_relative_to(repo))
-            folder = self._folder(str(path), Guard(str(fence), users_own=path == own), _held(str(path), names))
+            folder = self._folder(str(path), Guard(str(fence), machine.is_the_users(path)), _held(str(path), names))
             if main:
                 twin = str(main / folder.label)
                 borrowed = folder._replace(path=twin, guard=Guard(str(main)), names=_held(twin, names))
@@ -72,10 +72,10 @@ class Project:
         return Folder(path, relative(path, self.workdir), relative(path, self.root), guard, names)
 
     def _search(self, names: frozenset[str]) -> Pass:
-        tree = LocalTree(str(self.repo))
+        tree = disk_tree(str(self.repo))
         result = Pass(tree)
         # The dot folders of a home are caches and settings, and would use up the search.
-        with_dots = not home().is_relative_to(self.workdir)
+        with_dots = not machine.home().is_relative_to(self.workdir)
         folders = [
             self._folder(listing.path, self._guard_below(listing.path), names.intersection(listing.entries))
             for listing in _walk(Listing.of(self.workdir, self.workdir, tree), with_dots, result)
@@ -87,7 +87,7 @@ class Project:
     def _guard_below(self, folder: str) -> Guard:
         """A clone below the workdir, or a download below the home folder, may not import its neighbours' files."""
         nearest = repository(Path(folder))
-        if os.path.lexists(nearest / ".git") or home().is_relative_to(self.repo):
+        if machine.exists(nearest / ".git") or machine.home().is_relative_to(self.repo):
             return Guard(fence=str(nearest))
         return Guard(fence=str(self.repo))
 
@@ -97,7 +97,7 @@ def relative(path: str | Path, start: str | Path) -> str:
 
 
 def _held(folder: str, names: frozenset[str]) -> frozenset[str]:
-    return frozenset(name for name in names if os.path.lexists(f"{folder}/{name}"))
+    return frozenset(name for name in names if machine.exists(f"{folder}/{name}"))
 
 
 def _walk(top: Listing, with_dots: bool, result: Pass) -> Iterator[Listing]:

@@ -1,36 +1,32 @@
-"""Which local folders are a project's, and which the user's."""
+"""Which folders are a project's, and which the user's."""
 
-import os
 import re
 from pathlib import Path
+
+from resolvers.diagnostics import BadFile
+from resolvers.sources import machine
+from resolvers.sources.local import disk_tree
+from resolvers.sources.tree import inside, read_one
 
 _SUBMODULE_PATH = re.compile(r'(?m)^[ \t]*path[ \t]*=[ \t]*"?([^"\n]*[^"\s/])')
 
 
-def home() -> Path:
-    return Path(os.path.realpath(os.path.expanduser("~")))
-
-
 def repository(workdir: Path) -> Path:
     """The nearest folder with a `.git`, or else the workdir. A home kept in git is nobody's project."""
-    workdir = Path(os.path.realpath(workdir))
-    own = home()
+    workdir = Path(machine.real(workdir))
+    own = machine.home()
     for folder in (workdir, *workdir.parents):
         if own.is_relative_to(folder):
             break
-        if os.path.lexists(folder / ".git"):
+        if machine.exists(folder / ".git"):
             return folder
     return workdir
-
-
-def inside(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
 
 
 def leads_through(path: str, folder: str) -> bool:
     """Whether any step of the path is in this real folder, which may be reached by a link, and may link out again."""
     steps = [Path(path), *Path(path).parents]
-    return any(inside(os.path.realpath(step), folder) for step in steps)
+    return any(inside(machine.real(step), folder) for step in steps)
 
 
 def project_root(workdir: Path) -> Path:
@@ -40,10 +36,10 @@ def project_root(workdir: Path) -> Path:
 
 def enclosing(repo: Path) -> list[Path]:
     """The repositories of which this one is a submodule, outermost first, and then itself."""
-    if not os.path.lexists(repo / ".git"):
+    if not machine.exists(repo / ".git"):
         return [repo]
     parent = repository(repo.parent)
-    if parent == repo or not os.path.lexists(parent / ".git"):
+    if parent == repo or not machine.exists(parent / ".git"):
         return [repo]
     submodules = _SUBMODULE_PATH.findall(_small_text(parent / ".gitmodules"))
     if repo.relative_to(parent).as_posix() not in submodules:
@@ -56,20 +52,20 @@ def main_checkout(repo: Path) -> Path | None:
     pointer = _small_text(repo / ".git").strip()
     if not pointer.startswith("gitdir:"):
         return None
-    git_dir = Path(os.path.realpath(repo / pointer.removeprefix("gitdir:").strip()))
+    git_dir = Path(machine.real(repo / pointer.removeprefix("gitdir:").strip()))
     if git_dir.parent.parts[-2:] != (".git", "worktrees"):
         return None
     # Anybody can write a .git file, so the other checkout has to point back.
     back = _small_text(git_dir / "gitdir").strip()
-    return git_dir.parents[2] if Path(os.path.realpath(git_dir / back)) == repo / ".git" else None
+    return git_dir.parents[2] if Path(machine.real(git_dir / back)) == repo / ".git" else None
 
 
 def _small_text(path: Path) -> str:
-    """The start of a regular file, or else nothing."""
-    if not os.path.isfile(path):
+    """What a regular file holds, or else nothing."""
+    if machine.is_folder(str(path)) or not machine.exists(path):
         return ""
     try:
-        with open(path, encoding="utf-8-sig", errors="replace") as file:
-            return file.read(1_000_000).replace("\0", "")
-    except OSError:
+        data = read_one(disk_tree(), machine.real(path))
+    except BadFile:
         return ""
+    return data.decode("utf-8-sig", "replace").replace("\0", "")

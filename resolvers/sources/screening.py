@@ -14,7 +14,8 @@ _screen: ContextVar[Screen | None] = ContextVar("screen", default=None)
 def screening(screen: Screen) -> Iterator[None]:
     """In this block, a local file is read only if `screen(path, is_indirect)` gives no reason against it.
 
-    A file is indirect if an import or a link chose it, and not the source.
+    A file is indirect if an import or a link chose it, and not the source. One in a remote workspace is given by its
+    `workspace://` address.
     """
     token = _screen.set(screen)
     try:
@@ -26,12 +27,13 @@ def screening(screen: Screen) -> Iterator[None]:
 class Answers:
     """What the screen said during one pass. A later build may reuse that pass only if its own screen says the same."""
 
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "") -> None:
+        self._prefix = prefix
         self._given: dict[tuple[str, bool], str | None] = {}
 
     def reason_against(self, path: str, is_indirect: bool) -> str | None:
         screen = _screen.get()
-        reason = screen(path, is_indirect) if screen else None
+        reason = screen(self._prefix + path, is_indirect) if screen else None
         self._given[path, is_indirect] = reason
         return reason
 

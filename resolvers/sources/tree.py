@@ -1,5 +1,6 @@
 """What a reader needs of a filesystem."""
 
+import os
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Literal, NamedTuple, Protocol
 
@@ -44,6 +45,10 @@ class Tree(Protocol):
 
     def unchanged(self) -> bool:
         """Whether all that this pass looked at is certainly still the same."""
+
+
+def inside(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
 
 
 def read_one(tree: Tree, path: str, limit: int = MAX_FILE) -> bytes:

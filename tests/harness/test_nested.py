@@ -129,7 +129,7 @@ async def test_a_sub_agents_first_write_waits_for_a_rule_with_globs(with_rules, 
 
 
 async def test_a_path_in_a_remote_workspace_brings_the_rules_of_its_folder(tmp_path):
-    write(tmp_path, {"here/web/AGENTS.md": "WEB", "there/web/a": "text"})
+    write(tmp_path, {"here/web/AGENTS.md": "HOST", "there/web/AGENTS.md": "WEB", "there/web/a": "text"})
     model = ScriptedModel([call("read", path=str(tmp_path / "there/web/a")), "Done."])
     tools = workspace(backend=Remote(["sh"], root=tmp_path / "there"))
     h = Harness.new(model=model, store="memory://", tools=tools, sources=fs.standard())

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from durable import Call, Custom, RunContext, ToolContext, ToolError, ToolResult, in_thread
 from harness.builtin.skills.inner_calls import through_middleware
 from harness.builtin.skills.placeholders import Placeholders
-from resolvers import Diagnostic, Skill
+from resolvers import Diagnostic, Skill, far_path
 
 _KIND = "harness.skill_command"
 _SECONDS = 120
@@ -18,10 +18,10 @@ _INTERRUPTED = "it was interrupted, may have done part of its work, and has not 
 
 
 def untrusted(skill: Skill) -> Diagnostic:
-    fix = (
-        f"the inline shell of {skill.key!r} is not run, and the model is told so: "
-        "to run it, use `harness trust`, or give its source trusted=True"
-    )
+    advice = "to run it, use `harness trust`, or give its source trusted=True"
+    if far_path(skill.source):
+        advice = "nothing in a remote workspace can be trusted, so put it in a source on the host"
+    fix = f"the inline shell of {skill.key!r} is not run, and the model is told so: {advice}"
     return Diagnostic("untrusted-shell", skill.source, 1, fix, "warning")
 
 

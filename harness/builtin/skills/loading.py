@@ -22,7 +22,7 @@ from durable import (
 )
 from harness.builtin.skills.placeholders import Placeholders
 from harness.workdir import Places
-from resolvers import Skill, SourceError, bundle, holds_secrets
+from resolvers import Skill, SourceError, bundle, far_path, holds_secrets
 
 _PIN_PREFIX = "skill:"
 logger = get_logger(__name__)
@@ -108,7 +108,7 @@ def appendix(values: Placeholders, functions: Mapping[str, AnyTool]) -> str:
             text += f"\nRead its files with the skill tool's `file`:\n{_listing(files)}"
         if any(name.startswith("scripts/") or name.endswith(_SCRIPTS) for name in files):
             text += f"\nTo run a script, put this folder before its path: {shlex.quote(str(values.folder))}"
-        elif not _is_off_the_disk(skill) and not values.is_remote and values.folder:
+        elif _is_where_commands_run(values) and values.folder:
             text += f"\nIts folder, where its relative paths start: {shlex.quote(values.folder)}"
     except (OSError, ToolError) as error:
         logger.warning("the files of skill %r are out of reach: %s", skill.key, error)
@@ -136,12 +136,17 @@ def _is_only_a_namespace(skill: Skill) -> bool:
     )
 
 
+def _is_where_commands_run(values: Placeholders) -> bool:
+    return far_path(values.skill.source) is not None or not (_is_off_the_disk(values.skill) or values.is_remote)
+
+
 def _is_off_the_disk(skill: Skill) -> bool:
-    return bool(skill.files) or "://" in (skill.dir or "")
+    return bool(skill.files) or "://" in (far_path(skill.dir) or skill.dir or "")
 
 
 def read(ctx: ToolContext, skill: Skill, path: str) -> str | File:
     """A bundled file, or the list of a bundled folder."""
+    skill = Places.of(ctx.run).with_its_files(skill)
 
     def through_the_gate(file: str) -> bytes:
         with Places.of(ctx.run).open_bundled(ctx.call, file) as opened:

@@ -10,7 +10,7 @@ from itertools import zip_longest
 
 from durable import Agent, ToolError
 from harness.workdir import Places
-from resolvers import Skill, bundle, commands_in, repository
+from resolvers import Skill, bundle, commands_in, far_path, repository
 
 _ARGUMENT = re.compile(r"\$(?:\{?ARGUMENTS|\d|\{input:)")
 _NUMBERED_IN_CODE = re.compile(r"\$[1-9]")
@@ -38,7 +38,7 @@ class Placeholders:
     """The values for one loading of a skill, by one agent. Outside a run there are no `places`, and files are local."""
 
     def __init__(self, skill: Skill, arguments: str, agent: Agent, places: Places | None = None) -> None:
-        self.skill = skill
+        self.skill = places.with_its_files(skill) if places else skill
         self.arguments = arguments.strip()
         self.words = _words(self.arguments)
         self.is_remote = places is not None and places.is_remote
@@ -80,9 +80,17 @@ class Placeholders:
     def folder(self) -> str | None:
         """Where commands find the skill's files. If those are on another machine they are copied, so this may block."""
         skill = self.skill
+        if there := far_path(skill.source):
+            return far_path(skill.dir) or os.path.dirname(there)
         if skill.dir or skill.files:
             return str(self._places.skill_folder(skill) if self._places else bundle.local_dir(skill))
         return os.path.dirname(skill.source) if os.path.isabs(skill.source) and not self.is_remote else None
+
+    @cached_property
+    def _plugin_folder(self) -> str | None:
+        if not self.skill.plugin_root:
+            return None
+        return str(self._places.plugin_folder(self.skill)) if self._places else self.skill.plugin_root
 
     @cached_property
     def _between_commands(self) -> list[str]:
@@ -107,7 +115,9 @@ class Placeholders:
                     return self.folder
                 return None
             case "CLAUDE_PLUGIN_ROOT":
-                return None if self.is_remote else self.skill.plugin_root or None
+                with suppress(OSError, ToolError):
+                    return self._plugin_folder
+                return None
             case "CLAUDE_PROJECT_DIR":
                 return self._project()
             case "workspaceFolder" if self.skill.source.endswith(".prompt.md"):  # Elsewhere it is in an example.
@@ -136,7 +146,7 @@ class Placeholders:
         return self.words[position] if position < len(self.words) else None
 
     def _project(self) -> str:
-        return str(self._places.workdir if self._places and self.is_remote else repository(self._agent.workdir))
+        return str(self._places.workspace.repository if self._places else repository(self._agent.workdir))
 
 
 def _words(arguments: str) -> list[str]:

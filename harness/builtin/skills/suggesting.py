@@ -8,7 +8,8 @@ from durable import Call, Middleware, NextTool, RunContext, ToolResult, text
 from harness.builtin.nested import touched
 from harness.builtin.skills import loading
 from harness.index.listing import entry_line
-from resolvers import Globs, Skill, repository
+from harness.workdir import Places
+from resolvers import Globs, Skill
 
 _NOTE = "There is a skill for {}. When the task fits it, load it with the `skill` tool."
 
@@ -24,16 +25,18 @@ class Suggesting(Middleware):
     async def wrap_tool(self, run: RunContext, call: Call, next: NextTool) -> ToolResult:
         result = await next(call)
         if paths := await touched(run, call):
-            self._suggest(run, [run.workdir / path for path in paths])
+            self._suggest(run, paths)
         return result
 
-    def _suggest(self, run: RunContext, files: list[Path]) -> None:
-        project = Path(run.workdir, os.path.relpath(repository(run.workdir), os.path.realpath(run.workdir)))
+    def _suggest(self, run: RunContext, paths: list[Path]) -> None:
+        workspace = Places.of(run).workspace
+        project = workspace.repository
+        files = [workspace.workdir / path for path in paths]
         for skill, globs in self._skills:
             pin = f"skill-for-paths:{skill.key}"
             if pin in run.log.pins or loading.was_loaded(run.log, skill):
                 continue
-            folders = (project, project / skill.scope, run.workdir)
+            folders = (project, project / skill.scope, workspace.workdir)
             if any(
                 globs.matches(Path(os.path.relpath(file, folder)).as_posix()) for file in files for folder in folders
             ):

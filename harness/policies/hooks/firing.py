@@ -12,6 +12,7 @@ from durable import Custom, Json, RunContext, get_logger
 from harness import Agent
 from harness.policies.hooks.answers import Answer, failed
 from harness.policies.hooks.process import run_hook
+from harness.workdir import Places
 from resolvers import Hook
 
 logger = get_logger(__name__)
@@ -58,6 +59,12 @@ async def _once(run: RunContext, hook: Hook, key: str, fields: dict[str, Json]) 
     return answer
 
 
+def workdir_of(run: RunContext) -> Path:
+    """Where the tools work. A hook must not take a remote file for the host's file of that name."""
+    places = Places.of(run)
+    return places.workspace.named_workdir if places.is_remote else run.workdir
+
+
 def _where_sources_are(run: RunContext) -> Path:
     return (run.agent.options.sources_in if isinstance(run.agent, Agent) else None) or run.workdir
 
@@ -81,7 +88,7 @@ def _common(run: RunContext, hook: Hook) -> dict[str, Json]:
     fields = {
         "session_id": run.root.session_id,
         "transcript_path": "",
-        "cwd": str(run.workdir),
+        "cwd": str(workdir_of(run)),
         "permission_mode": "default",
         "hook_event_name": hook.event,
     }

@@ -21,7 +21,7 @@ from durable import (
 from harness.policies.diagnosis import Origin
 from harness.policies.hooks import calls
 from harness.policies.hooks.answers import Answer
-from harness.policies.hooks.firing import fire, picks, role_names
+from harness.policies.hooks.firing import fire, picks, role_names, workdir_of
 from harness.policies.rules import Rule
 from harness.policies.shared import Shared
 from harness.policies.written_patterns import Anchor
@@ -113,14 +113,16 @@ class _AroundCalls(_Hooks):
             return []
         guards = [hook for hook in await self._picked(run, "PreToolUse", call) if hook.is_guard]
         occasion = [call.call_id, call.arguments, len(decisions)]
-        answers = await fire(run, guards, occasion, calls.fields_of(call, run.workdir))
+        answers = await fire(run, guards, occasion, calls.fields_of(call, workdir_of(run)))
         return [answer for answer in answers if answer.decision == "deny" or answer.stop]
 
     async def _fire(self, run: RunContext, event: str, call: Call, **more: object) -> list[Answer]:
         hooks = await self._picked(run, event, call)
         if not hooks:
             return []
-        return await fire(run, hooks, [call.call_id, call.arguments], {**calls.fields_of(call, run.workdir), **more})
+        return await fire(
+            run, hooks, [call.call_id, call.arguments], {**calls.fields_of(call, workdir_of(run)), **more}
+        )
 
     async def _picked(self, run: RunContext, event: str, call: Call) -> list[Hook]:
         hooks = self._of(event, calls.names_of(call))
@@ -133,7 +135,7 @@ class _AroundCalls(_Hooks):
         """In doubt, the hook runs."""
         if not hook.condition:
             return True
-        rule, *_ = rules_for("deny", hook.condition, Anchor.of(hook.root, self._workdir), Origin(hook.source, 1))
+        rule, *_ = rules_for("deny", hook.condition, Anchor.of(hook, self._workdir), Origin(hook.source, 1))
         try:
             return rule.matches(call, workdir)
         except ValueError:

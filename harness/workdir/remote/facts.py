@@ -19,7 +19,7 @@ _MOST_SURPRISES = 200
 _LOOK = """
 for path in {paths}; do
     if [ -L "$path" ]; then printf l; readlink "$path"
-    elif [ -d "$path" ]; then printf d
+    elif [ -d "$path" ]; then printf d; [ -x "$path" ] || printf shut
     elif [ -f "$path" ]; then printf f; ls -dlin "$path"
     elif [ -e "$path" ]; then printf o
     fi
@@ -34,6 +34,8 @@ class Fact(NamedTuple):
     kind: Kind | None
     target: str = ""
     shared_identity: Identity | None = None
+    is_shut: bool = False
+    """It is a folder that cannot be entered."""
 
 
 class Status(NamedTuple):
@@ -58,6 +60,11 @@ class Facts:
     def expect(self, paths: Iterable[Path]) -> None:
         self._expected = self._expected | _with_parents(paths)
         self.forget()
+
+    def always_expect(self, paths: Iterable[str]) -> None:
+        """These are looked at along with every other path, from now on."""
+        for path in paths:
+            self._expect_too(Path(path))
 
     def forget(self) -> None:
         self._known = {}
@@ -114,4 +121,4 @@ def _fact(answer: bytes) -> Fact:
         return Fact(kind, target=os.fsdecode(detail.removesuffix(b"\n")))
     if kind == "file" and detail:
         return Fact(kind, shared_identity=Status.of(detail).shared_identity)
-    return Fact(kind)
+    return Fact(kind, is_shut=detail == b"shut")

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from harness.workdir.remote import files
-from harness.workdir.remote.facts import KINDS, Facts
+from harness.workdir.remote.facts import KINDS, Fact, Facts
 from harness.workdir.remote.link import Link
 from harness.workdir.remote.quoting import word, words
 from harness.workdir.workspace import Unreachable
@@ -15,7 +15,8 @@ from resolvers import BadFile, Found, Kind
 
 _BATCH = 500
 _SELDOM_ENTERED = (".git", ".hg", ".venv", "node_modules", "__pycache__", "target")
-# A record is a letter and a path. After an ignore file's "i" comes its text. "p" is a folder that was not entered.
+# A record is a letter and a path. After an ignore file's "i" comes its text. "p" is a folder that was not entered,
+# and "h" a file that has other names.
 _IGNORE_FILES = r"""
 for file; do
     [ -f "$file" ] && [ ! -L "$file" ] || continue
@@ -29,6 +30,7 @@ sh -c {ignore_files} sh {above}
 find . -name . -exec printf '%s\0' {{}} + \
     -o -type d {not_entered} -prune -exec printf 'p%s\0' {{}} + \
     -o -type d -exec printf 'd%s\0' {{}} + \
+    -o -type f -links +1 -exec printf 'h%s\0' {{}} + \
     -o -type f -name .gitignore -exec sh -c {ignore_files} sh {{}} + \
     -o -type f -exec printf 'f%s\0' {{}} + \
     -o -type l -exec printf 'l%s\0' {{}} + \
@@ -43,8 +45,9 @@ class SweptTree:
         self._link = link
         self._facts = facts
         self._folders: dict[str, dict[str, Kind]] = {}
-        self._ignore_files: dict[str, bytes] = {}
+        self.ignore_files: dict[str, bytes] = {}
         self._only_glanced_at: set[str] = set()
+        self._hard_linked: set[str] = set()
 
     def glance(self, folder: str, ignore_files: Sequence[Path]) -> None:
         """Fetch one folder's own entries, which may be all that is wanted, and these ignore files with them."""
@@ -52,8 +55,20 @@ class SweptTree:
             self._sweep(folder, not_entered="", above=ignore_files)
             self._only_glanced_at.add(folder)
 
+    def fact_at(self, path: str) -> Fact | None:
+        """What the sweeps so far tell of a path that has no link on its way, unless that is only a part of it."""
+        folder, name = posixpath.split(path)
+        if not name:
+            return None
+        if folder not in self._folders:
+            above = self.fact_at(folder)
+            return Fact(None) if above and above.kind != "dir" else None
+        kind = self._folders[folder].get(name)
+        may_be_shut = self._folders.get(path) == {}
+        return None if kind == "link" or may_be_shut or path in self._hard_linked else Fact(kind)
+
     def locate(self, path: str) -> Found | None:
-        if path in self._ignore_files:
+        if path in self.ignore_files:
             return Found(path, "file")
         first = self._facts.at(path)
         if first.kind is None:
@@ -77,9 +92,9 @@ class SweptTree:
     def read(self, paths: Sequence[str], limit: int) -> Iterator[bytes | BadFile]:
         for start in range(0, len(paths), _BATCH):
             batch = paths[start : start + _BATCH]
-            fetched = files.fetch_small(self._link, (path for path in batch if path not in self._ignore_files))
+            fetched = files.fetch_small(self._link, (path for path in batch if path not in self.ignore_files))
             for path in batch:
-                yield self._content(path, self._ignore_files.get(path, fetched.get(path)), limit)
+                yield self._content(path, self.ignore_files.get(path, fetched.get(path)), limit)
 
     def show(self, path: str) -> str:
         return path
@@ -92,7 +107,7 @@ class SweptTree:
             data = files.fetch(self._link, Path(path)).read() if fetched is None else fetched
         except OSError as error:
             return _unreadable(error)
-        return data if len(data) <= limit else BadFile("too-large", f"keep the file under {limit:,} bytes")
+        return within_limit(data, limit)
 
     def _sweep_deep(self, folder: str) -> None:
         names = " -o ".join(f"-name {name}" for name in _SELDOM_ENTERED)
@@ -115,13 +130,19 @@ class SweptTree:
             letter, written = record[:1], os.fsdecode(record[1:])
             path = posixpath.join(folder, written.removeprefix("./"))
             if letter == b"i":
-                self._ignore_files[path] = next(records)
+                self.ignore_files[path] = next(records)
+            if letter == b"h":
+                self._hard_linked.add(path)
             if letter == b"d":
                 found.setdefault(path, {})
             if written.startswith("./"):
                 parent, name = posixpath.split(path)
-                found.setdefault(parent, {})[name] = KINDS[{b"i": b"f", b"p": b"d"}.get(letter, letter)]
+                found.setdefault(parent, {})[name] = KINDS[{b"i": b"f", b"h": b"f", b"p": b"d"}.get(letter, letter)]
         self._folders.update(found)
+
+
+def within_limit(data: bytes, limit: int) -> bytes | BadFile:
+    return data if len(data) <= limit else BadFile("too-large", f"keep the file under {limit:,} bytes")
 
 
 def _unreadable(error: OSError) -> BadFile:

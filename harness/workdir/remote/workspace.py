@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from copy import copy
 from itertools import islice
 from pathlib import Path
 
@@ -16,9 +17,10 @@ from harness.workdir.remote.facts import Facts
 from harness.workdir.remote.link import Link
 from harness.workdir.remote.process import RemoteProcess
 from harness.workdir.remote.quoting import word
+from harness.workdir.remote.survey import NotingFacts, Survey
 from harness.workdir.remote.tree import SweptTree
 from harness.workdir.workspace import NOT_THE_USERS, Identity, OpenFile, Unreachable
-from resolvers import Listing, Tree
+from resolvers import Listing
 
 _FIRST_READ_AHEAD = 100  # These often fill a page.
 _READ_AHEAD = 500
@@ -66,9 +68,22 @@ class RemoteWorkspace:
         finally:
             self._forget()
 
-    def tree(self) -> Tree:
-        """For one pass over sources that are there."""
-        return SweptTree(self._link, self._facts)
+    def survey(self) -> Survey:
+        """For one build, whose sources are there."""
+        facts = NotingFacts(self._link)
+        return Survey(self._link, facts, self._knowing(facts))
+
+    def rehearse(self, look: Callable[[Path], object]) -> None:
+        """Call a function of the workdir only to learn what it looks at, so that all of that takes one round trip."""
+        facts = NotingFacts(self._link)
+        look(self._knowing(facts).workdir)
+        self._facts.always_expect(facts.noted)
+
+    def _knowing(self, facts: Facts) -> "RemoteWorkspace":
+        other = copy(self)
+        other._facts = facts  # noqa: SLF001
+        other.workdir = FarWorkdir.of(other, str(self.workdir))
+        return other
 
     # Looking
 

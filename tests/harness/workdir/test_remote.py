@@ -11,13 +11,13 @@ from pathlib import Path
 import pytest
 
 from durable import OUTCOME_UNKNOWN, BuildChanged, UsageError
-from harness import AgentDef, Harness, SessionRef, ToolContext, tool
+from harness import AgentDef, Harness, ToolContext, tool
 from harness.gates import Gates, command
 from harness.memory import Notes
 from harness.policies.permissions import Permissions, allow, deny
 from harness.testing import ScriptedModel, call
 from harness.tools import Remote, workspace
-from harness.workdir import Command, Places, Site, Unreachable, capture, conformance, preview
+from harness.workdir import Command, Places, Unreachable, capture, conformance, preview
 from resolvers import code, fs
 from tests.support.calling import answer, fate, results, scripted
 from tests.support.files import skill_file, write
@@ -252,20 +252,6 @@ async def test_a_link_put_in_after_the_judging_leads_nowhere(here, there, made):
     [text] = await texts(here, Meddled(there / "work"), made)
     assert text == f"{made.arguments['path']}: Too many levels of symbolic links."
     assert os.listdir(there / "outside") == ["f"]
-
-
-def test_sources_that_are_only_there_are_listed_and_read_in_batches(here, there):
-    files = {f".agents/skills/s{number}/SKILL.md": skill_file(f"s{number}") for number in range(20)}
-    write(there, files)
-    (there / "link").symlink_to(".agents")
-    box = Box(there)
-    tree = Site(box).connect(SessionRef("s", {}, here)).tree()
-    assert tree.locate(f"{there}/link") == (f"{there}/.agents", "dir", True)
-    box.scripts.clear()
-    top = f"{there}/.agents/skills"
-    found = [f"{top}/{folder}/{name}" for folder in tree.list(top) for name in tree.list(f"{top}/{folder}")]
-    assert sorted(data.decode() for data in tree.read(found, 1000)) == sorted(files.values())
-    assert len(box.scripts) == 2
 
 
 async def test_notes_gates_and_diffs_use_the_files_there(here, there, twin):
