@@ -1,8 +1,8 @@
 """Thousands of sessions at once in one process: `python benchmarks/crowd.py [--sessions N] [--store URL]`.
 
 Each session takes three steps through the real SDK, against a loopback mock that takes two seconds to answer. Its tool
-is a plain function that sleeps for two more. The process starts with the usual limit of 1,024 open files, and a second
-process watches for sessions that look abandoned, as a supervisor would.
+sleeps for two more, with `--sync` on a thread. The process starts with the usual limit of 1,024 open files, and a
+second process watches for sessions that look abandoned, as a supervisor would.
 """
 
 import argparse
@@ -17,13 +17,21 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from harness import Harness
+from harness import Harness, tool
 
 MOCK = Path(__file__).parent / "peers/mock_server.py"
 SECONDS = 2
 
 
-def work(step: str, note: str) -> str:
+@tool
+async def work(step: str, note: str) -> str:
+    """Carry out one step of the job."""
+    await asyncio.sleep(SECONDS)
+    return f"{step:<2048}"
+
+
+@tool(name="work")
+def sync_work(step: str, note: str) -> str:
     """Carry out one step of the job."""
     time.sleep(SECONDS)
     return f"{step:<2048}"
@@ -51,8 +59,8 @@ async def outcome_of(h, session_id):
         return f"{type(error).__name__}: {error}"[:160]
 
 
-async def crowd(count, store, folder):
-    async with Harness.new(model="openai-chat/mock", tools=[work], store=store, workdir=folder) as h:
+async def crowd(count, store, folder, tools):
+    async with Harness.new(model="openai-chat/mock", tools=tools, store=store, workdir=folder) as h:
         context = multiprocessing.get_context("spawn")
         is_over, report = context.Event(), context.Queue()
         context.Process(target=watch, args=(store, os.getpid(), is_over, report), daemon=True).start()
@@ -70,7 +78,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sessions", type=int, default=2000)
     parser.add_argument("--store", help="the URL of an empty store; by default a new SQLite file")
+    parser.add_argument("--sync", action="store_true", help="use a sync tool, which takes a thread for each call")
     args = parser.parse_args()
+    tools = [sync_work if args.sync else work]
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # For the mock.
     with (
@@ -81,7 +91,7 @@ def main():
             resource.setrlimit(resource.RLIMIT_NOFILE, (1024, most_files))
             url = f"http://127.0.0.1:{int(mock.stdout.readline())}/crowd/2/{SECONDS * 1000}/0/v1"
             os.environ.update(OPENAI_BASE_URL=url, OPENAI_API_KEY="mock", NO_PROXY="127.0.0.1")
-            asyncio.run(crowd(args.sessions, args.store or f"sqlite:///{folder}/sessions.db", folder))
+            asyncio.run(crowd(args.sessions, args.store or f"sqlite:///{folder}/sessions.db", folder, tools))
         finally:
             mock.kill()
 
