@@ -156,7 +156,7 @@ class Walk:
             return None
         folders = [name for name in self._ignored_at_the_top() if re.fullmatch(r"[\w.-]+", name)]
         ignoring = ["--no-ignore"] if self._takes_ignored else [f"--glob=!/{name}/" for name in folders]
-        seconds = self._deadline - time.monotonic()
+        seconds = (self._deadline - time.monotonic()) / 2  # If it does not finish, a walk can still give a first page.
         return ripgrep.sight(self._workspace, top.path, [*arguments, *ignoring], seconds, lambda: self._run.stopping)
 
     def _count_ruled_out(self, names: list[str]) -> None:

@@ -108,6 +108,35 @@ async def test_it_holds_across_a_pause_and_in_another_harness(tmp_path, saved, e
     assert (await results(later))[-1].text == expected
 
 
+KILLED_AFTER_READING = """
+import os, sys
+from durable import Middleware
+from harness.testing import call
+from tests.support.calling import scripted
+
+class Killing(Middleware):
+    required = False
+
+    async def wrap_tool(self, run, call, next):
+        await next(call)
+        os.kill(os.getpid(), 9)
+
+scripted(sys.argv[1], call("read", path="f"), store=sys.argv[2], middleware=[Killing()]).run("go").wait()
+"""
+
+
+async def test_a_read_that_is_repeated_after_a_crash_counts_as_it_was_shown(tmp_path):
+    write(tmp_path, {"work/f": "a"})
+    store = f"sqlite:///{tmp_path}/s.db"
+    killed = subprocess.run([sys.executable, "-c", KILLED_AFTER_READING, tmp_path / "work", store], check=False)
+    assert killed.returncode == -9
+    write(tmp_path, {"work/f": "b"})
+    model = ScriptedModel(lambda request: WRITE if request.messages[-1].text == "1\tb" else "Done.")
+    later = await Harness.new(model=model, tools=workspace(), store=store).open("s")
+    await later.resume()
+    assert [result.text for result in await results(later)] == ["1\tb", "Replaced f."]
+
+
 @pytest.mark.parametrize("how", ["branch", "compact"])
 async def test_a_read_that_has_left_the_conversation_no_longer_counts(tmp_path, how):
     write(tmp_path, {"f": "a\n" * 1500})
