@@ -9,7 +9,6 @@ from pathlib import Path
 from resolvers.artifacts import Access, Skill, lend
 from resolvers.code import CodeResolver
 from resolvers.diagnostics import BadFile, SourceError
-from resolvers.fs import FileResolver
 from resolvers.sources.carried import ROOT, CarriedTree
 from resolvers.sources.folder_digest import MAX_FILES, folder_digest
 from resolvers.sources.guard import Guard
@@ -103,6 +102,8 @@ def reconnect(skills: Iterable[Skill], resolvers: Iterable[object]) -> None:
     remote = [skill for skill in skills if skill.dir and "://" in skill.dir and not far_path(skill.dir)]
     if not remote:
         return
+    from resolvers.builtin.files import FileResolver
+
     for resolver in resolvers:
         if isinstance(resolver, FileResolver) and not resolver.place.is_local:
             _reconnect_to_place(remote, resolver.place)

@@ -6,8 +6,6 @@ from dataclasses import replace
 
 from resolvers.artifacts import AgentDef, Named, Skill
 from resolvers.diagnostics import BadFile, Diagnostic
-from resolvers.formats.document import check_name
-from resolvers.formats.skill import breaches_of_specification
 from resolvers.sources.carried import CarriedTree
 from resolvers.sources.tree import MAX_FILE, too_large
 
@@ -40,6 +38,9 @@ def _can_be_stored(text: str | bytes) -> bool:
 
 def _of_fields(item: Named) -> Iterator[Diagnostic]:
     """What would cost a file is only a warning here: the host has made the artifact, and it works as it is."""
+    from resolvers.formats.document import check_name
+    from resolvers.formats.skill import breaches_of_specification
+
     faults = []
     if not item.description.strip():
         faults.append(BadFile("missing-description", "give it a description that says when to use it"))

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self, cast
 
+import resolvers
 from durable import Json, Log, Setup, Tuning
 from harness.options import SOURCE_OPTIONS, Options, Overlay
 from harness.policies.limits import Limits
-from resolvers import fs
 
 _PINS = ("pin_skills", "pin_tools")
 _PLAIN = (
@@ -133,7 +133,7 @@ def _plain_data(base: Options, options: Options, own: Overlay) -> dict[str, Json
         data["limits"] = limits
     for name in SOURCE_OPTIONS:
         own_sources = getattr(options, name)[len(getattr(base, name)) :]
-        if described := [item for item in map(fs.describe, own_sources) if item]:
+        if described := [item for source in own_sources if (item := resolvers.fs.describe(source))]:
             data[name] = described
     return data
 
@@ -173,7 +173,7 @@ def _listed_code(options: Options) -> Counter[str]:
     names += [f"middleware {item.name}" for item in options.middleware if item.required and type(item) is not Limits]
     for kind in SOURCE_OPTIONS:
         name = "a source in sources=" if kind == "sources" else f"a source of {kind}"
-        names += [name for source in getattr(options, kind) if not fs.describe(source)]
+        names += [name for source in getattr(options, kind) if not resolvers.fs.describe(source)]
     return Counter(names)
 
 
@@ -199,7 +199,7 @@ def read(log: Log, configured: Overlay, given: Overlay) -> Overlay:
         overlay["tuning"] = Tuning(**recipe["tuning"])
     for name in SOURCE_OPTIONS:
         if name in recipe:
-            overlay[name] = [fs.restore(data) for data in recipe[name]]
+            overlay[name] = [resolvers.fs.restore(data) for data in recipe[name]]
     for name, value in repeatable(given).items():
         if name in ("model", "allow_tools") and value is None:
             continue
