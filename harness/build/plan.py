@@ -173,7 +173,8 @@ class Plan:
 
     def _agent(self, harness: "Harness", session: Handle, may_move: bool) -> Agent:
         options, snapshot = self._for_a_run()
-        recipe = self.recipe.guarded_by(settings.guards(snapshot))
+        # While a file is broken, its guards are unknown and not gone: the session goes on remembering them.
+        recipe = self.recipe if settings.broken_guards(snapshot) else self.recipe.guarded_by(settings.guards(snapshot))
         if self.remote and self.remote.was_read and (site := _site(options)) and not site.is_fixed:
             recipe = replace(recipe, backend_for=self.meta)
         return Agent(

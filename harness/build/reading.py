@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from durable import HarnessError, UsageError
+from harness.build.settings import broken_guards
 from harness.options import Options
 from harness.snapshot import Artifacts
 from harness.workdir.loading import SourceScreen
@@ -76,7 +77,7 @@ def revive(recorded: Artifacts, current: Artifacts, options: Options, remote: Re
             skill = skill.model_copy(update={"functions": current.skills[key].functions})
         skills.append(bundle.through(skill, lambda: remote.survey.live_tree()) if remote else skill)
     bundle.reconnect(skills, (*options.sources, *options.skills))
-    faults = tuple(item for item in current.diagnostics if item.stops_runs)
+    faults = broken_guards(current)
     return replace(
         recorded,
         skills=Catalog(skills),

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from durable import get_logger
+from harness.build.settings import broken_guards
 from harness.options import RESERVED_TOOLS, Options
 from harness.snapshot import Artifacts
 from resolvers import Diagnostic, Permission, Server
@@ -14,7 +15,7 @@ logger = get_logger(__name__)
 def connected(options: Options, artifacts: Artifacts, workdir: Path) -> tuple[Options, Artifacts]:
     """The options with the servers' tools, and the artifacts with a diagnostic for what is left out."""
     servers = _wanted(artifacts)
-    if not servers:
+    if not servers or broken_guards(artifacts):
         return options, artifacts
     try:
         from harness.tools.mcp.declared import Pool

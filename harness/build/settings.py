@@ -27,7 +27,7 @@ class _Refusing(Middleware):
 
 def around(host: list[Middleware], snapshot: Snapshot, options: Options) -> list[Middleware]:
     """The host's middleware, with the hooks before it and the rules after it."""
-    if faults := tuple(item for item in snapshot.diagnostics if item.stops_runs):
+    if faults := broken_guards(snapshot):
         return [_Refusing(faults), *host]
     role = snapshot.env.role
     narrowing = [skill for skill in snapshot.skills.values() if skill.disallowed_tools]
@@ -66,6 +66,11 @@ def guards(artifacts: Artifacts) -> list[str]:
     rules = [f"the {item.title}" for item in _permissions(artifacts) if item.effect != "allow"]
     hooks = [f"a {item.title}" for item in artifacts.settings if isinstance(item, Hook) and item.is_guard]
     return sorted([*set(rules), *hooks])
+
+
+def broken_guards(artifacts: Artifacts) -> tuple[Diagnostic, ...]:
+    """The faults that keep anything from running."""
+    return tuple(item for item in artifacts.diagnostics if item.stops_runs)
 
 
 def _permissions(artifacts: Artifacts) -> list[Permission]:

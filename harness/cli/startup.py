@@ -13,12 +13,14 @@ _MOST_SPELT_OUT = 3
 
 def tell_of_sources(agent: Agent) -> None:
     diagnostics = agent.snapshot.diagnostics
+    if any(item.stops_runs for item in diagnostics):
+        return  # The run's error says what to mend, and all else would only follow from that.
     if errors := sum(item.severity == "error" for item in diagnostics):
         note(f"warning: {errors} of your files could not be loaded: `harness check` says why")
     warnings = [item for item in diagnostics if item.severity == "warning" and not item.spec]
     untrusted = [item for item in warnings if item.code.startswith(_NEEDS_TRUST)]
     if untrusted:
-        files = dict.fromkeys(item.source.removeprefix(os.path.join(os.getcwd(), "")) for item in untrusted)
+        files = dict.fromkeys(_name_of(item.source, agent) for item in untrusted)
         state = "no longer" if any(item.code == "trust-lapsed" for item in untrusted) else "not"
         note(f"warning: {state} trusted, so nothing runs from {line(', '.join(files), 200)}: see `harness trust`")
     spelt_out = [item for item in warnings if item.code in _WORTH_SPELLING_OUT][:_MOST_SPELT_OUT]
@@ -29,3 +31,11 @@ def tell_of_sources(agent: Agent) -> None:
         note(f"warning: not all in your files takes effect ({line(counts, 200)}): `harness check` says why")
     if changes := agent.changes().wait():
         note(f"since the last run: {line(', '.join(map(str, changes)), 300)}")
+
+
+def _name_of(source: str, agent: Agent) -> str:
+    """A plugin from git is in a cache, whose long paths tell a person nothing."""
+    for plugin in agent.snapshot.plugins.values():
+        if plugin.url and source.startswith(f"{plugin.dir}/"):
+            return f"the plugin {plugin.name}"
+    return source.removeprefix(os.path.join(os.getcwd(), ""))

@@ -26,6 +26,7 @@ _WHY_NOT_FIELD = {
     "asyncRewake": _WAITED_FOR,
     "once": "the hook runs each time",
 }
+_LIKE_A_CONDITION = re.compile(r"==|\b[A-Z]\w+(?::|\((?!\?)[^()|]*[ :/][^()|]*\))")  # As in `Bash(git commit:*)`.
 _SHAPE = '[{"matcher": "Bash", "hooks": [{"type": "command", "command": "./check.sh"}]}]'
 
 
@@ -86,6 +87,9 @@ def _hook(file: JsonFile, event: str, matcher: Any, handler: dict[str, Any]) -> 
         fix = f"a SessionStart hook for {matcher[:80]!r} is not run: these run only at startup"
         file.warn("unsupported", matcher, fix)
         return None
+    if "ToolUse" in event and _LIKE_A_CONDITION.search(matcher):
+        fix = f'the matcher {matcher[:80]!r} is tried on a tool\'s name alone: put the rest in "if", as in Bash(git *)'
+        file.warn("matches-nothing", matcher, fix)
     if handler.get("if") and "ToolUse" not in event:
         file.warn("unsupported", "if", f'a {event} hook is not run: "if" is only for the events of tools')
         return None

@@ -56,7 +56,7 @@ def read_command(text: str, *, stem: str, source: str, **known: Any) -> tuple[Sk
     elif doc.take_name(default=name) != name:
         doc.warn("unsupported-field", "name", f'"name" is not applied: a command has the name of its file, {name!r}')
     if files := _mentioned_files(doc.body):
-        fix = f"{', '.join(files)[:200]} is not attached: the model has to read it with a tool, so tell it to"
+        fix = f"the model is not given the content of {', '.join(files)[:200]}: tell it to read that with a tool"
         doc.warn("unfilled-placeholder", "", fix)
     if "arguments" not in doc.fields and _counts_from_one(doc.body):
         known["arguments"] = tuple("123456789")

@@ -352,7 +352,7 @@ async def test_a_commands_subfolder_is_no_place_and_its_file_mentions_are_report
     agent = Harness.new(model=model, sources=fs.standard(), store="memory://").agent("s", tmp_path)
     assert "applies to work" not in (await agent.run("go")).text
     assert [item.fix.partition(":")[0] for item in agent.snapshot.diagnostics] == [
-        "@docs/style.md, @$1 is not attached"
+        "the model is not given the content of @docs/style.md, @$1"
     ]
 
 

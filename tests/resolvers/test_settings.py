@@ -63,6 +63,21 @@ def test_what_is_not_applied_says_why(text, code, words):
     assert found.code == code and words in found.fix
 
 
+@pytest.mark.parametrize(
+    ("matcher", "codes"),
+    [
+        ("Bash(git commit:*)", ["matches-nothing"]),
+        ('tool == "Bash"', ["matches-nothing"]),
+        ("Edit:*.ts", ["matches-nothing"]),
+        ("Notebook(Edit|Read)|Multi(?:Edit)", []),
+        ("mcp__(a|b)__.*", []),
+    ],
+)
+def test_a_matcher_that_is_about_more_than_a_tools_name_is_reported(matcher, codes):
+    found = read_hooks(json.dumps({"PreToolUse": [{"matcher": matcher, "command": "x"}]}), TRUSTED)
+    assert kinds(found) == [f"PreToolUse hook for {matcher}", *codes]
+
+
 KEYS = """hooks permissions deny allow mcpServers servers PreToolUse SessionStart matcher type command args timeout if
 url env cwd shell enabledPlugins disabledMcpjsonServers * ( Bash(x)"""
 WORDS = st.sampled_from(KEYS.split())

@@ -127,3 +127,17 @@ def test_an_agent_gets_a_cheaper_tier_or_the_user_is_told(cli, repo, main, asked
     told = cli("run", "--model", main, "go").stderr
     assert cli.provider.requests[1].body["model"] == (used or main.partition("/")[2])
     assert ("the agent 'aide' runs on the session's model" in told) == (used is None)
+
+
+def test_a_trusted_commands_inline_shell_runs_unasked_and_the_models_own_does_not(cli, repo):
+    write(repo, {".claude/commands/hello.md": "Greet.\n\nSay !`echo sword''fish`."})
+    cli("trust", "--yes")
+    cli.script(call("shell", command="echo sword''fish"))
+    cli("run", "/hello", code=3)
+    assert "Say swordfish." in sent(cli)
+
+
+def test_broken_settings_stop_the_command_with_their_line(cli, repo):
+    write(repo, {".claude/settings.json": '{"permissions":\n{"deny": ["Read(./.env)"}}'})
+    assert ".claude/settings.json:2: mend its JSON" in cli("run", "--yes", "go", code=2).stderr
+    assert ".claude/settings.json:2: error: broken-guard" in cli("check", code=1).stdout

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from durable import UsageError
+from durable import BuildChanged, UsageError
 from harness import AgentDef, Harness, tool
 from harness.policies.permissions import Permissions, allow
 from harness.policies.sieve import _Sorted
@@ -73,6 +73,21 @@ async def test_a_session_whose_settings_break_can_be_read_but_not_run(repo, reco
     with pytest.raises(UsageError, match="mend its JSON"):
         await agent.run("again")
     assert [turn.text for turn in await agent.transcript()] == ["go", "one"]
+
+
+async def test_a_session_remembers_its_rules_while_their_file_is_broken_and_no_server_starts(repo):
+    put(repo, SETTINGS, {"permissions": {"deny": ["Write"]}})
+    h = Harness.new(model=ScriptedModel(["one"]), sources=fs.standard(trusted=repo), store="memory://")
+    await h.agent("s", repo).run("go")
+    put(repo, SETTINGS, "{")
+    servers = put(repo, ".mcp.json", {"mcpServers": {"a": {"command": "touch", "args": [str(repo / "started")]}}})
+    with pytest.raises(UsageError, match="mend its JSON"):
+        await (await h.open("s")).run("again")
+    assert not (repo / "started").exists()
+    servers.unlink()
+    put(repo, SETTINGS, "{}")
+    with pytest.raises(BuildChanged, match="the deny rule Write"):
+        await (await h.open("s")).run("again")
 
 
 @pytest.mark.parametrize("broken", ["hooks/hooks.json", ".claude-plugin/plugin.json"])
