@@ -1,9 +1,9 @@
 """One search for skills, agents and tools: by words, or by the host's ranker."""
 
 import inspect
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 from durable import AnyTool, Tool, get_logger, in_thread, tool
@@ -80,11 +80,7 @@ class Search:
 
 def search_among(artifacts: Iterable[Skill | AgentDef], ranker: Ranker | None, if_none: str) -> Search:
     by_key = {artifact.key: artifact for artifact in artifacts}
-
-    def show(keys: list[str]) -> str:
-        return "\n".join(entry_line(by_key[key]) for key in keys) or if_none
-
-    return Search(lambda: map(_candidate, by_key.values()), show, ranker)
+    return Search(partial(_candidates_among, by_key), partial(_entries, by_key, if_none), ranker)
 
 
 def free_name(name: str, taken: Container[str]) -> str:
@@ -92,6 +88,14 @@ def free_name(name: str, taken: Container[str]) -> str:
     while name in taken:
         name = f"harness_{name}"
     return name
+
+
+def _entries(artifacts: Mapping[str, Skill | AgentDef], if_none: str, keys: list[str]) -> str:
+    return "\n".join(entry_line(artifacts[key]) for key in keys) or if_none
+
+
+def _candidates_among(artifacts: Mapping[str, Skill | AgentDef]) -> list[Candidate]:
+    return [_candidate(artifact) for artifact in artifacts.values()]
 
 
 def _candidate(artifact: Skill | AgentDef) -> Candidate:
