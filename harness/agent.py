@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Self
 
 import durable
 from durable import Custom, Handle, Json, Message, Middleware, Remedy, RunContext, Setup, UsageError, verb
-from harness.jobs import stop_jobs
+from harness.jobs import stop_jobs_of
 from harness.manifest import Change, Manifest
 from harness.options import Options
 from harness.skill_copies import removed_with_their_skills
@@ -58,9 +58,9 @@ class Session(Handle):
 
     @verb
     async def cancel(self) -> None:
-        """End the unfinished run as "cancelled", wherever it is, and the session's background jobs in this process."""
+        """End the unfinished run as "cancelled", and the session's background jobs, wherever they are."""
         await super().cancel()
-        await stop_jobs(lambda job: job.is_under(self.store, self.session_id), "the session was cancelled")
+        await stop_jobs_of(self, "the session was cancelled")
 
     @verb
     async def delete(self) -> None:

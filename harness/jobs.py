@@ -1,4 +1,4 @@
-"""Work that outlives the call that started it. This process keeps it, so that a cancel or a close can end it."""
+"""Work that outlives the call that started it. The process that started it keeps it, and answers others about it."""
 
 import asyncio
 import contextvars
@@ -8,17 +8,20 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from durable import RunContext, Store, get_logger, on_delete
+from durable import Handle, HarnessError, RunContext, SessionBusy, Store, StoreError, get_logger, on_delete
+from harness.job_relay import POLL_SECONDS, Relay
 
 if TYPE_CHECKING:
     from harness.factory import Harness
 
-__all__ = ["Job", "stop_jobs"]
+__all__ = ["Job", "Relay", "stop_jobs"]
 
 logger = get_logger(__name__)
 _SECONDS_KEPT_AFTER_ITS_END = 6 * 3600
+_SECONDS_TO_TELL_OTHERS = 5
 _POLL_SECONDS = 0.02
 _jobs: dict[str, "Job"] = {}
 if hasattr(os, "register_at_fork"):
@@ -38,10 +41,21 @@ class Job:
         self.kept_until = math.inf
         self._store = run.agent.store
         self._sessions = list(_with_those_above(run))
+        self._relay = Job.relay_for(run, self.token)
+        self._attendant: asyncio.Task[None] | None = None
 
     def work(self) -> str:
         """Do it, and say how it ended."""
         raise NotImplementedError
+
+    def unread(self, *, take: bool) -> str:
+        """The output that nobody has taken yet."""
+        return ""
+
+    @staticmethod
+    def relay_for(run: RunContext, token: str) -> Relay:
+        """The way to a job of this run's session, whichever process has it."""
+        return Relay(run.agent.store, run.root.session_id, Relay.id_for(run.session_id, token), run.agent.tuning)
 
     @staticmethod
     def find(token: str, session_id: str) -> "Job | None":
@@ -60,11 +74,45 @@ class Job:
         threading.Thread(target=contextvars.copy_context().run, args=(self._live,), name="job", daemon=True).start()
         _jobs[self.token] = self
 
+    async def share(self) -> None:
+        """Let other processes follow and stop it, for as long as this event loop runs."""
+        is_reachable = asyncio.Event()
+        self._attendant = asyncio.create_task(self._attend(is_reachable), context=contextvars.Context())
+        await is_reachable.wait()
+
     async def wait(self, seconds: float = math.inf) -> None:
         """Until it has ended, or for that long. It belongs to no event loop, as it may outlive several."""
         deadline = time.monotonic() + seconds
         while self.outcome is None and time.monotonic() < deadline:
             await asyncio.sleep(_POLL_SECONDS)
+
+    async def settle(self) -> None:
+        """Until it has ended, and the store says so."""
+        await self.wait()
+        deadline = time.monotonic() + _SECONDS_TO_TELL_OTHERS
+        task = self._attendant
+        while task and not task.done() and task.get_loop().is_running() and time.monotonic() < deadline:
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def _attend(self, is_reachable: asyncio.Event) -> None:
+        try:
+            async with self._relay.attended():
+                is_reachable.set()
+                while self.outcome is None:
+                    with suppress(StoreError, SessionBusy):  # The next look may get through.
+                        await self._answer_requests()
+                    await self.wait(POLL_SECONDS)
+                await self._relay.finish(self.outcome, self.unread(take=False))
+        except HarnessError as error:
+            logger.warning("other processes cannot follow a job of session %r: %s", self.session_id, error)
+        finally:
+            is_reachable.set()
+
+    async def _answer_requests(self) -> None:
+        wants_output, because = await self._relay.requests()
+        self.stopped_because = self.stopped_because or because
+        if wants_output:
+            await self._relay.hand_over(self.unread(take=True))
 
     def _live(self) -> None:
         try:
@@ -77,11 +125,18 @@ class Job:
 
 async def stop_jobs(is_meant: Callable[[Job], bool], because: str) -> None:
     """Stop those of this process's jobs, all at once, and wait for them."""
-    running = [job for job in list(_jobs.values()) if job.outcome is None and is_meant(job)]
-    for job in running:
+    meant = [job for job in list(_jobs.values()) if is_meant(job)]
+    for job in meant:
         job.stopped_because = job.stopped_because or because
-    for job in running:
-        await job.wait()
+    for job in meant:
+        await job.settle()
+
+
+async def stop_jobs_of(session: Handle, because: str) -> None:
+    """Stop the session's jobs and its sub-agents', in whichever process they are, and wait for them."""
+    await stop_jobs(lambda job: job.is_under(session.store, session.session_id), because)
+    others = await Relay.unfinished(session.store, session.session_id, session.tuning)
+    await asyncio.gather(*(relay.stop(because) for relay in others))
 
 
 @on_delete

@@ -1,4 +1,4 @@
-"""Commands in the background. A session's log lists its jobs, and only the process that started one can reach it."""
+"""Commands in the background. A session's log lists its jobs, and one that another process has is relayed."""
 
 import asyncio
 import math
@@ -23,7 +23,7 @@ from durable import (
     ToolError,
     tool,
 )
-from harness.jobs import Job, stop_jobs
+from harness.jobs import Job, Relay, stop_jobs
 from harness.tools.shell.output import Output, exit_note, not_started, out_of_time, shown_live, with_note
 from harness.tools.shell.sandbox import Confined
 from harness.workdir import Command, Workspace
@@ -39,10 +39,12 @@ class _Command(Job):
     def __init__(self, run: RunContext, workspace: Workspace, command: Command, output: Output) -> None:
         super().__init__(run)
         self.output = output
-        self.started = time.monotonic()
         self.is_sandboxed = isinstance(workspace, Confined)
         self._workspace: Workspace | None = workspace
         self._command = command
+
+    def unread(self, *, take: bool) -> str:
+        return self.output.take(leave=not take)
 
     def work(self) -> str:
         workspace, self._workspace = self._workspace, None  # It may hold its whole run in memory.
@@ -73,6 +75,11 @@ class _Record:
     command: str
     until: float
     is_known_to_be_over: bool = False
+    started: float = 0
+    relayed: int = 0
+    """The last entry of its relay that the model has had."""
+    outcome: str | None = None
+    """How it ended, once the model has had all of its output."""
 
     def save(self, run: RunContext) -> None:
         run.add(Custom(_KIND.format(self.number), asdict(self)))
@@ -81,24 +88,60 @@ class _Record:
         job = Job.find(self.token, run.session_id)
         return job if isinstance(job, _Command) else None
 
-    def is_running(self, run: RunContext) -> bool:
-        job = self.job(run)
-        return job is not None and job.outcome is None
+    def relay(self, run: RunContext) -> Relay:
+        return Job.relay_for(run, self.token)
 
-    def report(self, run: RunContext) -> str:
-        """How the job stands. The model is about to be told, so an end is recorded as known."""
-        name = f"Job {self.number} (`{self.command}`)"
-        left = math.ceil(self.until - time.time())
+    async def is_running(self, run: RunContext) -> bool:
+        if job := self.job(run):
+            return job.outcome is None
+        return self.outcome is None and await self.relay(run).is_running()
+
+    async def notice_of_end(self, run: RunContext) -> str:
+        """For a job that is not running. The model is about to be told, so the end is recorded as known."""
         job = self.job(run)
-        if job and job.outcome is None:
-            return f"{name} has run for {time.monotonic() - job.started:.0f} seconds, and is killed in {left} more."
-        if not self.is_known_to_be_over:
-            replace(self, is_known_to_be_over=True).save(run)
-        if job:
-            return f"{name} is over. {job.outcome}"
+        outcome = job.outcome if job else (await self.relay(run).news(self.relayed)).outcome
+        replace(self, is_known_to_be_over=True).save(run)
+        return f"{self._over(outcome)} Its output is in shell_job." if outcome else self._out_of_reach()
+
+    async def news(self, run: RunContext) -> str:
+        """The output that the model has not had, and how the job stands."""
+        is_running = await self.is_running(run)  # First, so that no output comes after a report of the end.
+        relayed = await self.relay(run).news(self.relayed)
+        if job := self.job(run):
+            outcome, latest = job.outcome, job.output.take()
+        else:
+            outcome, latest = relayed.outcome, relayed.last_output
+        output = "\n".join(filter(None, (relayed.output, latest)))
+        if self.outcome:
+            outcome, output = self.outcome, ""
+        is_over = outcome is not None or not is_running
+        now = replace(self, is_known_to_be_over=is_over, relayed=relayed.head, outcome=outcome)
+        if now != self:
+            now.save(run)
+        if outcome:
+            return with_note(output, self._over(outcome))
+        return with_note(output, self._out_of_reach() if is_over else self._running())
+
+    @property
+    def _name(self) -> str:
+        return f"Job {self.number} (`{self.command}`)"
+
+    @property
+    def _seconds_left(self) -> int:
+        return math.ceil(self.until - time.time())
+
+    def _running(self) -> str:
+        seconds = time.time() - self.started
+        return f"{self._name} has run for {seconds:.0f} seconds, and is killed in {self._seconds_left} more."
+
+    def _over(self, outcome: str) -> str:
+        return f"{self._name} is over. {outcome}"
+
+    def _out_of_reach(self) -> str:
+        left = self._seconds_left
         end = f"It has ended, or will within {left} seconds." if left > 0 else "It has ended."
         return (
-            f"{name} is out of reach, as happens after a restart, in another process and in a fork. {end} "
+            f"{self._name} is out of reach, as happens after a crash and in a fork. {end} "
             "Its outcome is unknown, and it has not been started again."
         )
 
@@ -117,16 +160,18 @@ async def start_job(ctx: ToolContext, workspace: Workspace, command: Command, ou
     if Jobs not in run.locals:
         raise ToolError("This agent cannot run a command in the background. Run it without `background`.")
     records = list(_records(run))
-    if sum(record.is_running(run) for record in records) >= _MOST_AT_ONCE:
+    if sum([await record.is_running(run) for record in records]) >= _MOST_AT_ONCE:
         raise ToolError(f"The command was not started, as {_MOST_AT_ONCE} jobs are running. Stop one with shell_job.")
     job = _Command(run, workspace, command, output)
-    record = _Record(len(records) + 1, job.token, _in_short(command.argv[-1]), time.time() + command.seconds)
+    now = time.time()
+    record = _Record(len(records) + 1, job.token, _in_short(command.argv[-1]), now + command.seconds, started=now)
     record.save(run)
     await run.commit()  # Committed first: a crash must not hide that this ran.
     job.start()
     await job.wait(_SECONDS_TO_FAIL_AT_ONCE)
     if job.outcome is not None:
-        return _news(run, record)
+        return await record.news(run)
+    await job.share()
     if job.is_sandboxed:
         life = "It ends when you answer, or when a call waits for approval."
     elif run.caller:
@@ -150,13 +195,13 @@ async def shell_job(ctx: ToolContext, job: int, wait: Annotated[float, Field(ge=
             await stop_jobs(lambda other: other is found, "you asked")
         with shown_live(ctx, found.output):
             await found.wait(min(wait, _MOST_SECONDS_TO_WAIT))
-    return _news(ctx.run, record)
-
-
-def _news(run: RunContext, record: _Record) -> str:
-    report = record.report(run)  # First, so that no output comes after a report of the end.
-    job = record.job(run)
-    return with_note(job.output.take() if job else "", report)
+    elif await record.is_running(ctx.run):
+        relay = record.relay(ctx.run)
+        if stop:
+            await relay.stop("you asked")
+        if not await relay.wait(min(wait, _MOST_SECONDS_TO_WAIT)):
+            await relay.look()
+    return await record.news(ctx.run)
 
 
 def _in_short(command: str) -> str:
@@ -177,29 +222,35 @@ class Jobs(Middleware):
             return job.session_id == run.session_id and _is_under(job, run) and job.token not in listed
 
         await stop_jobs(is_forgotten, "the conversation was rewound")
+        earlier = await Relay.unfinished(run.agent.store, run.root.session_id, run.agent.tuning)
+        known = {record.relay(run).id for record in _records(run)}
+        forgotten = [relay for relay in earlier if _is_own(relay, run) and relay.id not in known]
+        await asyncio.gather(*(relay.stop("the conversation was rewound") for relay in forgotten))
         try:
             result = await next()
         except Exception:
-            await _leave(run, is_paused=False)
+            await _leave(run, earlier, is_paused=False)
             raise
         except BaseException as error:  # Steering also passes through here, and ends nothing.
             if run.stopping or isinstance(error, asyncio.CancelledError):
                 await _stop_all(run)
             raise
-        await _leave(run, is_paused=result.status == "paused")
+        await _leave(run, earlier, is_paused=result.status == "paused")
         return result
 
     async def wrap_model(self, run: RunContext, request: Request, next: NextModel) -> Reply:
         if request.purpose == "step" and request.tool_choice != "none":
             for record in _records(run):
-                if not record.is_known_to_be_over and not record.is_running(run):
-                    more = " Its output is in shell_job." if record.job(run) else ""
-                    request = run.tell(request, record.report(run) + more)
+                if not record.is_known_to_be_over and not await record.is_running(run):
+                    request = run.tell(request, await record.notice_of_end(run))
         return await next(request)
 
 
-async def _leave(run: RunContext, *, is_paused: bool) -> None:
-    """What a sandboxed job plants is set aside only at its end, which must come before a person or a build looks."""
+async def _leave(run: RunContext, earlier: list[Relay], *, is_paused: bool) -> None:
+    """What a sandboxed job plants is set aside only at its end, which must come before a person or a build looks.
+
+    Only jobs that were there `earlier` than the run can be in another process.
+    """
     if run.stopping:
         await _stop_all(run)
         return
@@ -212,7 +263,11 @@ async def _leave(run: RunContext, *, is_paused: bool) -> None:
 
     await stop_jobs(is_sandboxed, "a sandboxed job ends when the run ends or pauses")
     if not is_paused and not run.log.detached:
-        await stop_jobs(is_a_subagents, "a sub-agent's job ends with its work")
+        because = "a sub-agent's job ends with its work"
+        await stop_jobs(is_a_subagents, because)
+        own = [relay for relay in earlier if _is_own(relay, run)]
+        of_subagents = own if run.caller else [relay for relay in earlier if relay not in own]
+        await asyncio.gather(*(relay.stop(because) for relay in of_subagents))
 
 
 async def _stop_all(run: RunContext) -> None:
@@ -222,6 +277,10 @@ async def _stop_all(run: RunContext) -> None:
         return _is_under(job, run) or (job.session_id == run.session_id and job.token in listed)
 
     await stop_jobs(is_ours, "the run was cancelled or interrupted")
+
+
+def _is_own(relay: Relay, run: RunContext) -> bool:
+    return relay.id.startswith(Relay.id_for(run.session_id))
 
 
 def _is_under(job: Job, run: RunContext) -> bool:

@@ -44,15 +44,17 @@ class Output:
                 self._keep(raw[:end])
                 self._raw, self._raw_chars = [raw[end:]], len(raw) - end
 
-    def take(self) -> str:
-        """What has come since it was last taken."""
+    def take(self, *, leave: bool = False) -> str:
+        """What has come since it was last taken. With `leave`, it can be taken again."""
         with self._lock:
             self._keep("".join(self._raw))
+            self._raw, self._raw_chars = [], 0
             gap = f"\n[{self._left_out:,} characters were not kept. Send such output to a file.]\n"
             text = (self._head + (gap if self._left_out else "") + self._tail).rstrip("\n")
             if self._overwritten:
                 text = with_note(text, f"Left out: {self._overwritten:,} earlier forms of lines that were redrawn.")
-            self._clear()
+            if not leave:
+                self._clear()
         return text
 
     def latest_lines(self) -> str:

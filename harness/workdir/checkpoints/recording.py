@@ -15,7 +15,7 @@ from harness.workdir.workspace import MAX_BYTES
 
 LEFT_OUT = "160000"
 """The mode in a tree of a file that was there and was not recorded. It is the one mode that needs no object."""
-_PLACEHOLDER = ".pigo-harness-placeholder"
+PLACEHOLDER = ".pigo-harness-placeholder"
 
 # `recent` has what git cannot be relied on to report: see `_Pass`.
 _SURVEY = """
@@ -115,7 +115,7 @@ class _Pass:
                 files[path] = fact
             else:
                 left_out.append(path)
-        placeholders = [f"{folder}/{_PLACEHOLDER}" for folder in new_folders]
+        placeholders = [f"{folder}/{PLACEHOLDER}" for folder in new_folders]
         entries = [_entry("0", path) for path in gone] + [_entry(LEFT_OUT, path) for path in left_out + placeholders]
         recent = left_out + [path for path, fact in files.items() if fact.changed_at >= self._now - 1]
         modes = [f"{stat.S_IMODE(fact.mode):o} {fact.owner} {path}" for path, fact in files.items()]

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path, PurePosixPath
 
 from harness.workdir.checkpoints.facts import EXAMINE, facts_in
-from harness.workdir.checkpoints.recording import LEFT_OUT, modes_at, record
+from harness.workdir.checkpoints.recording import LEFT_OUT, PLACEHOLDER, modes_at, record
 from harness.workdir.checkpoints.storage import CheckpointError, State, Storage, joined, split
 
 _LINK = "120000"
@@ -56,6 +56,9 @@ class Restore:
         new = _recorded(present).difference(wanted)
         self._to_remove = new - self._ignored_then(new)
         self._check_the_way_is_clear(_recorded(present))
+        never_recorded = {*wanted, *present} - recorded - new
+        self.left_alone = sorted(path for path in never_recorded if posixpath.basename(path) != PLACEHOLDER)
+        """What is not ignored, and could not be recorded then or cannot be now."""
 
         then, now = modes_at(storage, target), modes_at(storage, self.saved)
         files = (path for path in recorded if wanted[path][0] != _LINK)

@@ -22,7 +22,7 @@ from durable import (
     get_logger,
     in_thread,
 )
-from harness.jobs import stop_jobs
+from harness.jobs import stop_jobs_of
 from harness.options import Options, Overlay, SessionRef
 from harness.workdir import site
 from harness.workdir.checkpoints.entries import KIND, Checkpoint, checkpoint_at, checkpoints_in
@@ -30,9 +30,10 @@ from harness.workdir.checkpoints.storage import CheckpointError, Storage, folder
 from harness.workdir.containment import checkpoints_folder, store_files
 from harness.workdir.disk import Disk
 from harness.workdir.running import stoppable
-from harness.workdir.workspace import Unreachable, Workspace
+from harness.workdir.workspace import MAX_BYTES, Unreachable, Workspace
 
 logger = get_logger(__name__)
+_MOST_NAMED = 10
 
 
 def storage_name(store: Store, meta: Mapping[str, Json], root: Path) -> str:
@@ -63,7 +64,7 @@ class SessionFiles:
             workspace = await self._workspace(SessionRef(session_id, log.meta, Path(workdir)), log)
             if checkpoint.root != clean(str(workspace.workdir)):
                 raise CheckpointError(f"its checkpoint is of {checkpoint.root}, and the workdir is {workspace.workdir}")
-            await stop_jobs(lambda job: job.is_under(self._options.store, session_id), "the files were restored")
+            await stop_jobs_of(Handle(session_id, self._options.store, self._options.tuning), "the files were restored")
             cancelled = threading.Event()
             storage = Storage(workspace, session_id, checkpoint.storage, cancelled.is_set)
             off_limits = store_files(self._options.store) if isinstance(workspace, Disk) else []
@@ -77,6 +78,8 @@ class SessionFiles:
                 await stoppable(restore.apply, cancelled)
             except CheckpointError as error:
                 raise CheckpointError(f"some files were not restored, so branch again: {error.problem}") from error
+            if restore.left_alone:
+                _warn_of(restore.left_alone, session_id)
             return replace(checkpoint, for_entry=None).as_entry()
 
         saved = session.add(replace(checkpoint, **restore.saved._asdict(), for_entry=entry_id).as_entry())
@@ -144,6 +147,13 @@ class SessionFiles:
         if remote is None:
             raise CheckpointError("its files are on another machine, and this build has no workspace with a backend")
         return await in_thread(remote.connect, session)
+
+
+def _warn_of(left_alone: list[str], session_id: str) -> None:
+    named = ", ".join(map(repr, left_alone[:_MOST_NAMED]))
+    more = f" and {len(left_alone) - _MOST_NAMED:,} more" if len(left_alone) > _MOST_NAMED else ""
+    why = f"checkpoints hold no file that is over {MAX_BYTES // 1_000_000} MB, unreadable, a pipe or a socket"
+    logger.warning("not restored in session %r: %s%s (%s)", session_id, named, more, why)
 
 
 def _first_try(log: Log, saved: int) -> int:

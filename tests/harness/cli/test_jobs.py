@@ -19,4 +19,4 @@ async def test_a_job_ends_with_the_command_and_the_next_one_says_so(cli, repo, f
     cli("run", "-s", "s1", "--allow", "shell", *flags, "Start it.")
     await until(lambda: was_stopped_gently(repo))
     cli("run", "-s", "s1", "Is it running?")
-    assert "it has not been started again" in told(cli) and (repo / "count").read_text() == "ran\n"
+    assert "is over. Stopped, because" in told(cli) and (repo / "count").read_text() == "ran\n"

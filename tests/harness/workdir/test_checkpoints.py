@@ -207,12 +207,14 @@ async def test_in_a_subfolder_the_rules_above_count_unless_they_ignore_all_of_it
     assert (work / "app").is_dir()
 
 
-async def test_a_huge_file_is_left_alone_unless_it_has_taken_a_recorded_ones_place(h, work):
+async def test_a_huge_file_is_left_alone_unless_it_has_taken_a_recorded_ones_place(h, work, caplog):
     sh(work, f"truncate -s {MAX_BYTES + 1} shrinks stays; printf 0 >grows")
     agent, start = await after(h, f"printf 1 >shrinks; truncate -s {MAX_BYTES + 1} grows new")
     undo = await agent.branch(start, files=True)
     sizes = {path.name: path.stat().st_size for path in work.iterdir()}
     assert sizes == {"shrinks": 1, "grows": 1, "stays": MAX_BYTES + 1, "new": MAX_BYTES + 1}
+    why = "checkpoints hold no file that is over 64 MB, unreadable, a pipe or a socket"
+    assert caplog.messages == [f"not restored in session {agent.session_id!r}: 'new', 'shrinks', 'stays' ({why})"]
     await agent.branch(undo, files=True)
     assert (work / "grows").stat().st_size == MAX_BYTES + 1
 
