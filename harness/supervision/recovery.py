@@ -20,6 +20,7 @@ from durable import (
     StoreError,
     WrongOwner,
 )
+from harness.workdir import Unreachable
 
 if TYPE_CHECKING:
     from harness import Agent, Harness
@@ -57,7 +58,7 @@ def may_pass(error: Exception) -> bool:
     """Whether time, or another process, may cure it. After any other error, a run that has failed stays so."""
     if isinstance(error, KeyConflict | WrongOwner):
         return False
-    return isinstance(error, StoreError | SessionError | ModelUnavailable)
+    return isinstance(error, StoreError | SessionError | ModelUnavailable | Unreachable)
 
 
 async def _give_up(session: Handle, info: SessionInfo) -> None:

@@ -37,6 +37,8 @@ _SECONDS_FOR_LAST_OUTPUT = 1  # A daemon may hold the pipe open for ever.
 def run_here(command: Command, folder: Path, on_output: OnOutput, should_stop: ShouldStop) -> Exit:
     if should_stop():
         return Exit(None)
+    if not folder.is_dir():
+        raise OSError("the workdir is gone")
     inherited = {name: os.environ[name] for name in command.inherited if name in os.environ}
     mark = secrets.token_hex(16)
     with ExitStack() as stack:

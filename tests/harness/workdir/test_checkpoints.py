@@ -486,3 +486,13 @@ async def test_a_remote_session_is_never_restored_on_the_host(far, work, store, 
             await (await local.session("s")).branch(start, files=True)
     await far.erase(where={"tenant": "a"})
     assert (texts(work), stored(sshd.folder)) == ({"a": "1"}, [])
+
+
+async def test_a_workdir_that_was_removed_comes_back_once_its_folder_is_there(h, work):
+    sh(work, "echo kept >a")
+    agent, start = await after(h, 'rm -r "$PWD"')
+    with pytest.raises(CheckpointError, match="cannot be restored: the workdir is gone"):
+        await agent.branch(start, files=True)
+    work.mkdir()
+    await agent.branch(start, files=True)
+    assert (work / "a").read_text() == "kept\n"
