@@ -87,6 +87,7 @@ from durable.log.fold import Log
 from durable.log.outcomes import OUTCOME_UNKNOWN
 from durable.log.totals import Spending
 from durable.log.waiting import wakes_at
+from durable.loop.resolving import resolve as resolve_call
 from durable.middleware.context import Pause, RunContext
 from durable.middleware.fallback import Fallback
 from durable.middleware.hooks import Middleware, NextModel, NextRun, NextTool
@@ -232,6 +233,7 @@ __all__ = [
     "open_store",
     "redact",
     "redact_each",
+    "resolve_call",
     "signal",
     "text",
     "tool",

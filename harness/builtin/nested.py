@@ -10,6 +10,7 @@ from prompt import quoted
 from resolvers import Globs, Instructions
 
 PIN_PREFIX = "instructions:"
+UNREAD = "has instructions that you have not seen. They follow."
 
 
 def messages(instructions: Sequence[Instructions]) -> dict[str, Message]:
@@ -50,14 +51,11 @@ class NestedInstructions(Middleware):
         """Give the model those for the call's paths. Refuse a call that would change something without them."""
         unread = []
         paths = await touched(run, call)
-        for reach in self._reaches(Places.of(run).workdir, paths) if paths else ():
+        for reach in self.reaches(Places.of(run).workdir, paths) if paths else ():
             if self._given(run, reach) > _last_reply(run):
                 unread.append(reach)
         if unread and not call.tool.read_only:
-            why = (
-                f"{' and '.join(unread)} has instructions that you have not seen. They follow. "
-                "Read them, then make the call again, changed as they require."
-            )
+            why = f"{' and '.join(unread)} {UNREAD} Read them, then make the call again, changed as they require."
             raise ToolError(run.refusal(call.call_id, why))
 
     def _given(self, run: RunContext, reach: str) -> int:
@@ -68,7 +66,7 @@ class NestedInstructions(Middleware):
             return earlier.id
         return run.add(message).id
 
-    def _reaches(self, workdir: Path, paths: Sequence[Path]) -> list[str]:
+    def reaches(self, workdir: Path, paths: Sequence[Path]) -> list[str]:
         """The folders with instructions for these paths, outermost first, and then the globs that match."""
         folders = (f"{folder.as_posix()}/" for path in paths for folder in (*reversed(path.parents), path))
         found = [folder for folder in dict.fromkeys(folders) if folder in self._by_reach]

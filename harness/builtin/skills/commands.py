@@ -8,7 +8,7 @@ from harness.builtin.skills.inner_calls import through_middleware
 from harness.builtin.skills.placeholders import Placeholders
 from resolvers import Diagnostic, Skill, far_path
 
-_KIND = "harness.skill_command"
+KIND = "harness.skill_command"
 _SECONDS = 120
 _PLAIN_WORD = re.compile(r"[\w@%+=:,./-]+", re.ASCII)
 _MARK = re.compile(r"""\\[^']|\$\(|[)'"]""")
@@ -102,12 +102,12 @@ def _no_output(script: str, why: str) -> str:
 
 
 async def _record(ctx: ToolContext, step: str, output: str) -> None:
-    ctx.run.add(Custom(_KIND, [ctx.call_id, step, output]))
+    ctx.run.add(Custom(KIND, [ctx.call_id, step, output]))
     await ctx.run.commit()
 
 
 def _recorded(run: RunContext, call_id: str) -> Iterator[tuple[str, str]]:
     for entry in run.entries:
         match entry:
-            case Custom(kind=kind, data=[str(of_call), str(step), str(output)]) if (kind, of_call) == (_KIND, call_id):
+            case Custom(kind=kind, data=[str(of_call), str(step), str(output)]) if (kind, of_call) == (KIND, call_id):
                 yield step, output

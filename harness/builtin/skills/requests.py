@@ -42,10 +42,18 @@ def _requests(backwards: Iterator[Entry]) -> list[Arguments]:
     """The arguments of each request since the last reply, oldest first."""
     found: list[Arguments] = []
     for entry in takewhile(_is_no_reply, backwards):
-        if isinstance(entry, Message) and entry.injection == "meta" and entry.text.startswith(_OPENING):
-            with suppress(ValueError):  # Middleware has rewritten it. The model can still read it, and make the call.
-                found.insert(0, json.loads(entry.text.removeprefix(_OPENING)))
+        if wanted := requested_by(entry):
+            found.insert(0, wanted)
     return found
+
+
+def requested_by(entry: Entry) -> Arguments | None:
+    """The arguments for the `skill` tool, if the entry is a request."""
+    if isinstance(entry, Message) and entry.injection == "meta" and entry.text.startswith(_OPENING):
+        with suppress(ValueError):  # Middleware has rewritten it. The model can still read it, and make the call.
+            wanted: Arguments = json.loads(entry.text.removeprefix(_OPENING))
+            return wanted
+    return None
 
 
 def _is_no_reply(entry: Entry) -> bool:

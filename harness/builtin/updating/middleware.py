@@ -29,7 +29,8 @@ from harness.manifest import Manifest
 from harness.snapshot import Snapshot
 
 _KNOWN = "harness.known"
-_OPENING = "[Your configuration has been updated. What follows takes the place of anything that it contradicts.]"
+OUT_OF_DATE = "It is out of date."
+OPENING = "[Your configuration has been updated. What follows takes the place of anything that it contradicts.]"
 
 
 @dataclass(frozen=True)
@@ -109,13 +110,13 @@ class Updating(Middleware):
     def _append(self, run: RunContext, known: _Known, lines: list[str]) -> None:
         if known.told == self._snapshot.digest:
             return
-        notes = [run.add(text("\n".join([_OPENING, *lines]), injection="meta")).id] if lines else []
+        notes = [run.add(text("\n".join([OPENING, *lines]), injection="meta")).id] if lines else []
         run.add(Custom(_KNOWN, asdict(_Known(known.sent, self._snapshot.digest, [*known.stale, *notes]))))
 
     def _rewrite(self, run: RunContext, known: _Known) -> None:
         run.locals.pop(self, None)
         for entry_id in known.stale:
-            run.add(Withheld(entry_id, "It is out of date."))
+            run.add(Withheld(entry_id, OUT_OF_DATE))
         run.add(Custom(_KNOWN, asdict(_Known(self._snapshot.digest, self._snapshot.digest))))
 
 

@@ -1,0 +1,289 @@
+"""The middleware that plays a recording to a live model: the user's and the host's words, and the results of calls."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from durable import (
+    Call,
+    Custom,
+    Entry,
+    Message,
+    Middleware,
+    NextModel,
+    NextRun,
+    NextTool,
+    Pause,
+    Reply,
+    Request,
+    Result,
+    RunContext,
+    Spent,
+    ToolResult,
+    in_thread,
+)
+from harness.builtin import nested
+from harness.builtin.delegation import delegate
+from harness.builtin.skills import commands
+from harness.builtin.skills.placeholders import Placeholders
+from harness.builtin.updating.middleware import OPENING
+from harness.replay.builds import Build, overlay_of_subagent
+from harness.replay.comparison import Comparison
+from harness.replay.exposure import Exposures, skill_in
+from harness.replay.meter import Meter
+from harness.replay.outcome import Divergence, Ending
+from harness.replay.recording import Exchange, Recording, Turn
+from harness.replay.script import Script, only_looks_up
+from harness.replay.stage import delegate_as_before
+from resolvers import Skill, UnknownName
+
+_OVER = "the replay is over"
+_RUN_OUT = "the recording of this turn ends here"
+_NO_RESULT = ToolResult(("The log has no result for this call.",), is_error=True)
+_MADE_ANEW = (nested.PIN_PREFIX, "skill-for-paths:")
+
+
+@dataclass(frozen=True)
+class Cue:
+    """The recording that a sub-agent is to follow. It shares the entries before `position` with that."""
+
+    recording: Recording | None
+    position: int
+
+
+@dataclass
+class Tally:
+    """What all the agents of one run through a session have in common."""
+
+    meter: Meter
+    divergences: list[Divergence] = field(default_factory=list)
+    charged: list[Entry] = field(default_factory=list)
+    """The entries, recorded or new, that this way through the session consists of."""
+    cues: dict[str, Cue] = field(default_factory=dict)
+    ending: Ending = "completed"
+    error: Exception | None = None
+
+    @property
+    def is_over(self) -> bool:
+        return self.ending != "completed" or self.error is not None
+
+    def end(self, run: RunContext, ending: Ending) -> None:
+        if not self.is_over:
+            self.ending = ending
+        run.stop(_OVER)
+
+
+@dataclass(frozen=True)
+class Part:
+    """One agent's share in one turn. It runs on `build`, which is the `edited` one or the unchanged one."""
+
+    recording: Recording | None
+    turn: Turn | None
+    cut: int
+    script: Script
+    build: Build
+    edited: Build
+    comparison: Comparison | None
+
+    def has_changed(self, skill: str) -> bool:
+        return self.comparison is None or ("skill", skill) in self.comparison.changes
+
+    def has_answered(self, result: Result[None]) -> bool:
+        return result.reason not in (_OVER, _RUN_OUT)
+
+
+class Prompting(Middleware):
+    """Gives the model what the user and the host had said, at the same points."""
+
+    def __init__(self, part: Part, tally: Tally) -> None:
+        self._part = part
+        self._tally = tally
+
+    async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
+        part, turn = self._part, self._part.turn
+        if turn and not run.resumed:
+            if run.caller:  # Its task is the new one.
+                run.input = [*(item for item in self._as_they_were(turn.input) if item.injection), *run.input]
+            else:
+                run.input = await in_thread(lambda: list(self._as_of_today(run, turn.input)))
+            if not turn.steps:
+                run.stop(_RUN_OUT)
+        try:
+            result = await next()
+        except Exception as error:  # In a sub-agent it would pass for a tool's failure, and then for a divergence.
+            self._tally.error = self._tally.error or error
+            raise
+        met_a_limit_before = turn is not None and turn.ended is not None and turn.ended.status == "limit"
+        if result.status == "limit" and part.has_answered(result) and not met_a_limit_before:
+            self._tally.end(run, "limit")
+        return result
+
+    async def wrap_model(self, run: RunContext, request: Request, next: NextModel) -> Reply:
+        if request.purpose == "step":
+            notes = await in_thread(list, self._as_of_today(run, self._part.script.notes_due(run)))
+            request = request.extended(*map(run.add, notes))
+        return await next(request)
+
+    async def veto_stop(self, run: RunContext) -> str | None:
+        """A gate or a hook is not asked again. Where one had sent the answer back, so does this."""
+        if not self._tally.is_over:
+            for note in await in_thread(list, self._as_of_today(run, self._part.script.after_an_answer(run))):
+                run.add(note)
+        return None
+
+    def _as_they_were(self, messages: Sequence[Message]) -> Iterator[Message]:
+        """Without those that a build makes from its artifacts, since this one makes its own."""
+        recording = self._part.recording
+        for message in messages:
+            is_update = message.injection and message.text.startswith(OPENING)
+            if not (is_update or skill_in(message) or (message.pin or "").startswith(_MADE_ANEW)):
+                yield recording.as_shown(message) if recording else message
+
+    def _as_of_today(self, run: RunContext, messages: Sequence[Message]) -> Iterator[Message]:
+        """A skill that the user asked for has this build's text. That may list files, so this may block."""
+        library = self._part.build.snapshot.library
+        for message, following in zip(messages, [*messages[1:], None], strict=False):
+            key = skill_in(message)
+            command, _, arguments = following.text.partition(" ") if following else ("", "", "")
+            if not key or command != f"/{key}":
+                yield from self._as_they_were([message])
+            elif self._part.recording and not self._part.has_changed(key):
+                yield self._part.recording.as_shown(message)
+            elif key in library.usable:
+                yield library.input_for(Placeholders(library.usable[key], arguments, run.agent), run.agent)
+
+
+class Answering(Middleware):
+    """Answers calls from the log, and counts what the model's own answers cost."""
+
+    def __init__(self, part: Part, tally: Tally, edit: Exposures) -> None:
+        self._part = part
+        self._tally = tally
+        self._edit = edit
+        self._loading: set[str] = set()
+        self._is_stub = False
+
+    def observe(self, session_id: str, entry: Entry) -> None:
+        is_a_copy = isinstance(entry, Spent) and entry.source
+        if not is_a_copy and not (isinstance(entry, Reply) and self._is_stub and not entry.usage.total_tokens):
+            self._tally.charged.append(entry)
+            self._tally.meter.charge(entry)
+
+    async def wrap_model(self, run: RunContext, request: Request, next: NextModel) -> Reply:
+        tally = self._tally
+        await run.commit()  # So that the meter knows of all that came before.
+        if tally.is_over or not tally.meter.admit(request):
+            tally.end(run, "limit")
+            self._is_stub = True
+            return Reply(_OVER)
+        try:
+            return await next(request)
+        finally:
+            tally.meter.settled(request)
+
+    async def wrap_tool(self, run: RunContext, call: Call, next: NextTool) -> ToolResult:
+        if call.call_id in self._loading:
+            return await self._within_a_skill(run, call, next)
+        if self._tally.is_over:
+            run.stop(_OVER)
+            return _NO_RESULT
+        if only_looks_up(call, run.agent.tools.values()):
+            return await next(call)
+        script = self._part.script
+        exchange = script.take(run, call)
+        try:
+            result = await self._answer(run, call, exchange, next)
+        except Pause:  # A skill's file that needs a person's consent, which the log does not have.
+            self._tally.end(run, "stopped")
+            return _NO_RESULT
+        if self._tally.is_over:
+            run.stop(_OVER)
+        elif exchange and (exchange.result is None or script.has_run_out):
+            run.stop(_RUN_OUT)
+        return result
+
+    async def _answer(self, run: RunContext, call: Call, exchange: Exchange | None, next: NextTool) -> ToolResult:
+        is_ours = run.agent.tools.get(call.name) is call.tool
+        skill = self._skill_for(call) if is_ours and call.name == "skill" else None
+        if exchange is None:
+            if is_ours and call.name == "skill":  # Loading one that the session had not loaded does nothing real.
+                return await self._load(run, call, skill, None, next)
+            self._tally.end(run, "stopped")
+            return _NO_RESULT
+
+        child = exchange.subagent
+        exposure = await self._edit.first_to_alter(child, self._part.edited) if child else None
+        was_refused = not exchange.started_as
+        has_new_text = skill is not None and not was_refused and self._part.has_changed(skill.key)
+        has_new_task = child is not None and call.tool is delegate and _task_of(child) != call.values["task"]
+        if not (exposure or has_new_text or has_new_task or self._has_lost_its_skill(call, exchange, skill)):
+            return self._from_the_log(exchange)
+
+        shares_its_start = exposure and call.call_id == exchange.call.call_id and not has_new_text
+        cue = Cue(child, exposure.position if exposure and shares_its_start else 0)
+        self._tally.cues[run.agent.subagent(call.call_id).session_id] = cue
+        if is_ours and call.name == "skill":
+            return await self._load(run, call, skill, exchange, next)
+        if call.tool is delegate or child is None:
+            return await next(call)
+        return await self._with_new_answer(call, exchange, child, next)
+
+    def _from_the_log(self, exchange: Exchange) -> ToolResult:
+        if exchange.subagent:
+            self._tally.charged += exchange.subagent.path
+        recording = self._part.recording
+        return recording.as_shown(exchange.result) if recording and exchange.result else _NO_RESULT
+
+    async def _with_new_answer(self, call: Call, exchange: Exchange, child: Recording, next: NextTool) -> ToolResult:
+        """For a host's tool that delegates: its result as it was, with the sub-agent's new answer for the old."""
+        overlay = overlay_of_subagent(child.turns[0].setup)
+        arguments = {"task": _task_of(child), "role": overlay.get("role"), "allow_tools": overlay.get("allow_tools")}
+        result = await next(Call(call.call_id, delegate_as_before, arguments))
+        old = child.turns[0].answer
+        if not old or exchange.result is None or old not in exchange.result.text:
+            return result
+        return replace(result, content=(exchange.result.text.replace(old, result.text),))
+
+    # Skills
+
+    def _skill_for(self, call: Call) -> Skill | None:
+        try:
+            return self._part.build.snapshot.library.usable.find(call.values["name"])
+        except UnknownName:
+            return None
+
+    def _has_lost_its_skill(self, call: Call, exchange: Exchange, skill: Skill | None) -> bool:
+        return exchange.started_as == "skill" and skill is None and call.tool.name == "skill"
+
+    async def _load(
+        self, run: RunContext, call: Call, skill: Skill | None, exchange: Exchange | None, next: NextTool
+    ) -> ToolResult:
+        """The skill tool gives this build's text. It takes a command's output from the log, as after a crash."""
+        if skill and exchange and self._part.recording:
+            outputs = _outputs_under(exchange, self._part.recording)
+            for number, script in enumerate(skill.commands):
+                if script in outputs:
+                    run.add(Custom(commands.KIND, [call.call_id, f"{number}:{script}", outputs[script]]))
+        self._loading.add(call.call_id)
+        try:
+            return await next(call)
+        finally:
+            self._loading.discard(call.call_id)
+
+    async def _within_a_skill(self, run: RunContext, call: Call, next: NextTool) -> ToolResult:
+        """Loading a skill may start a sub-agent, or come to a command whose output the log lacks."""
+        if call.tool is delegate:
+            return await next(call)
+        if not self._tally.is_over:
+            self._part.script.report_unknown(call)
+        self._tally.end(run, "stopped")
+        return _NO_RESULT
+
+
+def _task_of(child: Recording) -> str:
+    return "\n".join(message.text for turn in child.turns[:1] for message in turn.input if not message.injection)
+
+
+def _outputs_under(exchange: Exchange, recording: Recording) -> dict[str, str]:
+    """What each of a skill's commands gave when this call loaded it."""
+    records = (entry.data for entry in recording.log.everywhere(Custom, commands.KIND))
+    return {step.partition(":")[2]: output for call_id, step, output in records if call_id == exchange.call.call_id}
