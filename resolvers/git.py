@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -91,6 +92,22 @@ def plugin(
     if folder.partition("/")[0] in ("", "..") or not folder.isprintable():
         raise ValueError(f'path={path!r} must be a folder inside the repository, such as "plugins/review"')
     return GitResolver(_address(os.fspath(url)), ref, folder, chosen_names(only), trusted)
+
+
+@contextmanager
+def checked_out(repository: Path, ref: str) -> Iterator[Path]:
+    """A temporary folder with a local repository's files as they were at a ref. No hook or filter runs."""
+    from tempfile import TemporaryDirectory
+
+    from resolvers.sources.checkout import Remote, commit_named
+
+    if not (repository / ".git").exists():
+        raise SourceError(f"{repository} is in no git repository, so it has no {ref!r}")
+    commit = commit_named(ref, repository)
+    with TemporaryDirectory(prefix="harness-ref-") as scratch:
+        folder = Remote(str(repository), str(repository), Path(scratch)).checkout(commit).folder
+        (folder / ".git").mkdir()  # It marks the top of the project.
+        yield folder
 
 
 def _address(url: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from harness.cli import listings, project, records, services, talk, trusting
+from harness.cli import listings, project, records, replaying, services, talk, trusting
 from harness.cli.output import CANCELLED, SafeFormatter
 
 __all__ = ["main"]
@@ -40,6 +40,7 @@ class _Commands(click.Group):
         *talk.COMMANDS,
         *project.COMMANDS,
         *trusting.COMMANDS,
+        *replaying.COMMANDS,
         *listings.COMMANDS,
         *records.COMMANDS,
         *services.COMMANDS,

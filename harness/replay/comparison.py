@@ -39,7 +39,7 @@ class Comparison:
     async def of(cls, build: Build, store: Store) -> Self:
         assert build.recorded is not None
         found = await build.snapshot.changes(build.recorded.manifest, store)
-        changes = {(item.kind, item.name): item for item in found if item.kind in _READ_BY_THE_MODEL}
+        changes = {(str(item.kind), item.name): item for item in found if item.kind in _READ_BY_THE_MODEL}
         for name in build.borrowed:
             changes.pop(("tool", name), None)
         return cls(build, build.recorded, changes)

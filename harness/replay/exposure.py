@@ -1,6 +1,6 @@
 """The places at which a session met something that has changed."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -186,6 +186,15 @@ def skill_in(message: Message) -> str:
     """The key of the skill that a message gives or asks for, or nothing."""
     wanted = requested_by(message)
     return str(wanted.get("name", "")) if wanted else loading.key_in(message.pin or "") or ""
+
+
+def typed_skill(messages: Sequence[Message], position: int) -> tuple[str, str] | None:
+    """The key and arguments of a skill, if the message at this position loads it because the user asked for it."""
+    key = skill_in(messages[position])
+    if not key or position + 1 == len(messages):
+        return None
+    command, _, arguments = messages[position + 1].text.partition(" ")
+    return (key, arguments) if command == f"/{key}" else None
 
 
 def _without_its_role(recording: Recording, step: Step) -> Exposure:

@@ -1,5 +1,6 @@
 """Which stored sessions an edit touches."""
 
+from collections.abc import Iterable
 from typing import Unpack
 
 from durable import SessionNotFound, SessionStatus, StoreError, UsageError, verb
@@ -15,6 +16,7 @@ async def affected(
     h: Harness,
     *,
     indexed: bool = False,
+    ids: Iterable[str] | None = None,
     workdir: Folder = None,
     status: SessionStatus | None = None,
     prefix: str = "",
@@ -26,15 +28,17 @@ async def affected(
 ) -> list[Hit]:
     """Of the sessions that `h.sessions` lists, those that met something which differs today, under this overlay.
 
-    `indexed` adds those that only had it in a list. Sources are read in `workdir`, or else in each session's own.
+    `indexed` adds those that only had it in a list, and `ids` narrows the search to these sessions. Sources are read
+    in `workdir`, or else in each session's own.
     """
     exposures = Exposures(Builds(h, overlay, workdir))
     sessions = await h.sessions(status=status, prefix=prefix, where=where, before=before, limit=limit, offset=offset)
-    hits = [await first_hit(h, exposures, info.id) for info in sessions]
+    wanted = None if ids is None else {ids} if isinstance(ids, str) else set(ids)
+    hits = [await _first_hit(h, exposures, info.id) for info in sessions if wanted is None or info.id in wanted]
     return [hit for hit in hits if hit and (indexed or hit.how != "indexed")]
 
 
-async def first_hit(h: Harness, exposures: Exposures, session_id: str) -> Hit | None:
+async def _first_hit(h: Harness, exposures: Exposures, session_id: str) -> Hit | None:
     """One session that cannot be read or built does not hide the others, and does not pass for unaffected."""
     in_the_index = None
     try:

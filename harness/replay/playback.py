@@ -28,7 +28,7 @@ from harness.builtin.skills.placeholders import Placeholders
 from harness.builtin.updating.middleware import OPENING
 from harness.replay.builds import Build, overlay_of_subagent
 from harness.replay.comparison import Comparison
-from harness.replay.exposure import Exposures, skill_in
+from harness.replay.exposure import Exposures, skill_in, typed_skill
 from harness.replay.meter import Meter
 from harness.replay.outcome import Divergence, Ending
 from harness.replay.recording import Exchange, Recording, Turn
@@ -141,10 +141,9 @@ class Prompting(Middleware):
     def _as_of_today(self, run: RunContext, messages: Sequence[Message]) -> Iterator[Message]:
         """A skill that the user asked for has this build's text. That may list files, so this may block."""
         library = self._part.build.snapshot.library
-        for message, following in zip(messages, [*messages[1:], None], strict=False):
-            key = skill_in(message)
-            command, _, arguments = following.text.partition(" ") if following else ("", "", "")
-            if not key or command != f"/{key}":
+        for position, message in enumerate(messages):
+            key, arguments = typed_skill(messages, position) or ("", "")
+            if not key:
                 yield from self._as_they_were([message])
             elif self._part.recording and not self._part.has_changed(key):
                 yield self._part.recording.as_shown(message)

@@ -33,10 +33,14 @@ C = TypeVar("C", bound=Content)
 
 @dataclass(eq=False)
 class Exchange:
-    """A call and what came of it. It has no `result` if the session stops while the call waits or runs."""
+    """A call and what came of it. It has no `result` if the session stops while the call waits or runs.
+
+    If it went on in the background, `result` only says so, and `late` is the real one.
+    """
 
     call: ToolCall
     result: ToolResult | None = None
+    late: ToolResult | None = None
     started_as: str = ""
     subagent: "Recording | None" = None
 
@@ -151,6 +155,7 @@ class Recording:
             case Message():
                 (turn.steps[-1].notes if turn.steps else turn.input).append(entry)
             case ToolResult() if entry.late:
+                self._exchanges[entry.call_id].late = entry
                 self._take(self._as_message(entry), setup)
             case ToolResult() if entry.call_id in self._exchanges:
                 self._exchanges[entry.call_id].result = entry

@@ -1,7 +1,7 @@
 """Running the model again on a stored session, under an edit."""
 
 from collections.abc import Iterable
-from typing import Unpack
+from typing import Unpack, cast
 
 from durable import BuildChanged, Remedy, Spending, UsageError, verb
 from harness.factory import Harness
@@ -84,7 +84,7 @@ async def _check_is_whole(recording: Recording, builds: Builds) -> None:
 def _without_the_edit(overlay: Overlay) -> Overlay:
     """Both builds have the same model, and the same middleware around it, so that only their text differs."""
     kept = ("model", "models", "middleware", "deps", "tuning")
-    return Overlay(**{name: value for name, value in overlay.items() if name in kept})  # type: ignore[typeddict-item]
+    return cast(Overlay, {name: value for name, value in overlay.items() if name in kept})
 
 
 def _as_recorded(recording: Recording, position: int) -> Attempt:

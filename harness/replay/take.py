@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 from durable import (
     Custom,
@@ -35,7 +35,7 @@ class _Opener(Harness):
 
     @verb
     async def open(self, session_id: str, *, create: bool, caller: RunContext, **overlay: Any) -> Agent:  # type: ignore[override]
-        return await self.take.open_subagent(session_id, caller, Overlay(**overlay))  # type: ignore[typeddict-item]
+        return await self.take.open_subagent(session_id, caller, cast(Overlay, overlay))
 
 
 class Take:
@@ -62,7 +62,7 @@ class Take:
         return Attempt(tally.ending, tuple(answers), total.steps, total.usage, total.cost, tuple(tally.divergences))
 
     async def _turns(self, recording: Recording, position: int) -> list[str]:
-        answers = []
+        answers: list[str] = []
         for turn in turns_from(recording, position):
             cut = cut_in(turn, position)
             if not answers:

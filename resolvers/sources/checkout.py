@@ -44,10 +44,10 @@ class _Failed(Exception):
 class Remote:
     """A repository to fetch from. `shown` is its URL without credentials, and the only one that is stored or told."""
 
-    def __init__(self, url: str, shown: str) -> None:
+    def __init__(self, url: str, shown: str, cache: Path | None = None) -> None:
         self._url = url
         self._shown = shown
-        self._home = Path(os.path.realpath(user_cache_path("pigo-harness"))) / "git" / _hashed(shown)
+        self._home = Path(os.path.realpath(cache or user_cache_path("pigo-harness"))) / "git" / _hashed(shown)
         self._name = name_from(re.split(r"[/:\\]", shown.rstrip("/").removesuffix(".git").rstrip("/"))[-1])
 
     def checkout(self, ref: str | None) -> Checkout:
@@ -129,7 +129,7 @@ class Remote:
         return self._home / commit / self._name
 
     def _git(self, scratch: Path, *words: str, seconds: int = FETCH_SECONDS) -> str:
-        env = {name: value for name, value in os.environ.items() if not _OF_ANOTHER_REPOSITORY.fullmatch(name)}
+        env = _environment()
         env |= {"GIT_DIR": str(scratch / "git"), "GIT_TERMINAL_PROMPT": "0"}
         env.setdefault("GIT_ALLOW_PROTOCOL", "https:http:ssh:git:file")
         settings = list(_SETTINGS)
@@ -153,6 +153,22 @@ class Remote:
             return "git failed"  # Its message may quote a credential, in any encoding.
         first, _, _ = stderr.decode(errors="replace").strip().partition("\n")
         return "".join(filter(str.isprintable, first.removeprefix("fatal: ")))[:300]
+
+
+def commit_named(ref: str, repository: Path) -> str:
+    """The commit that a name such as `main` or `HEAD~2` stands for in a local repository."""
+    command = ["git", "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}"]
+    try:
+        done = subprocess.run(command, cwd=repository, env=_environment(), capture_output=True, text=True)
+    except FileNotFoundError:
+        raise SourceError("git is not on the PATH: install it") from None
+    if not _COMMIT.fullmatch(done.stdout.strip()):
+        raise SourceError(f"{repository} has no commit {ref!r}: name a branch, a tag or a commit that has been fetched")
+    return done.stdout.strip()
+
+
+def _environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not _OF_ANOTHER_REPOSITORY.fullmatch(name)}
 
 
 def _can_move(name: str) -> bool:

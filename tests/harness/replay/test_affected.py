@@ -66,7 +66,7 @@ async def test_the_filters_are_those_of_sessions(shop):
 
 
 async def test_each_step_is_compared_with_the_snapshot_that_it_ran_with(shop):
-    await shop.record(shop.load, "Done.", id="after", **{})
+    await shop.record(shop.load, "Done.", id="after")
     edited = shop.h.overlaid(**shop.edit)
     await shop.record("Hello.", id="late")
     await shop.record(shop.load, "Done.", id="late", h=edited)

@@ -1,0 +1,129 @@
+import json
+import subprocess
+
+import pytest
+
+from tests.harness.cli.conftest import cli  # noqa: F401
+from tests.support.files import skill_file, write
+from tests.support.provider import call
+
+# ruff: noqa: F811
+
+SKILL = ".agents/skills/notes/SKILL.md"
+LOAD = call("skill", name="notes")
+
+
+@pytest.fixture
+def repo(tmp_path):
+    folder = write(
+        tmp_path / "repo", {SKILL: skill_file("Take notes.", "Write to notes.txt."), "AGENTS.md": "Be kind."}
+    )
+    git(folder, "init")
+    commit(folder)
+    return folder
+
+
+def git(folder, *words):
+    subprocess.run(
+        ["git", "-c", "user.name=A", "-c", "user.email=a@b.c", *words], cwd=folder, check=True, capture_output=True
+    )
+
+
+def commit(folder):
+    git(folder, "add", "-A")
+    git(folder, "commit", "-m", "Edit")
+
+
+def test_an_edit_in_the_working_tree_is_found_and_replayed(cli, repo, tmp_path):
+    writing = call("write", path="notes.txt", content="milk")
+    cli.script(LOAD, writing, "Noted.", "Hello.", LOAD, "Noted there.")
+    cli("run", "--yes", "--session", "noted", "Note milk.")
+    cli("run", "--session", "idle", "Hi.")
+    other = write(
+        tmp_path / "other", {SKILL: skill_file("Take notes.", "Write to notes.txt."), "AGENTS.md": "Be kind."}
+    )
+    cli("run", "--session", "elsewhere", "Note eggs.", cwd=other)
+    (repo / "notes.txt").unlink()
+    assert cli("replay").stderr.splitlines()[1:] == [
+        "0 of 2 sessions are affected",
+        "Replayed: 0, diverged: 0, errors: 0, spent: $0.0000",
+    ]
+
+    write(repo, {SKILL: skill_file("Take notes.", "Write to todo.txt.")})
+    cli.script(call("write", path="todo.txt", content="milk"))
+    shown = cli("replay", code=1).stdout.splitlines()
+    assert shown[0] == "noted: diverged (changed skill notes)"
+    assert shown[1].endswith(
+        'called write(path="todo.txt", content="milk") where the log has write(path="notes.txt", content="milk")'
+    )
+    assert shown[2:4] == ["  old answer: Noted.", "  new answer: (none: the replay stopped first)"]
+    assert "Write to todo.txt." in cli.provider.requests[-1].results[-1]
+
+    cli.script(writing, "Done.", writing, "Done.")
+    (data,) = json.loads(cli("replay", "noted", "--baseline", "--json").stdout)
+    assert (data["diverged"], data["new_answer"], len(data["baseline"]), data["start"]["how"]) == (
+        False,
+        "Done.",
+        1,
+        "loaded",
+    )
+    assert sorted(path.name for path in repo.iterdir()) == [".agents", ".git", "AGENTS.md"]
+    assert "error: nobody: there is no session" in cli("replay", "nobody", "idle", code=1).stderr
+
+    cli.forget_model()
+    listed = cli("affected")
+    assert [row.split()[:2] for row in listed.stdout.splitlines()] == [["ID", "HOW"], ["noted", "loaded"]]
+    assert listed.stderr.startswith("1 sessions ran in other folders: --everywhere")
+    hits = json.loads(cli("affected", "--indexed", "--everywhere", "--json").stdout)
+    assert [(hit["session_id"], hit["how"]) for hit in hits] == [
+        ("elsewhere", "loaded"),
+        ("idle", "indexed"),
+        ("noted", "loaded"),
+    ]
+
+
+def test_diff_shows_what_changed_in_the_snapshot_since_a_ref(cli, repo):
+    cli.forget_model()
+    write(
+        repo,
+        {
+            ".agents/skills/notes/style.md": "Short.\n",
+            "web/AGENTS.md": "Use tabs.",
+            "extra/a/SKILL.md": skill_file("A."),
+        },
+    )
+    commit(repo)
+    assert cli("diff", "HEAD", "--exit-code", "--skills", "extra").stdout == ""
+    hooks = {"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "touch ran"}]}]}}
+    write(
+        repo,
+        {
+            SKILL: skill_file("Take notes.", "Write to \x1b[2Jtodo.txt."),
+            ".agents/skills/notes/style.md": "Long.\n",
+            "extra/a/SKILL.md": skill_file("B."),
+            "web/AGENTS.md": "Use spaces.",
+            ".claude/settings.json": json.dumps(hooks),
+        },
+    )
+    found = json.loads(cli("diff", "HEAD", "--json", "--skills", "extra", "--exit-code", code=1).stdout)
+    edits = {
+        (item["what"], item["kind"], item["name"]): [row for row in item["lines"] if row[0] not in " @"]
+        for item in found
+    }
+    assert edits == {
+        ("changed", "prompt", ""): ["-- a: A.", "+- a: B."],
+        ("changed", "instructions", ""): ["-Use tabs.", "+Use spaces."],
+        ("changed", "skill", "notes"): [
+            "-Write to notes.txt.",
+            "+Write to \x1b[2Jtodo.txt.",
+            "changed file style.md",
+            "-Short.",
+            "+Long.",
+        ],
+        ("changed", "skill", "a"): ["-description: A.", "+description: B."],
+        ("added", "setting", "in .claude/settings.json"): [],
+    }
+    shown = cli("diff", "HEAD~1", cwd=repo / "web").stdout
+    assert "changed skill notes\n" in shown and "added file style.md" in shown and "\x1b" not in shown
+    assert "has no commit '--output=x'" in cli("diff", "--", "--output=x", code=2).stderr
+    assert "is in no git repository" in cli("diff", "HEAD", cwd=repo.parent, code=2).stderr
