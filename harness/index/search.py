@@ -1,6 +1,7 @@
 """One search for skills, agents and tools: by words, or by the host's ranker."""
 
 import inspect
+import re
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
@@ -70,7 +71,9 @@ class Search:
         asked = [name.strip() for name in query.split(",")]
         if known.issuperset(asked) and not query.isalpha():  # A plain word may as well be meant as a subject.
             return list(dict.fromkeys(asked))
-        keys = dict.fromkeys([query, *(candidate.key for candidate in ranked)])
+        meant = _spelling(query)  # "get me" means get_me, whichever of its words a ranking skips.
+        named = [candidate.key for candidate in self._candidates if meant and _spelling(candidate.key) == meant]
+        keys = dict.fromkeys([query, *named, *(candidate.key for candidate in ranked)])
         return [key for key in keys if key in known][:_RESULTS]
 
     @cached_property
@@ -88,6 +91,10 @@ def free_name(name: str, taken: Container[str]) -> str:
     while name in taken:
         name = f"harness_{name}"
     return name
+
+
+def _spelling(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).casefold()
 
 
 def _entries(artifacts: Mapping[str, Skill | AgentDef], if_none: str, keys: list[str]) -> str:

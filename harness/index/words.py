@@ -14,6 +14,9 @@ _KEPT_INDEXES = 8
 _OPENING_CHARS = 2000  # A body opens with when to use it. Further on, its examples match too much.
 _TERMS = 100
 _WEIGHTS = {"name": 8, "about": 4, "examples": 3, "headings": 1, "body": 0.5}
+# BM25 gives nothing for a word that half of the entries have somewhere, even if only one has it in its name. So the
+# names are also ranked by themselves, and this much of that score is added.
+_SHARE_OF_NAMES_ALONE = 0.25
 # Thai, kana, Han and Hangul, where spaces do not mark the words.
 _UNSPACED = "[\u0e01-\u0e30\u3041-\u30ff\u3400-\u9fff\uac00-\ud7a3]+"
 _HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
@@ -40,12 +43,18 @@ def rank(candidates: tuple[Candidate, ...], query: str, most: int) -> list[Candi
     terms = _terms(query)
     if not terms:
         return []
-    weights = ", ".join(map(str, _WEIGHTS.values()))
-    sql = f"SELECT rowid FROM items WHERE items MATCH ? ORDER BY bm25(items, {weights}), rowid LIMIT ?"
     any_term = " OR ".join(f'"{term}"' for term in terms)
     with _lock:
-        rows = _index(candidates).execute(sql, (any_term, most)).fetchall()
-    return [candidates[row] for (row,) in rows]
+        index = _index(candidates)
+        scores = _scores(index, any_term)
+        for row, score in _scores(index, f"name: ({any_term})").items():
+            scores[row] += _SHARE_OF_NAMES_ALONE * score
+    return [candidates[row] for row in sorted(scores, key=lambda row: (-scores[row], row))[:most]]
+
+
+def _scores(index: sqlite3.Connection, expression: str) -> dict[int, float]:
+    weights = ", ".join(map(str, _WEIGHTS.values()))
+    return dict(index.execute(f"SELECT rowid, -bm25(items, {weights}) FROM items WHERE items MATCH ?", (expression,)))
 
 
 def _terms(query: str) -> list[str]:

@@ -45,6 +45,24 @@ def test_search_finds_words_in_any_script_and_ranks_a_description_over_a_body(qu
     assert re.findall(r"^- (\w+):", search(query=query), re.MULTILINE) == names
 
 
+def found(query, about):
+    skills = [Skill(name=name, description=text, body="Body.") for name, text in about.items()]
+    search = Harness.new(skills=[code.skills(*skills)], skill_budget=1).snapshot().tools["skill_search"]
+    return re.findall(r"^- ([\w-]+):", search(query=query), re.MULTILINE)
+
+
+def test_a_word_in_a_name_counts_even_if_every_description_has_it():
+    about = {f"export-{thing}": "Reports." for thing in "abcdefghi"} | {f"close-{n}": "Reports." for n in range(20)}
+    about["export-reports"] = "Reports, with the forms and approvals that the office requires."
+    assert found("export the reports", about)[0] == "export-reports"
+
+
+@pytest.mark.parametrize("query", ["get me", "Get Me", "get_me", "getMe"])
+def test_a_name_comes_first_however_its_words_are_joined(query):
+    about = {f"get-{thing}": "Get one." for thing in "abcdefghi"} | {"get-me": "The details of the signed-in user."}
+    assert found(query, about)[0] == "get-me"
+
+
 @pytest.mark.skipif(not PUBLIC.is_dir(), reason="needs the public skills")
 def test_most_queries_find_their_public_skill():
     report = subprocess.check_output([sys.executable, ROOT / "benchmarks/recall.py", PUBLIC], text=True)
