@@ -28,7 +28,7 @@ def listing_of(tools: Collection[AnyTool], options: Options) -> Listing:
     too_large = options.tool_budget + 100  # For one that the host has deferred, which leaves it no more than a name.
     sizes = {item.name: too_large if item.deferred else item.tokens * _BYTES_PER_TOKEN for item in bound}
     pinned = [item.name for item in bound if any(grants(name, item) for name in options.pin_tools) and item.tokens]
-    return fit(sizes, options.tool_budget, pinned)
+    return fit(list(sizes), sizes.__getitem__, options.tool_budget, pinned)
 
 
 def within_budget(tools: Collection[AnyTool], listing: Listing) -> list[AnyTool]:

@@ -1,7 +1,8 @@
 """Which of a build's skills, agents or tools a request describes, which it only names, and which it leaves out."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from resolvers import AgentDef, Skill
 
@@ -21,21 +22,22 @@ class Listing:
         return len(self.named) + len(self.unlisted)
 
 
-def fit(sizes: Mapping[str, int], budget: int, pinned: Collection[str] = ()) -> Listing:
-    """List entries of these sizes, the most wanted first. Past the budget, names come before descriptions.
+def fit(keys: Sequence[str], size_of: Callable[[str], int], budget: int, pinned: Collection[str] = ()) -> Listing:
+    """List these entries, of which the most wanted is first. Past the budget, names come before descriptions.
 
-    Each tier is a run from the front, so one more entry moves its ends and changes nothing else.
+    Each tier is a run from the front, so one more entry moves its ends and changes nothing else. Entries behind
+    those ends are never measured, as every build would pay for that.
     """
-    if sum(sizes.values()) <= budget:
-        return Listing(tuple(sizes))
-    whole = {key for key in pinned if key in sizes}
-    room = budget - sum(sizes[key] for key in whole)
-    others = [key for key in sizes if key not in whole]
-    names = _while_they_fit({key: _bytes_in(name_line(key)) for key in others}, int(room * _SHARE_OF_NAMES))
+    if all(total <= budget for total in accumulate(map(size_of, keys))):
+        return Listing(tuple(keys))
+    whole = set(pinned).intersection(keys)
+    room = budget - sum(map(size_of, whole))
+    others = [key for key in keys if key not in whole]
+    names = _while_they_fit(others, lambda key: _bytes_in(name_line(key)), int(room * _SHARE_OF_NAMES))
     room -= sum(names.values())
-    whole.update(_while_they_fit({key: sizes[key] - size for key, size in names.items()}, room))
+    whole.update(_while_they_fit(names, lambda key: size_of(key) - names[key], room))
     return Listing(
-        tuple(key for key in sizes if key in whole),
+        tuple(key for key in keys if key in whole),
         tuple(key for key in names if key not in whole),
         tuple(key for key in others if key not in names),
     )
@@ -43,7 +45,7 @@ def fit(sizes: Mapping[str, int], budget: int, pinned: Collection[str] = ()) -> 
 
 def fit_artifacts(artifacts: Mapping[str, Skill | AgentDef], budget: int, pinned: Collection[str] = ()) -> Listing:
     """As `fit`, starting from the highest source."""
-    listing = fit({key: _bytes_in(entry_line(artifacts[key])) for key in reversed(list(artifacts))}, budget, pinned)
+    listing = fit(list(artifacts)[::-1], lambda key: _bytes_in(entry_line(artifacts[key])), budget, pinned)
     return Listing(listing.whole[::-1], listing.named[::-1], listing.unlisted[::-1])
 
 
@@ -57,11 +59,12 @@ def name_line(key: str) -> str:
     return f"- {key}"
 
 
-def _while_they_fit(sizes: Mapping[str, int], room: int) -> dict[str, int]:
+def _while_they_fit(keys: Iterable[str], size_of: Callable[[str], int], room: int) -> dict[str, int]:
     """One that would not fit even alone is passed over, and does not end the run."""
     taken = {}
     left = room
-    for key, size in sizes.items():
+    for key in keys:
+        size = size_of(key)
         if size > room:
             continue
         if size > left:
