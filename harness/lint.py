@@ -13,6 +13,7 @@ from harness.builtin import stand_ins
 from harness.builtin.skills import forking
 from harness.costs import Cost, costs
 from harness.factory import Harness
+from harness.index import findability
 from harness.options import RESERVED_TOOLS, Folder
 from harness.roles import agents_named_by
 from harness.snapshot import Snapshot
@@ -57,6 +58,7 @@ def check(h: Harness, workdir: Folder = None, *, strict: bool = False, ignore: C
         found += _broken_references(skill, skill.body)
         if strict and (skill.dir or not os.path.isabs(skill.source)):  # No specification covers a lone file.
             found += _unknown_fields(skill)
+    found += findability.problems(snap.skills.values())
     for item in snap.instructions:
         found += _broken_references(item, item.content)
 

@@ -40,6 +40,7 @@ class Overlay(TypedDict, total=False):
     deps: Any
     pin_skills: Iterable[str]
     skill_budget: int
+    choose_skills: bool
     pin_tools: Iterable[str]
     tool_budget: int
     agent_budget: int
@@ -162,6 +163,7 @@ class Options:
     deps: Annotated[Any, _replaces] = None
     pin_skills: Annotated[tuple[str, ...], _appends] = ()
     skill_budget: Annotated[int, _size] = 10_000
+    choose_skills: Annotated[bool, _replaces] = False
     pin_tools: Annotated[tuple[str, ...], _appends] = ()
     tool_budget: Annotated[int, _size] = 16_000
     agent_budget: Annotated[int, _size] = 10_000

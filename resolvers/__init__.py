@@ -25,13 +25,13 @@ from resolvers.sources.screening import screening
 from resolvers.sources.tree import Found, Kind, Tree
 
 if TYPE_CHECKING:
-    from resolvers import fs, git
+    from resolvers import evals, fs, git
     from resolvers.parsing import parse_agent, parse_skill
 else:  # A type checker that saw `__getattr__` would accept any misspelt name.
 
     def __getattr__(name: str) -> object:
         """The readers of files load at first use, so a host that has none does not wait for them."""
-        if name in ("fs", "git"):
+        if name in ("evals", "fs", "git"):
             return import_module(f"resolvers.{name}")
         if name in ("parse_agent", "parse_skill"):
             return getattr(import_module("resolvers.parsing"), name)
@@ -70,6 +70,7 @@ __all__ = [
     "bundle",
     "code",
     "commands_in",
+    "evals",
     "expanded",
     "far_address",
     "far_path",

@@ -19,6 +19,7 @@ _PLAIN = (
     "max_steps",
     *_PINS,
     "skill_budget",
+    "choose_skills",
     "tool_budget",
     "agent_budget",
     "max_depth",

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from harness.cli import listings, project, records, replaying, services, talk, trusting
+from harness.cli import evaluating, listings, project, records, replaying, services, talk, trusting
 from harness.cli.output import CANCELLED, SafeFormatter
 
 __all__ = ["main"]
@@ -39,6 +39,7 @@ class _Commands(click.Group):
     commands=[
         *talk.COMMANDS,
         *project.COMMANDS,
+        *evaluating.COMMANDS,
         *trusting.COMMANDS,
         *replaying.COMMANDS,
         *listings.COMMANDS,

@@ -1,9 +1,9 @@
 """The requests that an author has given as examples of what a skill or an agent is for."""
 
-import json
 from collections.abc import Iterator
 from functools import lru_cache
 
+import resolvers
 from resolvers import AgentDef, Skill, bundle
 
 _FIELDS = ("examples", "triggers")
@@ -12,33 +12,24 @@ _MOST = 50
 
 def examples_of(artifact: Skill | AgentDef) -> tuple[str, ...]:
     """Those in its frontmatter, and in a skill's `evals` folder unless that is remote. This may read files."""
-    places = [artifact.extra, artifact.metadata] if isinstance(artifact, Skill) else [artifact.extra]
-    found = [query for fields in places for name in _FIELDS for query in _queries(fields.get(name))]
+    found = in_frontmatter(artifact)
     if isinstance(artifact, Skill) and "://" not in (artifact.dir or ""):
         files_digest = bundle.digest(artifact)
         if files_digest or artifact.files:
             found += _in_evals(artifact, files_digest)
-    return tuple(found[:_MOST])
+    return found[:_MOST]
+
+
+def in_frontmatter(artifact: Skill | AgentDef) -> tuple[str, ...]:
+    places = [artifact.extra, artifact.metadata] if isinstance(artifact, Skill) else [artifact.extra]
+    return tuple(query for fields in places for name in _FIELDS for query in _queries(fields.get(name)))
 
 
 @lru_cache(maxsize=4096)
-def _in_evals(skill: Skill, files_digest: str) -> list[str]:
+def _in_evals(skill: Skill, files_digest: str) -> tuple[str, ...]:
     """A file that cannot be read costs the search only its examples."""
-    try:
-        paths = [path for path in bundle.files(skill) if path.rpartition("/")[0] == "evals" and path.endswith(".json")]
-    except OSError:
-        return []
-    found: list[str] = []
-    for path in paths:
-        try:
-            cases = json.loads(bundle.read(skill, path))
-        except (OSError, ValueError, RecursionError):
-            continue
-        if isinstance(cases, dict):
-            cases = cases.get("evals")
-        if isinstance(cases, list):
-            found += _queries([case for case in cases if isinstance(case, dict)])
-    return found
+    cases, _ = resolvers.evals.read(skill)
+    return tuple(case.prompt for case in cases if case.should_trigger is not False)
 
 
 def _queries(cases: object) -> Iterator[str]:

@@ -103,3 +103,8 @@ def _index(candidates: tuple[Candidate, ...]) -> sqlite3.Connection:
         oldest.close()
     _indexes[candidates] = db
     return db
+
+
+def telling_words(text: str) -> set[str]:
+    """Those of its words that a search for it would go by."""
+    return set(_terms(text))

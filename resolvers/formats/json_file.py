@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -74,15 +74,7 @@ class JsonFile:
         return lines
 
     def _parsed(self) -> dict[str, Any]:
-        plain = _LAST_COMMA.sub(_blanked, _COMMENT.sub(_blanked, self._text))
-        try:
-            data = json.loads(plain if plain.strip() else "{}", object_pairs_hook=self._object)
-            json.dumps(data, ensure_ascii=False).encode()
-        except json.JSONDecodeError as error:
-            fix = f"mend its JSON: {error.msg} at column {error.colno}"
-            raise BadFile("bad-json", fix, error.lineno) from None
-        except (RecursionError, ValueError):
-            raise BadFile("bad-json", "it is nested too deeply, or holds a vast number or half a character") from None
+        data = parse(self._text, self._object)
         if not isinstance(data, dict):
             raise BadFile("bad-json", "the file must hold one JSON object, in braces")
         return data
@@ -94,6 +86,22 @@ class JsonFile:
                 self._repeated.append(key)
             found[key] = value
         return found
+
+
+def parse(text: str, make_object: Callable[[list[tuple[str, Any]]], dict[str, Any]]) -> Any:
+    """The value in the text, which is an empty object if there are only comments. Raises `BadFile`."""
+    plain = _LAST_COMMA.sub(_blanked, _COMMENT.sub(_blanked, text))
+    try:
+        data = json.loads(plain if plain.strip() else "{}", object_pairs_hook=make_object)
+        json.dumps(data, ensure_ascii=False).encode()
+    except BadFile:
+        raise
+    except json.JSONDecodeError as error:
+        fix = f"mend its JSON: {error.msg} at column {error.colno}"
+        raise BadFile("bad-json", fix, error.lineno) from None
+    except (RecursionError, ValueError):
+        raise BadFile("bad-json", "it is nested too deeply, or holds a vast number or half a character") from None
+    return data
 
 
 def is_remark(key: str) -> bool:

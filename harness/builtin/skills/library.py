@@ -39,6 +39,8 @@ class Library:
         self.listing = fit_artifacts(others, options.skill_budget, pinned)
         """How the prompt lists the rest."""
         self.search = search_among(self.offered.values(), options.ranker, _NO_MATCH)
+        self.asks_first = options.choose_skills
+        """Whether the model is asked in words which skill it needs."""
 
         self.functions: dict[str, dict[str, AnyTool]] = {}
         """What the agent may call, by the skill's key and then by name."""

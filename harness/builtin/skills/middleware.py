@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from durable import Middleware
+from harness.builtin.skills.choosing import Choosing
 from harness.builtin.skills.preloading import Preloading
 from harness.builtin.skills.requests import Requests
 from harness.builtin.skills.suggesting import Suggesting
@@ -15,5 +16,7 @@ def skills_middleware(snapshot: Snapshot) -> Iterator[Middleware]:
     yield Preloading(library)
     if library.acting:
         yield Requests()
+    if library.asks_first and "skill" in snapshot.tools:
+        yield Choosing(library)
     if library.for_paths and "skill" in snapshot.tools:
         yield Suggesting(library.for_paths)
