@@ -62,7 +62,10 @@ def _with_todays_code(old: Skill, new: Skill | None) -> Skill:
 
 
 def _without_evals(skill: Skill, folder: Path) -> Skill:
-    names = bundle.files(skill)
+    try:
+        names = bundle.files(skill)
+    except OSError:  # Then its files cannot be listed for the model either.
+        return skill
     kept = [name for name in names if not name.startswith(f"{evals.FOLDER}/")]
     if kept == names:
         return skill

@@ -16,6 +16,7 @@ from harness.evals.trials import Bench, Job
 from harness.factory import Harness
 from harness.options import Folder
 from harness.snapshot import Snapshot
+from harness.workdir.site import site_among
 from resolvers import Skill
 from resolvers.evals import Case
 
@@ -69,7 +70,9 @@ async def evaluate(
         for number in range(repeat)
     ]
     store = MemoryStore()
-    h = h.overlaid(store=store, sources_in=h.options.sources_in or snapshot.env.workdir)
+    h = h.overlaid(store=store)
+    if h.options.sources_in is None and site_among(h.options.tools) is None:
+        h = h.overlaid(sources_in=snapshot.env.workdir)  # Each trial's own workdir is an empty folder.
     try:
         with tempfile.TemporaryDirectory(prefix="harness-eval-skills-") as copies:
             arms = await in_thread(Arms, snapshot.skills, old or {}, Path(copies))

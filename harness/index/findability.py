@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from harness.index import words
 from harness.index.candidates import Candidate
@@ -21,8 +22,10 @@ def problems(skills: Iterable[Skill]) -> Iterator[Diagnostic]:
     # Without the cases, which the real search has too: each would find its skill, and say nothing of other wordings.
     candidates = tuple(Candidate("skill", s.key, s.description, in_frontmatter(s), s.body) for s in offered)
     for skill in skills:
+        if "://" in (skill.dir or ""):  # As in the search, a remote folder is not listed for this.
+            continue
         cases, faults = evals.read(skill)
-        yield from faults
+        yield from (replace(fault, severity="warning") for fault in faults)  # No agent is the worse for them.
         for case in cases:
             if case.should_trigger and (fix := _why_not_found(skill, case.prompt, candidates)):
                 yield Diagnostic("trigger-not-found", case.source, case.line, fix, "warning")

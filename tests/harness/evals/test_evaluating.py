@@ -2,16 +2,17 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
 from durable import AccessDenied, Refused, Reply, ToolContext, Usage, UsageError
-from harness import AgentDef, Harness, Skill, tool
+from harness import AgentDef, Harness, Instructions, Skill, tool
 from harness.evals import Rate, as_html, as_junit, evaluate, save_case, summary
 from harness.testing import ScriptedModel, call
-from harness.tools import workspace
+from harness.tools import Remote, workspace
 from resolvers import code, fs
 from tests.support.files import skill_file, write
 
@@ -331,3 +332,38 @@ async def test_saving_never_rewrites_a_file_that_has_comments(host, tmp_path):
     saved = await save_case(h, "chat", skill="refunds", trigger=False, file="triggers.json")
     assert saved.data == {"id": 1, "query": "Hi.", "should_trigger": False, "session": "chat"}
     assert (tmp_path / "skills/refunds/evals/evals.json").read_text() == "[] // mine"
+
+
+async def test_a_trial_has_the_projects_instructions_and_its_owners_options(host, tmp_path):
+    write(tmp_path, {"AGENTS.md": "Be brief."})
+    case = {"prompt": "Go.", "assertions": [exact("regex", r"(?s)Be brief\..*For acme")]}
+
+    def configure(session):
+        return {"instructions": [code.instructions(Instructions(content=f"For {session.meta['tenant']}"))]}
+
+    h = host(lambda request: request.system, [case], instructions=[fs.instructions("AGENTS.md")], configure=configure)
+    assert (await evaluate(h, meta={"tenant": "acme"})).passes()
+
+
+async def test_a_skill_that_forks_gets_the_prompt_and_keeps_its_functions(tmp_path):
+    checks = [exact("called", "double", arguments={"n": 4}), exact("contains", "Double 4. 8")]
+    files = {
+        "sums/SKILL.md": skill_file("Sums.", "Double $ARGUMENTS.", context="fork", user__invocable="false"),
+        "sums/impl.py": 'from harness import tool\n@tool\ndef double(n: int) -> int:\n    "Twice."\n    return 2 * n',
+        "sums/evals/evals.json": json.dumps([{"prompt": "/sums 4", "assertions": checks}]),
+    }
+    turns = [
+        call("skill_call", function="double", arguments={"n": 4}),
+        lambda request: f"{re.search('Double .*', said(request))[0]} {results(request)[-1]}",
+        lambda request: results(request)[-1],
+    ]
+    h = Harness.new(model=ScriptedModel(turns), skills=[fs.skills(write(tmp_path, files), trusted=True)])
+    assert [outcome.faults for outcome in (await evaluate(h, without=False)).outcomes] == [[]]
+
+
+async def test_a_remote_workspace_can_run_triggers_but_not_tasks(host, tmp_path):
+    cases = [trigger("a"), {"prompt": "Go.", "assertions": [exact("file_exists", "x")]}]
+    h = host([call("skill", name="refunds")], cases, tools=workspace(backend=Remote(["sh"], root=str(tmp_path))))
+    assert (await evaluate(h, cases=["evals:1"])).passes()
+    with pytest.raises(UsageError, match="needs a scratch folder"):
+        await evaluate(h, cases=["evals:2"])
