@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 Command = Callable[..., None]
+EFFORTS = ("default", "none", "minimal", "low", "medium", "high", "xhigh", "max")
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,14 @@ class Flags:
     model: str | None = None
     max_steps: int | None = None
     allow: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
+    effort: str | None = None
+    plan: bool = False
     yes: bool = False
     unattended: bool = False
     sandbox: bool = False
-    checkpoints: bool = False
+    checkpoints: bool | None = None
     allow_changes: bool = False
 
 
@@ -77,15 +82,23 @@ BUILDING = [
         multiple=True,
         help="Do not ask about this: edit, fetch, 'shell:git status *'. Repeatable.",
     ),
+    click.option("--deny", metavar="RULE", multiple=True, help="Refuse this: fetch, 'shell:git push *'. Repeatable."),
+    click.option("--env", metavar="NAME[=VALUE]", multiple=True, help="Give shell commands this variable. Repeatable."),
     click.option("--unattended", is_flag=True, help="Refuse whatever would wait for a person."),
     click.option("--sandbox", is_flag=True, help="Run shell commands in bubblewrap, with no network."),
-    click.option("--checkpoints", is_flag=True, help="Record the files at each step, for `rewind --files`."),
+    click.option(
+        "--checkpoints/--no-checkpoints",
+        default=None,
+        help="Record the files at each step, for `rewind --files`. Default: only in a chat in a git repository.",
+    ),
     *SOURCES,
     *STORE,
 ]
 RUNNING = [
     click.option("--yes", "-y", is_flag=True, help="Approve every call that asks for approval."),
     click.option("--allow-changes", is_flag=True, help="Go on without a tool, policy or key that the session had."),
+    click.option("--effort", type=click.Choice(EFFORTS), envvar="HARNESS_EFFORT", help="How hard the model thinks."),
+    click.option("--plan", is_flag=True, help="Change nothing until a person has accepted a plan."),
     *BUILDING,
 ]
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -1,26 +1,29 @@
 """From flags to a harness and its agents. The command is a host like any other."""
 
 import getpass
+import itertools
 import os
 import pkgutil
 import re
 import secrets
+import shlex
 import sys
 from collections.abc import Mapping
 from importlib.util import find_spec
+from typing import Any, cast
 
 import click
 
-from durable import Json, Log, Remedy, UsageError
+from durable import AnthropicModel, Json, Log, OpenAIChatModel, OpenAIModel, Remedy, UsageError
 from durable.models import from_env, resolve
 from harness import Agent, Harness, Overlay, Session
-from harness.cli import standard, startup, tiers
+from harness.cli import always, planning, rules, standard, startup, tiers
 from harness.cli.flags import Flags
 from harness.policies.permissions import Unattended
-from harness.tools import workspace
 from harness.workdir import FileTool, has_checkpoints, with_checkpoints
-from resolvers import Artifact, Resolver, fs
+from resolvers import Artifact, Resolver, code, fs
 
+_PAGE = 200
 _WITH_REF = re.compile(r"(?P<url>[^#]+?)(?:#(?P<ref>.+)|(?<=[^/:])@(?P<tag>[^@/:]+))")
 
 
@@ -47,6 +50,8 @@ def for_service(flags: Flags) -> Harness:
     h = _load(flags).overlaid(**_build_options(flags))
     if flags.checkpoints:
         h = _with_checkpoints(h)
+    if not flags.app:  # It may carry on a session that is in plan mode.
+        h = h.overlaid(tools=planning.TOOLS)
     if h.options.model is None:
         model = _model_from_environment()
         if model is None and h.options.configure is None:  # A service should stop at once, and not fail each run.
@@ -56,44 +61,127 @@ def for_service(flags: Flags) -> Harness:
 
 
 def open_agent(flags: Flags, session_id: str | None, *, create: bool, meta: Mapping[str, Json] | None = None) -> Agent:
-    """With `create`, a session starts or continues in the current folder. Without, it is found wherever it ran."""
-    h = _load(flags)
-    options = _build_options(flags)
-    default_model = None
-    if h.options.model is None and not flags.model:
-        default_model = _model_from_environment()
-    h = _closing(h.overlaid(model=default_model))
+    return Opener(flags).open(session_id, create=create, meta=meta)
 
-    if session_id is None:
-        session_id = new_id()
-    log = h.session(session_id, missing_ok=create).wait().log(lazy=True).wait()
-    if default_model and _becomes_the_sessions_model(h, log):
-        options["model"] = default_model
-    remembered = log.setup.build.get("model") if log.setup else None
-    h = _with_tiers(h, flags, str(options.get("model") or remembered or default_model))
-    if not flags.app and standard.is_sandboxed(log):  # So that the model reads the same description of the shell.
-        # As the build's own, every later build would need them too.
-        h = h.overlaid(tools=workspace(sandbox=True, outside="ask"))
-    if not flags.app and (flags.checkpoints or has_checkpoints(log)):
-        h = _with_checkpoints(h)
-    workdir = flags.workdir
-    if create and not workdir:
-        workdir = os.fspath(h.options.workdir or ".")
 
-    agent = h.open(
-        session_id,
-        workdir=workdir,
-        create=create,
-        meta=meta,
-        allow_changes=flags.allow_changes,
-        move=bool(flags.workdir),
-        **options,
-    ).wait()
-    if flags.max_steps:  # The app's hook, or what the session remembers, may have replaced the harness's.
-        agent.max_steps = min(agent.max_steps, flags.max_steps)
-    agent.check().wait()
-    startup.tell_of_sources(agent)
-    return agent
+class Opener:
+    """Builds the agents of one command. They share a harness, and so its store, MCP servers and background jobs."""
+
+    def __init__(self, flags: Flags) -> None:
+        h = _load(flags, is_users_own=True)
+        always.make_folder()
+        self.flags = flags
+        self._options = _build_options(flags)
+        self._effort = flags.effort
+        self._default_model = None
+        if h.options.model is None and not flags.model:
+            self._default_model = _model_from_environment()
+        self._harness = _closing(h.overlaid(model=self._default_model))
+
+    def open(self, session_id: str | None, *, create: bool, meta: Mapping[str, Json] | None = None) -> Agent:
+        """With `create`, a session starts or continues in the current folder. Without, it is found wherever it ran."""
+        agent = self._build(new_id() if session_id is None else session_id, create, meta)
+        if self.flags.plan:
+            planning.enter(agent, planning.PLAN).wait()
+        startup.tell_of_sources(agent)
+        return agent
+
+    def start(self, session_id: str | None, latest: bool, meta: Mapping[str, Json] | None) -> Agent:
+        """The session that is named, the latest of this folder, or a new one."""
+        if latest and session_id is not None:
+            raise UsageError("choose --continue or --session: each says which session to use")
+        return self.open(self._latest(meta) if latest else session_id, create=True, meta=meta)
+
+    def reopen(self, agent: Agent) -> Agent:
+        """The same session, from the sources as they are now."""
+        rebuilt = self._build(agent.session_id, True, None)
+        if rebuilt.snapshot.diagnostics != agent.snapshot.diagnostics:
+            startup.tell_of_faults(rebuilt)
+        if rebuilt.snapshot.digest != agent.snapshot.digest:
+            startup.tell_of_changes(rebuilt)
+        return rebuilt
+
+    def open_like(self, agent: Agent) -> Agent:
+        """A new session, with all that this one remembers of its build and its owner."""
+        build, log = agent.setup.build, agent.log(lazy=True).wait()
+        remembered: dict[str, Any] = {name: build[name] for name in ("model", "role", "allow_tools") if name in build}
+        for name in ("sources", "skills", "agents"):
+            if name in build:
+                remembered[name] = [fs.restore(data) for data in build[name]]
+        self._options = cast(Overlay, {**remembered, **self._options})
+        successor = self._build(new_id(), True, log.meta or None, like=log)
+        if planning.mode_of(log) == planning.PLAN:
+            planning.enter(successor, planning.PLAN).wait()
+        return successor
+
+    def _latest(self, meta: Mapping[str, Json] | None) -> str:
+        """The id of the session that last ran in this folder."""
+        folder = os.path.realpath(os.path.expanduser(self._workdir()))
+        for offset in itertools.count(step=_PAGE):
+            page = self._harness.sessions(where=meta, limit=_PAGE, offset=offset).wait()
+            for info in page:
+                if info.workdir and os.path.realpath(info.workdir) == folder:
+                    return info.id
+            if not page:
+                break
+        raise UsageError(f"no session has run in {folder}: leave out --continue to start one")
+
+    def choose_model(self, name: str) -> None:
+        name = tiers.models_for(None).get(name, name)
+        resolve(name)
+        self._options["model"] = name
+
+    def choose_effort(self, level: str, agent: Agent) -> None:
+        """On the model that the build has made: a model object of our own would be one that the session then needs."""
+        if not isinstance(agent.model, AnthropicModel | OpenAIModel | OpenAIChatModel):
+            raise UsageError(f"the model {agent.model.name} has no effort to set")
+        agent.model.effort = None if level == "default" else level
+        self._effort = level
+
+    def how_to_carry_on(self, agent: Agent) -> str:
+        denials = [word for rule in self.flags.deny for word in ("--deny", rule)]
+        return f"To carry on: {shlex.join(['harness', 'chat', '--session', agent.session_id, *denials])}"
+
+    def _workdir(self) -> str:
+        return self.flags.workdir or os.fspath(self._harness.options.workdir or ".")
+
+    def _build(self, session_id: str, create: bool, meta: Mapping[str, Json] | None, like: Log | None = None) -> Agent:
+        h, flags, options = self._harness, self.flags, self._options.copy()
+        log = h.session(session_id, missing_ok=create).wait().log(lazy=True).wait()
+        if self._default_model and "model" not in options and _becomes_the_sessions_model(h, log):
+            options["model"] = self._default_model
+        remembered = log.setup.build.get("model") if log.setup else None
+        h = _with_tiers(h, flags, str(options.get("model") or remembered or self._default_model))
+        if not flags.app:
+            h = self._with_tools_of(h, log if like is None else like)
+
+        agent = h.open(
+            session_id,
+            workdir=self._workdir() if create else flags.workdir,
+            create=create,
+            meta=meta,
+            allow_changes=flags.allow_changes,
+            move=bool(flags.workdir),
+            **options,
+        ).wait()
+        if flags.max_steps:  # The app's hook, or what the session remembers, may have replaced the harness's.
+            agent.max_steps = min(agent.max_steps, flags.max_steps)
+        if self._effort:
+            self.choose_effort(self._effort, agent)
+        agent.check().wait()
+        if like is not None and standard.is_sandboxed(like):
+            standard.keep_in_sandbox(agent).wait()
+        return agent
+
+    def _with_tools_of(self, h: Harness, log: Log) -> Harness:
+        """As the harness's own. As the build's, every later build would need them too."""
+        if standard.is_sandboxed(log):  # So that the model reads the same description of the shell.
+            h = h.overlaid(tools=standard.workspace_tools(self.flags, sandbox=True))
+        if self.flags.checkpoints or has_checkpoints(log):
+            h = _with_checkpoints(h)
+        if self.flags.plan or planning.mode_of(log):
+            h = h.overlaid(tools=planning.TOOLS)
+        return h
 
 
 def new_id() -> str:
@@ -108,17 +196,19 @@ def user() -> str:
         return f"uid {os.getuid()}"
 
 
-def _load(flags: Flags, *, tools: bool = True) -> Harness:
+def _load(flags: Flags, *, tools: bool = True, is_users_own: bool = False) -> Harness:
     """The host's own harness or the standard one, with the flags that no session remembers."""
     if flags.unattended and flags.yes:
         raise UsageError("choose --yes or --unattended: one approves what the other refuses")
     if flags.app:
-        if flags.allow or flags.sandbox or flags.checkpoints:
-            options = "--checkpoints, --allow and --sandbox"
+        if flags.allow or flags.sandbox or flags.checkpoints or flags.env or flags.plan:
+            options = "--plan, --env, --checkpoints, --allow and --sandbox"
             raise UsageError(f"{options} are for the built-in tools: with --app, your own harness decides")
         h = _import(flags.app).overlaid(store=flags.store)
     else:
-        h = standard.harness(flags, tools=tools)
+        h = standard.harness(flags, tools=tools, is_users_own=is_users_own)
+    if flags.deny:
+        h = h.overlaid(sources=[code.source(*map(rules.denying, flags.deny))])
     if flags.max_steps:
         h = h.overlaid(max_steps=flags.max_steps)
     if flags.unattended:

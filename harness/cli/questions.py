@@ -2,42 +2,69 @@
 
 import sys
 
-from durable import Handle, Pending
-from harness.cli import host, stdin
+from durable import Pending
+from harness import Agent
+from harness.cli import always, calls, host, planning, stdin
+from harness.cli.always import Allowance
 from harness.cli.flags import Flags
+from harness.cli.output import note
 from harness.cli.screen import Screen
 
 
-def decide(session: Handle, pending: Pending, screen: Screen, flags: Flags) -> bool:
+def decide(agent: Agent, pending: Pending, screen: Screen, flags: Flags) -> bool:
     """Commit a decision on the call. False if nobody is there to make one."""
-    if flags.yes and pending.kind == "approval":
-        session.approve(pending.call_id, by=host.user()).wait()
+    offer = None if flags.app else Allowance.covering(pending)
+    is_waived = flags.yes and pending.kind == "approval" and (bool(flags.app) or not planning.would_end(pending))
+    # A call of the same step may have paused before the person said "always" to another.
+    if is_waived or (offer and offer in always.allowed_in(agent.workdir)):
+        agent.approve(pending.call_id, by=host.user()).wait()
         return True
     if not stdin.interactive():
         return False
+    screen.make_way()
     screen.present(pending)
     try:
-        approved, text = _verdict(pending)
+        if pending.kind == "question":
+            text = _ask("Your answer: ")
+            approved = bool(text)
+        else:
+            approved, text = _verdict(offer, agent)
     except EOFError:  # Ctrl-D, or a terminal that has closed. Neither is an answer.
         return False
     if approved:
-        session.approve(pending.call_id, text, by=host.user()).wait()
+        agent.approve(pending.call_id, text, by=host.user()).wait()
     else:
-        session.deny(pending.call_id, text, by=host.user()).wait()
+        agent.deny(pending.call_id, text, by=host.user()).wait()
     return True
 
 
-def _verdict(pending: Pending) -> tuple[bool, str]:
-    """Whether the person approves, and their answer or their reason to refuse."""
-    if pending.kind == "question":
-        answer = _ask("Your answer: ")
-        return bool(answer), answer
-    answer = _ask("Allow? [y]es, [N]o, or say what to do instead: ")
-    if answer.lower() in ("y", "yes"):
-        return True, ""
-    if answer.lower() in ("n", "no"):
-        return False, ""
-    return False, answer
+def confirm(question: str) -> bool:
+    try:
+        return _ask(f"{question} [y]es, [N]o: ").lower() in ("y", "yes")
+    except EOFError:
+        raise KeyboardInterrupt from None
+
+
+def _verdict(offer: Allowance | None, agent: Agent) -> tuple[bool, str]:
+    """Whether the person approves, and their reason to refuse."""
+    choices = "[y]es, [N]o"
+    if offer:
+        choices = "[y]es, [a]lways, [N]o"
+        note(calls.exact(f"Always allows, in {agent.workdir}, {offer}"))
+    while True:
+        answer = _ask(f"Allow? {choices}, or say what to do instead: ")
+        match answer.lower():
+            case "y" | "yes":
+                return True, ""
+            case "n" | "no":
+                return False, ""
+            case "a" | "always" | "always allow" if offer:
+                always.remember(agent.workdir, offer)
+                return True, ""
+            case "a" | "always" | "always allow":
+                note("This cannot be allowed for good: it has to be asked about each time.")
+            case _:
+                return False, answer
 
 
 def _ask(question: str) -> str:

@@ -180,8 +180,7 @@ def fork(flags: Flags, session_id: str, new_id: str | None) -> None:
 @with_flags(*STORE)
 def rewind(flags: Flags, session_id: str, entry: int | None, files: bool) -> None:
     """Take a session back to an entry, or to before its last input."""
-    from durable import RunStarted
-    from harness.cli import host
+    from harness.cli import host, rewinding
     from harness.workdir import has_checkpoints
 
     session = host.stored_session(flags, session_id)
@@ -189,10 +188,8 @@ def rewind(flags: Flags, session_id: str, entry: int | None, files: bool) -> Non
     if files and not has_checkpoints(log):
         raise click.UsageError("this session has no checkpoints: start one with --checkpoints")
     if entry is None:
-        entry = next((item.id for item in log.backwards() if isinstance(item, RunStarted)), None)
-    if entry is None:
-        raise click.UsageError("this session has no input to go back over")
-    undo = session.branch(entry, files=files).wait() or log.head
+        entry = rewinding.last_run(log).id
+    undo = rewinding.rewind(session, entry, files=files).wait()
     note(f"To undo: harness rewind {line(shlex.quote(session_id))} {undo}{' --files' if files else ''}")
 
 

@@ -1,12 +1,13 @@
 """A run's events on a terminal. Outside text is only ever `Text` or Markdown, and never rich markup."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Literal, TypeAlias
 
 import click
 from rich.console import Console, Group, RenderableType
-from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
@@ -14,6 +15,7 @@ from durable import (
     CallPaused,
     CallStarted,
     Compacted,
+    Custom,
     Detached,
     Entry,
     Event,
@@ -29,20 +31,24 @@ from durable import (
     TextDelta,
     ToolCall,
     ToolResult,
+    Usage,
 )
-from harness import Agent, as_meant
-from harness.cli import calls
+from harness import Agent, Options, as_meant
+from harness.cli import calls, footers
 from harness.cli.output import line, safe
+from harness.memory import TodoList
 
 TextMode: TypeAlias = Literal["markdown", "raw", "none"]
 _FENCE = re.compile(r"^ *(?:```|~~~)", re.MULTILINE)
 _DIFF_LINES = 40
+_OUTPUT_LINES = 5
+_TODO_MARKS = {"pending": ("☐", ""), "in_progress": ("▶", "cyan"), "completed": ("☑", "dim")}
 
 
 class Screen:
     """Progress goes to stderr. The model's text goes to stdout as `text` says: rendered, raw, or not at all."""
 
-    def __init__(self, agent: Agent, text: TextMode) -> None:
+    def __init__(self, agent: Agent, text: TextMode, footer: footers.Footer | None = None) -> None:
         self.out = Console()
         self.err = Console(stderr=True, soft_wrap=True)
         self.answered = False
@@ -54,31 +60,26 @@ class Screen:
         self._calls: dict[str, ToolCall] = {}
         self._detached: dict[str, ToolCall] = {}
         self._running: dict[str, str] = {}
+        self._output: dict[str, str] = {}  # The latest lines of each command that is running.
         self._newest_entry: int | None = None
         self._presented: set[str] = set()
         self._spent = Spending()
         self._spinner = Spinner("dots", style="cyan")
-        self._live: Live | None = None
+        self._footer = footer or footers.Progress()
+        self._is_live = self.err.is_interactive and text != "raw"
 
-    def __enter__(self) -> None:
-        self._show_progress()
-
-    def __exit__(self, *error: object) -> None:
-        self._hide_progress()
-        self._running.clear()
-        self._keep(self._text)
-
-    def _show_progress(self) -> None:
-        # A new one each time: a restarted `Live` erases as many lines as it last drew, whatever is there now.
-        if self.err.is_interactive and self._mode != "raw":
-            console = Console(stderr=True)
-            self._live = Live(console=console, get_renderable=self._progress, transient=True, redirect_stdout=False)
-            self._live.start()
-
-    def _hide_progress(self) -> None:
-        if self._live:
-            self._live.stop()
-            self._live = None
+    @contextmanager
+    def working(self, stop: footers.Action | None = None) -> Iterator[None]:
+        """Meanwhile, show what is going on. `stop` is for the keys that end it."""
+        try:
+            if self._is_live:
+                self._footer.show(self._progress, stop)
+            yield
+        finally:
+            self._footer.hide()
+            self._running.clear()
+            self._output.clear()
+            self._keep(self._text)
 
     def show(self, event: Event, agent: str = "") -> None:
         """`agent` labels a sub-agent's events, of which only the calls are shown."""
@@ -102,10 +103,13 @@ class Screen:
                 self._spent.add(event)
             case CallStarted():
                 self._running[event.call_id] = agent + self._title(event)
+            case Progress() if self._is_live and self._is_command(event.call_id):
+                self._output[event.call_id] = event.text
             case Progress():
                 self.remark(f"… {self._running.get(event.call_id, agent)}: {event.text}")
             case CallPaused():
                 self._running.pop(event.call_id, None)
+                self._output.pop(event.call_id, None)
             case Detached():
                 self._detached[event.call_id] = as_meant(event.call, self._tools)
             case ToolResult(late=0) if event.call_id in self._detached:
@@ -113,12 +117,19 @@ class Screen:
                 self.remark(f"… {agent}{calls.title(call.name, call.arguments)} goes on in the background")
             case ToolResult():
                 self._finished(event, agent)
+            case Custom(kind="memory:todo") if not agent:
+                with suppress(ValueError):  # An app may keep something else under that name.
+                    self.list_todo(TodoList.model_validate(event.data, extra="forbid"))
             case Compacted():
                 self.remark(f"{agent}summarised the older history")
 
     def recall(self, log: Log) -> None:
         """Learn the calls that earlier runs have left, so that they can be shown with their arguments."""
-        self._learn(log.unanswered.values())
+        for call in log.unanswered.values():
+            meant = as_meant(call, self._tools)
+            for decision in log.decisions(call.call_id):  # A person may have changed some.
+                meant = replace(meant, arguments={**meant.arguments, **(decision.arguments or {})})
+            self._calls[call.call_id] = meant
 
     def _learn(self, made: Iterable[ToolCall]) -> None:
         self._calls |= {call.call_id: as_meant(call, self._tools) for call in made}
@@ -136,7 +147,25 @@ class Screen:
         self._presented.add(pending.call_id)
         self._calls[pending.call_id] = ToolCall(pending.name, pending.arguments)
         agent = self._agent
-        self._print(calls.request(pending, agent.workdir, agent.options, agent.log(lazy=True).wait()))
+        self._print(calls.request(pending, agent.workdir, self._options(), agent.log(lazy=True).wait()))
+
+    def make_way(self) -> None:
+        self._footer.make_way()
+
+    def _options(self) -> Options:
+        """With the rules of settings files too, which only the agent has."""
+        return replace(self._agent.options, middleware=self._agent.middleware)
+
+    def list_todo(self, todo: TodoList) -> None:
+        rows = []
+        for item in todo.items:
+            mark, style = _TODO_MARKS[item.status]
+            rows.append(Text(f"{mark} {line(item.text)}", style))
+        self._print(Text("\n").join(rows or [Text("the to-do list is empty", "dim")]))
+
+    def total(self, spent: Spending) -> None:
+        price = "list price unknown" if spent.cost is None else f"${spent.cost:.4f}"
+        self.remark(f"this session: {_tokens(spent.usage)} · {price}", "")
 
     def remark(self, text: str, style: str = "dim") -> None:
         self._print(Text(line(text), style))
@@ -153,8 +182,7 @@ class Screen:
         usage = result.usage
         if not usage.total_tokens:
             return
-        cached = usage.cache_read_tokens / (usage.input_tokens or 1)
-        summary = f"{usage.input_tokens:,} tokens in ({cached:.0%} cached) · {usage.output_tokens:,} out"
+        summary = _tokens(usage)
         if self.cost is not None:
             summary += f" · ${self.cost:.4f}"
             if self._spent.usage != usage:
@@ -198,17 +226,25 @@ class Screen:
 
     def _finished(self, result: ToolResult, agent: str) -> None:
         self._running.pop(result.call_id, None)
+        self._output.pop(result.call_id, None)
         title = agent + self._title(result)
         call = self._calls.pop(result.call_id, None)
         if result.is_error:
             self._print(Text.assemble(("✗ ", "red"), title, (f"  {line(result.text, 200)}", "dim")))
             return
+        if result.name == "todo" and result.pin == "memory:todo":  # The list itself has been shown.
+            return
         self._print(Text.assemble(("✓ ", "green"), title))
+        if result.name == "shell" and self._is_live:
+            self._print(_last_lines(result.text))
         if call and call.name in ("edit", "write") and result.call_id not in self._presented:
-            self._print_change(call)
+            self._print_change(call, result)
 
-    def _print_change(self, call: ToolCall) -> None:
-        _path, *rows = calls.detail(call.name, call.arguments).split()
+    def _print_change(self, call: ToolCall, result: ToolResult) -> None:
+        agent, before = self._agent, ""
+        if call.name == "edit":
+            before = calls.before_edit(call, result, agent.workdir, self._options(), agent.log(lazy=True).wait())
+        _path, *rows = calls.detail(call.name, call.arguments, before).split()
         shown = rows[:_DIFF_LINES]
         if len(rows) > _DIFF_LINES:
             shown.append(Text(f"  … {len(rows) - _DIFF_LINES:,} more lines", "dim"))
@@ -219,24 +255,32 @@ class Screen:
         return calls.title(entry.name, call.arguments if call else {})
 
     def _print(self, what: RenderableType, console: Console | None = None) -> None:
-        # Two consoles share the terminal, and neither knows where the other left the cursor.
-        was_showing_progress = self._live is not None
-        self._hide_progress()
-        (console or self.err).print(what)
-        if was_showing_progress:
-            self._show_progress()
+        self._footer.above(lambda: (console or self.err).print(what))
+
+    def _is_command(self, call_id: str) -> bool:
+        return call_id in self._calls and self._calls[call_id].name == "shell"
 
     def _progress(self) -> RenderableType:
-        """Called by the spinner's thread: the end of the unfinished block, and what is running."""
+        """Called by the footer's thread: the end of the unfinished block, and what is running."""
         self._spinner.text = Text(" · ".join(list(self._running.values())) or "working", "dim")
         text = self._text
         if not text:
-            return self._spinner
+            return Group(self._spinner, *map(_last_lines, list(self._output.values())))
         room = max(1, self.err.height - 3)
         if text.count("\n") < room and len(text) < room * self.err.width:
             return Group(markdown(text), self._spinner)
         tail = safe("\n".join(text.split("\n")[-room:]))
         return Group(Text(tail, no_wrap=True, overflow="ellipsis"), self._spinner)
+
+
+def _tokens(usage: Usage) -> str:
+    cached = usage.cache_read_tokens / (usage.input_tokens or 1)
+    return f"{usage.input_tokens:,} tokens in ({cached:.0%} cached) · {usage.output_tokens:,} out"
+
+
+def _last_lines(output: str) -> Text:
+    rows = [f"  │ {safe(row)[:200]}" for row in output.rstrip().split("\n")[-_OUTPUT_LINES:]]
+    return Text("\n".join(rows), "dim", no_wrap=True, overflow="ellipsis")
 
 
 def markdown(text: str) -> RenderableType:

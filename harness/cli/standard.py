@@ -1,5 +1,7 @@
 """The harness that the command uses when it is given no --app."""
 
+import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -7,6 +9,7 @@ from durable import (
     AnyTool,
     Call,
     Custom,
+    Handle,
     Log,
     Middleware,
     NextRun,
@@ -17,37 +20,58 @@ from durable import (
     UsageError,
     in_thread,
     toolbox,
+    verb,
 )
 from harness import Harness, Overlay
+from harness.cli import always, harmless, planning, rules
 from harness.cli.flags import Flags
-from harness.policies.permissions import Permissions, Rule, allow
+from harness.memory import Todo
+from harness.policies.permissions import Permissions, allow
 from harness.tools import ask_user, workspace
 from harness.workdir import users_trust_file
 from resolvers import fs
 
 _SANDBOXED = "harness.cli:sandboxed"
-# The tools that --allow can name, each with the argument that a glob after its colon is matched against.
-_GLOBBED = {"shell": "command", "read": "path", "write": "path", "edit": "path", "fetch": "url"}
 
 
-def harness(flags: Flags, *, tools: bool) -> Harness:
-    """The standard sources and, with `tools`, the built-in tools, of which all but the reading ones ask first."""
+def harness(flags: Flags, *, tools: bool, is_users_own: bool = False) -> Harness:
+    """The standard sources and, with `tools`, the built-in tools, of which all but the reading ones ask first.
+
+    Where every input is the user's own, as it is not in a service, neither do harmless commands and what they allow.
+    """
     options = Overlay(sources=fs.standard(), trust_file=users_trust_file())
     if tools:
-        reading = allow("*", when=lambda call: call.tool.read_only and not call.tool.approval)
-        inline = allow(
-            "shell", when=lambda call: call.approved
-        )  # A skill's own commands, which `harness trust` showed.
-        permissions = Permissions(reading, inline, *map(_rule, flags.allow), default="ask")
-        options["tools"] = _tools(flags.sandbox)
+        env = _variables(flags)
+        allowed = [
+            allow("*", when=lambda call: call.tool.read_only and not call.tool.approval),
+            allow("shell", when=lambda call: call.approved),  # A skill's own commands, which `harness trust` showed.
+            *map(rules.allowing, flags.allow),
+        ]
+        middleware: list[Middleware] = [_Sandboxed(flags.sandbox, env)]
+        if is_users_own:
+            allowed.append(always.Remembered("allow", ("*",), {}))
+        if is_users_own and harmless.is_possible_with(env):
+            allowed.append(harmless.FILTERS)
+            middleware.append(harmless.Harmless())
+        options["tools"] = [*workspace_tools(flags, sandbox=flags.sandbox), *_other_tools()]
         options["general_agent"] = True
-        options["middleware"] = [_Sandboxed(flags.sandbox), permissions]
+        options["middleware"] = [*middleware, planning.PlanMode(), Permissions(*allowed, default="ask")]
     return Harness.new(store=flags.store, **options)
 
 
+def workspace_tools(flags: Flags, *, sandbox: bool) -> list[AnyTool]:
+    return workspace(sandbox=sandbox, outside="ask", env=_variables(flags))
+
+
 def is_sandboxed(log: Log) -> bool:
-    """Whether the session has ever run with --sandbox."""
-    return bool(log.state(_SANDBOXED))
+    """Whether the session has ever run with --sandbox, even on a branch that it has left."""
+    return bool(log.state(_SANDBOXED)) or any(log.everywhere(Custom, _SANDBOXED))
+
+
+@verb
+async def keep_in_sandbox(session: Handle) -> None:
+    async with session.edit() as editor:
+        editor.add(Custom(_SANDBOXED, True))
 
 
 @dataclass(frozen=True)
@@ -55,22 +79,24 @@ class _Sandboxed(Middleware):
     """A session that has run with --sandbox stays in it, whether `resume` or `serve` carries it on."""
 
     has_flag: bool
+    env: dict[str, str]
     required = False
 
     async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
+        await run.log.recall(Custom, _SANDBOXED)
         if self.has_flag and not is_sandboxed(run.log):
             run.add(Custom(_SANDBOXED, True))
         return await next()
 
     async def wrap_tool(self, run: RunContext, call: Call, next: NextTool) -> ToolResult:
         if call.name == "shell" and not self.has_flag and is_sandboxed(run.root.log):
-            sandboxed = toolbox(await in_thread(workspace, sandbox=True))
+            sandboxed = toolbox(await in_thread(workspace, sandbox=True, env=self.env))
             call = replace(call, tool=sandboxed["shell"])
         return await next(call)
 
 
-def _tools(sandbox: bool) -> list[AnyTool]:
-    tools: list[AnyTool] = [*workspace(sandbox=sandbox, outside="ask"), ask_user]
+def _other_tools() -> list[AnyTool]:
+    tools: list[AnyTool] = [ask_user, *Todo().tools]
     with suppress(ImportError):  # It needs an extra.
         from harness.tools.fetch import fetch_tool
 
@@ -78,10 +104,13 @@ def _tools(sandbox: bool) -> list[AnyTool]:
     return tools
 
 
-def _rule(written: str) -> Rule:
-    name, colon, glob = written.partition(":")
-    if name not in _GLOBBED or (colon and not glob):
-        raise UsageError(f"--allow takes {', '.join(_GLOBBED)}, alone or as in 'shell:git status *', not {written!r}")
-    if not glob:
-        return allow(name)
-    return allow(name, when=None, reason="", **{_GLOBBED[name]: glob})
+def _variables(flags: Flags) -> dict[str, str]:
+    variables = {}
+    for written in flags.env:
+        name, equals, value = written.partition("=")
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise UsageError("--env takes a variable's name, alone or as NAME=VALUE")
+        if not equals and name not in os.environ:
+            raise UsageError(f"--env {name}: that variable is not set: export it, or write --env {name}=VALUE")
+        variables[name] = value if equals else os.environ[name]
+    return variables

@@ -12,6 +12,11 @@ _MOST_SPELT_OUT = 3
 
 
 def tell_of_sources(agent: Agent) -> None:
+    tell_of_faults(agent)
+    tell_of_changes(agent)
+
+
+def tell_of_faults(agent: Agent) -> None:
     diagnostics = agent.snapshot.diagnostics
     if any(item.stops_runs for item in diagnostics):
         return  # The run's error says what to mend, and all else would only follow from that.
@@ -29,6 +34,11 @@ def tell_of_sources(agent: Agent) -> None:
     if codes := Counter(item.code for item in warnings if item not in untrusted and item not in spelt_out):
         counts = ", ".join(f"{count} {code}" for code, count in codes.items())
         note(f"warning: not all in your files takes effect ({line(counts, 200)}): `harness check` says why")
+
+
+def tell_of_changes(agent: Agent) -> None:
+    if any(item.stops_runs for item in agent.snapshot.diagnostics):
+        return
     if changes := agent.changes().wait():
         note(f"since the last run: {line(', '.join(map(str, changes)), 300)}")
 

@@ -1,34 +1,50 @@
 """Showing a run to its end, and putting to a person whatever it pauses on."""
 
+import os
 import shlex
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from difflib import get_close_matches
 
-from durable import Message, Pending, Result, Run, UsageError
+from durable import Handle, HarnessError, Message, Pending, Result, Run, UsageError
+from durable.stores import Directory
 from harness import Agent
 from harness.cli import questions
 from harness.cli.flags import Flags
-from harness.cli.output import CANCELLED, LIMIT, PAUSED, note, say, say_json
+from harness.cli.output import CANCELLED, LIMIT, PAUSED, line, note, say, say_json
 from harness.cli.screen import Screen, TextMode
 
+_TITLE_WIDTH = 60
 _EXIT = {"completed": 0, "paused": PAUSED, "limit": LIMIT, "cancelled": CANCELLED}
 
 
-def skill(agent: Agent, text: str) -> list[Message] | None:
-    """The input that `/name arguments` stands for. A slip is an error, and "/health is down" is just a prompt."""
+def is_command(text: str) -> bool:
+    """Whether it starts with a slash, and not with a path."""
+    if not text.startswith("/"):
+        return False
+    first_word = text.split()[0]
+    return first_word == "/" or ("/" not in first_word[1:] and not os.path.lexists(first_word))
+
+
+def skill(agent: Agent, text: str, commands: Iterable[str] = ()) -> list[Message] | None:
+    """The input that `/name arguments` stands for, or None for a prompt. A slip is an error, and is not paid for."""
     if not text.startswith("/"):
         return None
-    command, *arguments = text.split(maxsplit=1)
-    name = command.removeprefix("/")
+    command, *arguments = text.strip().split(maxsplit=1)
+    skills = [f"/{name}" for key, known in agent.snapshot.skills.items() for name in (key, known.name)]
     try:
-        return agent.skill(name, *arguments)
+        return agent.skill(command.removeprefix("/"), *arguments)
     except UsageError:
-        names = [spelling for key, known in agent.snapshot.skills.items() for spelling in (key, known.name)]
-        if not arguments or get_close_matches(name, names, cutoff=0.8):
+        if command in skills:
             raise
+    near = get_close_matches(command, [*skills, *commands], n=1, cutoff=0.7)
+    is_a_scoped_skill = ":" in command and bool(near)  # As in `/apps/web:deplyo`.
+    if not is_command(text) and not is_a_scoped_skill:
         return None
+    advice = f"did you mean {near[0]}?" if near else "to send it as a prompt, put a space before it"
+    raise UsageError(f"there is no command or skill {command}: {advice}")
 
 
 def once(agent: Agent, start: Callable[[], Run[None]], flags: Flags, stream: bool, as_json: bool) -> int:
@@ -90,15 +106,24 @@ def _for_people(pending: Sequence[Pending]) -> list[Pending]:
 
 def _watch(run: Run[None], screen: Screen) -> Result[None]:
     try:
-        with screen:
+        with screen.working(stop=run.cancel):
             for event in run:
                 screen.show(event)
+                if isinstance(event, Message) and event.injection is None:
+                    _give_title(run.agent, event)
     except KeyboardInterrupt:
         run.cancel()
         result = run.wait()
         screen.catch_up(run.agent.log(lazy=True).wait())
         return result
     return run.wait()
+
+
+def _give_title(session: Handle, message: Message) -> None:
+    """From the first input as it was stored, which is after keys were blanked and middleware had its say."""
+    with suppress(HarnessError):  # The run is still going, and has to be watched.
+        if isinstance(session.store, Directory) and not session.info().wait().title:
+            session.rename(line(message.text.strip().partition("\n")[0], _TITLE_WIDTH)).wait()
 
 
 def _text_mode(stream: bool, as_json: bool) -> TextMode:

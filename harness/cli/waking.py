@@ -7,8 +7,8 @@ from prompt_toolkit import PromptSession
 
 from durable import HarnessError, Log, SessionBusy, is_due
 from harness import Agent
-from harness.cli import turns
-from harness.cli.flags import Flags
+from harness.cli import planning
+from harness.cli.chatting import Chat
 from harness.cli.screen import Screen
 
 _POLL_SECONDS = 0.3
@@ -21,13 +21,15 @@ class _Woken(Exception):
 class Prompt:
     """Reads the user's next input. Meanwhile it shows the runs that wake, whether here or in a supervisor."""
 
-    def __init__(self, editor: PromptSession[str], agent: Agent, flags: Flags) -> None:
+    def __init__(self, editor: PromptSession[str], chat: Chat) -> None:
         self._editor = editor
-        self._agent = agent
-        self._flags = flags
+        self._chat = chat
         self._seen = 0
-        self._draft = ""
         self._has_failed = False
+
+    @property
+    def _agent(self) -> Agent:
+        return self._chat.agent
 
     def read(self) -> str:
         with suppress(HarnessError):  # The prompt must come even while the store is down, or the chat would spin.
@@ -42,14 +44,23 @@ class Prompt:
                 return text
 
     def _ask(self) -> str:
-        draft, self._draft = self._draft, ""
+        draft, self._chat.line.draft = self._chat.line.draft, ""
         app = self._editor.app
         app.erase_when_done = False
+        may_wake = self._may_wake()
 
-        def watch() -> None:
-            app.create_background_task(self._watch())
+        def begin() -> None:
+            asyncio.get_running_loop().call_soon(self._chat.load_meanwhile)  # Once the prompt has been drawn.
+            if may_wake:
+                app.create_background_task(self._watch())
 
-        return self._editor.prompt("› ", default=draft, pre_run=watch if self._may_wake() else None)
+        return self._editor.prompt(self._mark(), default=draft, pre_run=begin)
+
+    def _mark(self) -> str:
+        with suppress(HarnessError):
+            if planning.mode_of(self._agent.log(lazy=True).wait()) == planning.PLAN:
+                return "plan › "
+        return "› "
 
     def _may_wake(self) -> bool:
         with suppress(HarnessError):
@@ -63,7 +74,7 @@ class Prompt:
             await asyncio.sleep(_POLL_SECONDS)
         app = self._editor.app
         if not app.is_done:
-            self._draft = self._editor.default_buffer.text
+            self._chat.line.draft = self._editor.default_buffer.text
             app.erase_when_done = True
             app.exit(exception=_Woken)
 
@@ -79,8 +90,7 @@ class Prompt:
         self._show_what_others_ran(agent.log(lazy=True).wait())
         with suppress(SessionBusy):  # A supervisor was quicker.
             if is_due(agent).wait():
-                run = agent.resume(allow_changes=self._flags.allow_changes)
-                turns.finish(agent, run, Screen(agent, "markdown"), self._flags)
+                self._chat.resume()
                 self._seen = agent.log(lazy=True).wait().head
         self._has_failed = False
 

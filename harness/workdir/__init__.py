@@ -6,7 +6,7 @@ from harness.workdir.change import FileChange
 from harness.workdir.checkpoints.entries import has_checkpoints
 from harness.workdir.checkpoints.storage import CheckpointError
 from harness.workdir.command import Command, Exit, OnOutput, ShouldStop
-from harness.workdir.containment import users_trust_file
+from harness.workdir.containment import users_allowed_folder, users_trust_file
 from harness.workdir.disk import Disk
 from harness.workdir.far import workspace_at
 from harness.workdir.guarded import is_git_folder, is_guarded_name
@@ -53,6 +53,7 @@ __all__ = [
     "is_git_folder",
     "is_guarded_name",
     "preview",
+    "users_allowed_folder",
     "users_trust_file",
     "with_checkpoints",
     "workspace_at",

@@ -38,14 +38,20 @@ def users_trust_file() -> Path:
     return user_state_path("pigo-harness") / "trust.json"
 
 
+def users_allowed_folder() -> Path:
+    """Where the command keeps what the user always allows. No agent's tools may touch it."""
+    return users_trust_file().with_name("allowed")
+
+
 def checkpoints_folder() -> Path:
     """Where the checkpoints of this machine's workdirs are kept. No agent's tools may touch it."""
     return users_trust_file().with_name("checkpoints")
 
 
 def store_files(store: Store) -> list[Path]:
-    """The real paths of a local store's files, the user's record of trust and checkpoints, which need not exist."""
-    files = [Path(os.path.realpath(path)) for path in (users_trust_file(), checkpoints_folder())]
+    """The real paths of a local store's files, the user's own records and checkpoints, which need not exist."""
+    records = (users_trust_file(), users_allowed_folder(), checkpoints_folder())
+    files = [Path(os.path.realpath(path)) for path in records]
     if isinstance(store, SQLiteStore) and store.path:
         database = os.path.realpath(store.path)
         files += [Path(f"{database}{ending}") for ending in ("", "-wal", "-shm", "-journal")]

@@ -1,6 +1,11 @@
 import os
+import re
+import shlex
+import shutil
 import subprocess
 import sys
+import tempfile
+import time
 
 import pytest
 
@@ -32,6 +37,43 @@ class Shell:
 
     def forget_model(self):
         self.env = {k: v for k, v in self.env.items() if not k.startswith(("ANTHROPIC_", "OPENAI_", "HARNESS_"))}
+
+
+class Terminal:
+    def __init__(self, cli, socket):
+        self.cli, self.socket = cli, socket
+
+    def tmux(self, *arguments):
+        command = ["tmux", "-u", "-f", "/dev/null", "-S", self.socket, *arguments]
+        return subprocess.run(command, env=self.cli.env, cwd=self.cli.cwd, capture_output=True).stdout.decode()
+
+    def start(self, *arguments):
+        command = f'trap : INT; {shlex.join([*self.cli.command, *arguments])}; echo "exit $?"; read done'
+        self.tmux("new", "-d", "-x", "200", "-y", "100", "sh", "-c", command)
+
+    def see(self, pattern):
+        for _ in range(600):
+            if re.search(pattern, screen := self.tmux("capture-pane", "-p").rstrip()):
+                return screen
+            time.sleep(0.1)
+        raise AssertionError(f"{pattern!r} is not on the screen:\n{screen}")
+
+    def type(self, *keys, at="\n›$"):
+        self.see(at)
+        self.tmux("send-keys", *keys)
+
+    def enter(self, text, at="›$"):
+        self.type("-l", text, at=at)
+        self.tmux("send-keys", "Enter")
+
+
+@pytest.fixture
+def terminal(cli):
+    if not shutil.which("tmux"):
+        pytest.skip("needs tmux")
+    with tempfile.TemporaryDirectory() as short:  # A socket's path has a small limit.
+        yield (terminal := Terminal(cli, f"{short}/socket"))
+        terminal.tmux("kill-server")
 
 
 @pytest.fixture

@@ -1,13 +1,8 @@
 import json
 import os
 import re
-import shlex
-import shutil
 import signal
 import stat
-import subprocess
-import tempfile
-import time
 from pathlib import Path
 
 import pytest
@@ -15,39 +10,7 @@ import pytest
 from tests.support.files import skill_file, write
 from tests.support.provider import MODELS, Call, Turn, call, fail, say
 
-pytestmark = pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
 ANSWER = "# Title\n\nA **bold** List<String>.\n\n1. first\n\n2. second\n\n```py\nx = 1\n\ny = 2\n```\n\n\x1b[2JEnd."
-
-
-class Terminal:
-    def __init__(self, cli, socket):
-        self.cli, self.socket = cli, socket
-
-    def tmux(self, *arguments):
-        command = ["tmux", "-u", "-f", "/dev/null", "-S", self.socket, *arguments]
-        return subprocess.run(command, env=self.cli.env, cwd=self.cli.cwd, capture_output=True).stdout.decode()
-
-    def start(self, *arguments):
-        command = f'trap : INT; {shlex.join([*self.cli.command, *arguments])}; echo "exit $?"; read done'
-        self.tmux("new", "-d", "-x", "120", "-y", "100", "sh", "-c", command)
-
-    def see(self, pattern):
-        for _ in range(600):
-            if re.search(pattern, screen := self.tmux("capture-pane", "-p").rstrip()):
-                return screen
-            time.sleep(0.1)
-        raise AssertionError(f"{pattern!r} is not on the screen:\n{screen}")
-
-    def type(self, *keys, at="\n›$"):
-        self.see(at)
-        self.tmux("send-keys", *keys)
-
-
-@pytest.fixture
-def terminal(cli):
-    with tempfile.TemporaryDirectory() as short:  # A socket's path has a small limit.
-        yield (terminal := Terminal(cli, f"{short}/socket"))
-        terminal.tmux("kill-server")
 
 
 def test_chat_renders_asks_and_survives_errors_and_ctrl_c(cli, terminal, repo, home):
@@ -62,14 +25,14 @@ def test_chat_renders_asks_and_survives_errors_and_ctrl_c(cli, terminal, repo, h
     assert r"› Hello. Title A bold List<String>. 1 first 2 second x = 1 y = 2 \x1b[2JEnd." in shown
 
     terminal.type("Edit.", "Enter")
-    terminal.type("y", "Enter", at=r"-x = 1\n  \+x = 2\nAllow\?")
+    terminal.type("y", "Enter", at=r"-x = 1\n  \+x = 2\n.*\nAllow\?")
     terminal.type("Slowly.", "Enter", at="✓ edit a.py\nEdited.\n\n.*\n›$")
     assert (repo / "a.py").read_text() == "x = 2\n"
 
     terminal.type("C-c", at="Half way\n. working")
     terminal.type("Up", "Enter", at="stopped: cancelled\n.* tokens in .*\n›$")
     terminal.type("/shpi", "Enter", at="error: .*scripted failure(.|\n)*\n›$")
-    terminal.type("/ship mars", "Enter", at="the nearest are 'ship'\n›$")
+    terminal.type("/ship mars", "Enter", at="did you mean /ship\\?\n›$")
     terminal.type("/compact keep the planet", "Enter", at="Shipped.\n\n.*\n›$")
     terminal.type("C-d", at="summarised the older history\n›$")
     terminal.see("harness chat --session \\w+\nexit 0")
@@ -106,7 +69,7 @@ def status(cli):
 @pytest.mark.skipif(not os.path.isdir("/proc/self"), reason="needs /proc")
 @pytest.mark.parametrize(
     ("turn", "shown", "left"),
-    [(say("Half way", stall=True), "Half way", "interrupted"), (call("shell", command="ls"), r"Allow\?", "paused")],
+    [(say("Half way", stall=True), "Half way", "interrupted"), (call("shell", command="make"), r"Allow\?", "paused")],
 )
 def test_sigterm_ends_a_chat_and_leaves_its_turn_resumable(cli, terminal, turn, shown, left):
     cli.script(turn)
@@ -130,7 +93,7 @@ def test_the_end_of_input_at_a_question_decides_nothing_and_cancels_nothing(cli,
 
 
 def test_ctrl_c_at_a_question_of_run_says_that_the_call_still_waits(cli, terminal):
-    cli.script(call("shell", command="ls"))
+    cli.script(call("shell", command="make"))
     terminal.start("run", "-s", "s1", "Go.")
     terminal.type("C-c", at=r"Allow\?.*:$")
     terminal.see("paused: decide with `harness approve s1`(.|\n)*exit 130")
@@ -166,7 +129,7 @@ def test_a_background_job_lasts_from_one_turn_to_the_next(cli, terminal):
     cli.script(call("shell_job", job=1, stop=True), "Stopped.")
     terminal.start("chat")
     terminal.type("Start it.", "Enter")
-    terminal.type("y", "Enter", at=r"background: true\nAllow\?")
+    terminal.type("y", "Enter", at=r"background: true\n.*\nAllow\?")
     terminal.type("Stop it.", "Enter", at="Started.\n\n.*\n›$")
     terminal.see("Stopped.")
     assert "Stopped, because you asked." in str(cli.provider.requests[-1].body)

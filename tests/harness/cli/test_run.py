@@ -81,12 +81,20 @@ def test_piped_text_follows_the_prompt_and_never_names_a_skill(cli, repo):
     assert "Ship to mars now." in loaded.text and loaded.last.text.endswith("notes")
 
 
-def test_a_misspelt_skill_is_an_error_and_a_path_is_a_prompt(cli, repo):
+def test_an_unknown_command_is_an_error_and_a_path_is_a_prompt(cli, repo):
     write(repo, {".agents/skills/deploy.md": skill_file("Deploys.")})
-    cli.script("Done.")
-    assert "the nearest are 'deploy'" in cli("run", "/deplyo now", code=2).stderr
-    cli("run", "/health is down")
-    assert cli.provider.requests[0].last.text.endswith("/health is down")
+    cli.script("Done.", "Done.")
+    assert (
+        cli("run", "/deplyo now", code=2).stderr
+        == "error: there is no command or skill /deplyo: did you mean /deploy?\n"
+    )
+    assert "put a space before it" in cli("run", "/health is down", code=2).stderr
+    prompts = [" /health is down", "/srv/shop/deploy"]
+    for prompt in prompts:
+        cli("run", prompt)
+    assert [seen.last.text.rpartition("\n")[2].strip() for seen in cli.provider.requests] == [
+        p.strip() for p in prompts
+    ]
 
 
 def test_a_slow_command_in_a_pipeline_is_waited_for(cli):

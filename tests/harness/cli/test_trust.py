@@ -32,7 +32,7 @@ def test_a_denied_file_is_not_read_even_with_yes(cli, repo):
 
 
 def test_nothing_runs_until_it_is_trusted(cli, guarded):
-    cli.script(call("shell", command="echo hi"))
+    cli.script(call("shell", command="echo *"))
     warning = "warning: not trusted, so nothing runs from .claude/settings.json: see `harness trust`"
     assert warning in cli("run", "go", code=3).stderr
     assert "untrusted: its hooks (PreToolUse) are not used" in cli("check").stdout
@@ -46,7 +46,7 @@ def test_nothing_runs_until_it_is_trusted(cli, guarded):
     assert not (guarded / "hook.log").exists()
 
     cli("trust", "--yes")
-    cli.script(call("shell", command="echo hi"), say("done"))
+    cli.script(call("shell", command="echo *"), say("done"))
     assert "warning" not in cli("run", "go", cwd=guarded / "tools").stderr
     assert (guarded / "hook.log").read_text() == "ran\n"
     cli("trust", "--revoke")
@@ -130,9 +130,9 @@ def test_an_agent_gets_a_cheaper_tier_or_the_user_is_told(cli, repo, main, asked
 
 
 def test_a_trusted_commands_inline_shell_runs_unasked_and_the_models_own_does_not(cli, repo):
-    write(repo, {".claude/commands/hello.md": "Greet.\n\nSay !`echo sword''fish`."})
+    write(repo, {".claude/commands/hello.md": "Greet.\n\nSay !`printf sword''fish`."})
     cli("trust", "--yes")
-    cli.script(call("shell", command="echo sword''fish"))
+    cli.script(call("shell", command="printf sword''fish"))
     cli("run", "/hello", code=3)
     assert "Say swordfish." in sent(cli)
 

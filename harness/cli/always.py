@@ -1,0 +1,106 @@
+"""What a person has chosen always to allow in a folder. The record is out of the reach of an agent's tools."""
+
+import hashlib
+import json
+import os
+import re
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import TypeAdapter
+
+from durable import Call, Pending
+from harness.cli import rules
+from harness.policies.permissions import Rule
+from harness.workdir import users_allowed_folder
+
+_SITE = re.compile(r"https?://[A-Za-z0-9.-]+(:\d+)?(?=/|\Z)")
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """`text` is a whole tool's name, one exact shell command, or a rule as --allow takes it."""
+
+    kind: Literal["tool", "command", "rule"]
+    text: str
+
+    def __str__(self) -> str:
+        if self.kind == "command":
+            return f"exactly the command: {self.text}"
+        if self.kind == "rule":
+            return f"the calls that match {self.text}"
+        if self.text in ("edit", "write"):
+            return f"every {self.text} of a file, except for secrets and the settings of git and of agents"
+        return f"every call of {self.text}"
+
+    @classmethod
+    def covering(cls, pending: Pending) -> Self | None:
+        """What "always" would allow. None if the call asks for a reason that no allow rule would take away."""
+        if pending.kind != "approval" or pending.reason != f"{pending.name} needs approval":
+            return None
+        if pending.name == "shell":
+            return cls("command", str(pending.arguments.get("command")))
+        if pending.name == "fetch":
+            site = _SITE.match(str(pending.arguments.get("url")))
+            return cls("rule", f"fetch:{site[0]}/*") if site else None
+        return cls("tool", pending.name)
+
+    def matches(self, call: Call, workdir: Path, **instead: object) -> bool:
+        if self.kind == "rule":
+            return rules.allowing(self.text).matches(call, workdir, **instead)
+        if self.kind == "tool":
+            return call.name == self.text
+        return call.name == "shell" and (call.values | instead).get("command") == self.text
+
+
+@dataclass(frozen=True)
+class Remembered(Rule):
+    """It reads the record for each call, so that a choice holds at once, in other terminals too."""
+
+    def matches(self, call: Call, workdir: Path, **instead: object) -> bool:
+        return any(item.matches(call, workdir, **instead) for item in allowed_in(workdir))
+
+
+def allowed_in(workdir: Path) -> list[Allowance]:
+    """A record that is missing or damaged allows nothing."""
+    try:
+        record = json.loads(_file_for(workdir).read_bytes())
+        allowed = TypeAdapter(list[Allowance]).validate_python(record["allowed"])
+        for item in allowed:
+            if item.kind == "rule":
+                rules.allowing(item.text)
+    except (OSError, ValueError, KeyError, TypeError):
+        return []
+    return allowed
+
+
+def remember(workdir: Path, allowance: Allowance) -> None:
+    _save(workdir, list(dict.fromkeys([*allowed_in(workdir), allowance])))
+
+
+def forget(workdir: Path, unwanted: Sequence[Allowance]) -> None:
+    _save(workdir, [item for item in allowed_in(workdir) if item not in unwanted])
+
+
+def make_folder() -> None:
+    """The sandbox hides only what exists, and a command in it could otherwise write the first record itself."""
+    with suppress(OSError):  # Then no command can make it either.
+        for folder in (users_allowed_folder().parent, users_allowed_folder()):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+def _save(workdir: Path, allowed: Sequence[Allowance]) -> None:
+    path = _file_for(workdir)
+    make_folder()
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
+        json.dump({"workdir": os.path.realpath(workdir), "allowed": list(map(vars, allowed))}, file, indent=1)
+    os.replace(file.name, path)
+
+
+def _file_for(workdir: Path) -> Path:
+    name = hashlib.sha256(os.fsencode(os.path.realpath(workdir))).hexdigest()
+    return users_allowed_folder() / f"{name}.json"
