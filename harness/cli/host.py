@@ -175,12 +175,9 @@ class Opener:
 
     def _with_tools_of(self, h: Harness, log: Log) -> Harness:
         """As the harness's own. As the build's, every later build would need them too."""
-        if standard.is_sandboxed(log):  # So that the model reads the same description of the shell.
-            h = h.overlaid(tools=standard.workspace_tools(self.flags, sandbox=True))
+        h = h.overlaid(tools=standard.tools_for(log, self.flags))
         if self.flags.checkpoints or has_checkpoints(log):
             h = _with_checkpoints(h)
-        if self.flags.plan or planning.mode_of(log):
-            h = h.overlaid(tools=planning.TOOLS)
         return h
 
 

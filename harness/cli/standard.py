@@ -53,14 +53,20 @@ def harness(flags: Flags, *, tools: bool, is_users_own: bool = False) -> Harness
         if is_users_own and harmless.is_possible_with(env):
             allowed.append(harmless.FILTERS)
             middleware.append(harmless.Harmless())
-        options["tools"] = [*workspace_tools(flags, sandbox=flags.sandbox), *_other_tools()]
+        options["tools"] = [*workspace(sandbox=flags.sandbox, outside="ask", env=env), *_other_tools()]
         options["general_agent"] = True
         options["middleware"] = [*middleware, planning.PlanMode(), Permissions(*allowed, default="ask")]
     return Harness.new(store=flags.store, **options)
 
 
-def workspace_tools(flags: Flags, *, sandbox: bool) -> list[AnyTool]:
-    return workspace(sandbox=sandbox, outside="ask", env=_variables(flags))
+def tools_for(log: Log, flags: Flags) -> list[AnyTool]:
+    """What this session has beside the standard tools, or in their place."""
+    tools: list[AnyTool] = []
+    if is_sandboxed(log):  # So that the model reads the same description of the shell.
+        tools += workspace(sandbox=True, outside="ask", env=_variables(flags))
+    if flags.plan or planning.mode_of(log):
+        tools += planning.TOOLS
+    return tools
 
 
 def is_sandboxed(log: Log) -> bool:

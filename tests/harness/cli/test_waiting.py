@@ -8,7 +8,6 @@ import time
 import httpx2
 import pytest
 
-from tests.harness.cli.test_chat import terminal  # noqa: F401
 from tests.support.files import write
 from tests.support.provider import call
 
@@ -86,7 +85,7 @@ def test_serve_takes_a_webhook_without_its_token_and_wakes_the_session(cli, repo
 
 
 @needs_tmux
-def test_a_chat_goes_on_while_a_call_waits_and_keeps_the_typed_text_when_it_wakes(cli, repo, terminal):  # noqa: F811
+def test_a_chat_goes_on_while_a_call_waits_and_keeps_the_typed_text_when_it_wakes(cli, repo, terminal):
     cli.script(call("export", table="orders"), "Not yet.", call("nap", seconds=0.5), "Here it is.", "Welcome.")
     terminal.start("chat", *WITH_APP)
     terminal.type("Export.", "Enter")
@@ -101,7 +100,7 @@ def test_a_chat_goes_on_while_a_call_waits_and_keeps_the_typed_text_when_it_wake
 
 
 @needs_tmux
-def test_a_chat_shows_the_answer_of_a_run_in_another_process(cli, repo, terminal):  # noqa: F811
+def test_a_chat_shows_the_answer_of_a_run_in_another_process(cli, repo, terminal):
     cli.script(call("export", table="orders"), "Not yet.", "Here it is.")
     cli("run", *WITH_APP, "-s", "s", "Export.", code=3)
     terminal.start("chat", *WITH_APP, "-s", "s")
