@@ -15,7 +15,7 @@ from harness.testing import ScriptedModel, call
 from harness.viewer import export
 from tests.harness.server.web import serving
 from tests.harness.viewer import demo
-from tests.harness.viewer.test_page import FLAGS, app_for
+from tests.harness.viewer.browsing import FLAGS, app_for
 
 PAINTED = "new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
 
@@ -67,6 +67,7 @@ async def screenshot(page, folder, path):
         await page.goto(f"{http.base_url}/#token=sesame&thread=ticket-8472")
         await page.click(".agent summary")
         await page.wait_for_selector(".agent .call")
+        await page.wait_for_selector(".ask .primary[aria-disabled=false]")
         await page.screenshot(path=path)
 
 

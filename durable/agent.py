@@ -21,7 +21,7 @@ from durable.events import Emit
 from durable.log import codec
 from durable.loop import compaction
 from durable.loop.active import ActiveRun, RunListener
-from durable.loop.launch import Launch, check_is_whole, check_may_run
+from durable.loop.launch import Launch, check_is_whole, check_may_resume, check_may_run
 from durable.loop.requests import Requests
 from durable.middleware.context import RunContext
 from durable.middleware.hooks import Middleware
@@ -131,10 +131,17 @@ class Agent(Handle):
         return self._launch(lambda launch: launch.resume(allow_changes), output)
 
     @verb
-    async def check(self) -> None:
-        """Raise now what a run would raise if the workdir is wrong or gone, or if the session is a sub-agent's."""
+    async def check(self, *, resume: bool = False) -> None:
+        """Raise now what a run would raise if the workdir is wrong or gone, or if the session is a sub-agent's.
+
+        With `resume`, also raise what `resume` would if this build lacks something that the session had.
+        """
         with suppress(SessionNotFound):
             check_may_run(self, await self.info())
+        if resume:
+            log = await self.log(lazy=True)
+            if log.unfinished or log.detached:
+                check_may_resume(self, log, self._setup_with(self.middleware))
 
     @verb
     async def compact(self, focus: str = "") -> Compacted:
@@ -151,10 +158,13 @@ class Agent(Handle):
                 if writer.has_staged:
                     await writer.commit(release=True)
 
+    def _setup_with(self, middleware: Sequence[Middleware]) -> Setup:
+        return replace(self.setup, middleware=tuple(item.name for item in middleware if item.required))
+
     def _launch(self, go: Callable[[Launch], Awaitable[Result[None]]], output: Any) -> Run[Any]:
         typed = None if output is None else Output(output)
         middleware: Sequence[Middleware] = (typed, *self.middleware) if typed else self.middleware
-        setup = replace(self.setup, middleware=tuple(item.name for item in middleware if item.required))
+        setup = self._setup_with(middleware)
 
         async def work(halt: Halt, emit: Emit) -> Result[Any]:
             listener = RunListener(self, halt, emit)

@@ -76,11 +76,9 @@ class Launch:
         return await self._drive(RunResumed())
 
     def _check_may_carry_on(self, allow_changes: bool) -> None:
-        log = self.writer.log
         check_may_run(self.agent, self.writer.info)
-        if log.setup and not allow_changes:
-            check_is_whole(self.agent, log)
-            self._check_build(log.setup)
+        if not allow_changes:
+            check_may_resume(self.agent, self.writer.log, self.setup)
 
     async def _drive(self, first: RunStarted | RunResumed, input: Sequence[Message] = ()) -> Result[None]:
         run = ActiveRun(self.agent, self.writer, self.listener, self.middleware, first, input)
@@ -88,20 +86,22 @@ class Launch:
         with run.caller.halt.followed_by(run.halt) if run.caller else nullcontext():
             return await Loop(run).finish()
 
-    def _check_build(self, recorded: Setup) -> None:
-        """A missing tool or policy would change what the rest of a run does."""
-        missing = [f"tool {name}" for name in recorded.tools if name not in self.setup.tools]
-        missing += [f"middleware {name}" for name in recorded.middleware if name not in self.setup.middleware]
-        if not self.writer.log.unfinished:  # The type of an answer was for that run alone.
-            missing = [item for item in missing if item != "middleware Output"]
-        if not missing:
-            return
-        problem = (
-            f"the unfinished run of session {self.agent.session_id!r} had {', '.join(missing)}, which this build lacks"
-        )
-        if "middleware Output" in missing:
-            problem += " (pass output= again)"
-        raise BuildChanged(problem, remedy=Remedy.ALLOW_CHANGES)
+
+def check_may_resume(agent: "Agent", log: Log, setup: Setup) -> None:
+    """A missing tool or policy would change what the rest of a run does. `setup` describes the agent."""
+    if log.setup is None:
+        return
+    check_is_whole(agent, log)
+    missing = [f"tool {name}" for name in log.setup.tools if name not in setup.tools]
+    missing += [f"middleware {name}" for name in log.setup.middleware if name not in setup.middleware]
+    if not log.unfinished:  # The type of an answer was for that run alone.
+        missing = [item for item in missing if item != "middleware Output"]
+    if not missing:
+        return
+    problem = f"the unfinished run of session {agent.session_id!r} had {', '.join(missing)}, which this build lacks"
+    if "middleware Output" in missing:
+        problem += " (pass output= again)"
+    raise BuildChanged(problem, remedy=Remedy.ALLOW_CHANGES)
 
 
 def check_is_whole(agent: "Agent", log: Log) -> None:

@@ -20,15 +20,16 @@ _every = click.option("--all", "every", is_flag=True, help="Every call that is w
 @click.command()
 @session_id
 @click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Write it as one self-contained page.")
+@click.option("--force", "-f", is_flag=True, help="Replace the file that --html names, if it exists.")
 @click.option("--full", is_flag=True, help="Show entry ids, and each tool call and result whole.")
 @as_json
 @with_flags(*STORE)
-def show(flags: Flags, session_id: str, html: Path | None, full: bool, as_json: bool) -> None:
+def show(flags: Flags, session_id: str, html: Path | None, force: bool, full: bool, as_json: bool) -> None:
     """Print a session's transcript, and what it is waiting for."""
     from harness.cli import history, host
 
     if html:
-        _write_page(flags, session_id, html)
+        _write_page(flags, session_id, html, force=force)
         return
     h = host.for_records(flags)
     session = h.session(session_id).wait()
@@ -54,11 +55,15 @@ def show(flags: Flags, session_id: str, html: Path | None, full: bool, as_json: 
     )
 
 
-def _write_page(flags: Flags, session_id: str, path: Path) -> None:
+def _write_page(flags: Flags, session_id: str, path: Path, *, force: bool) -> None:
     from harness import viewer
     from harness.cli import host
 
     page = viewer.export(host.for_records(flags), session_id).wait()
+    if path.is_file() and path.stat().st_size and not force:
+        if not stdin.interactive():
+            raise click.UsageError(f"{path} exists: name another file, or pass --force")
+        click.confirm(f"Replace {line(str(path))}?", abort=True, err=True)
     with open(path, "w", encoding="utf-8", opener=_open_privately) as file:
         file.write(page)
     note(f"wrote {path}")

@@ -15,15 +15,18 @@ _ids = click.argument("ids", metavar="[ID]...", nargs=-1)
 @click.option("--host", "address", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8321, show_default=True, help="0 is any free one.")
 @click.option("--token", envvar="HARNESS_TOKEN", help="Default: HARNESS_TOKEN, else a new one.")
+@click.option("--revoke", is_flag=True, help="Stop accepting the tokens that earlier starts generated.")
 @with_flags(*BUILDING)
-def serve(flags: Flags, address: str, port: int, token: str | None) -> None:
+def serve(flags: Flags, address: str, port: int, token: str | None, revoke: bool) -> None:
     """Serve sessions and their viewer over HTTP."""
     from harness import server
     from harness.cli import host
 
     h = host.for_service(flags)
     log_to_stderr()
-    server.serve(h, workdir=flags.workdir, host=address, port=port, token=token, on_ready=say)
+    server.serve(
+        h, workdir=flags.workdir, host=address, port=port, token=token, revoke=revoke, name=host.user(), on_ready=say
+    )
 
 
 @click.command()

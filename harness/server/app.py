@@ -24,7 +24,16 @@ from harness.viewer import render
 
 _Answer: TypeAlias = Callable[[Routes], Awaitable[Response]]
 _HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff", "referrer-policy": "no-referrer"}
-_POSTS = (Routes.run, Routes.steer, Routes.cancel, Routes.decide, Routes.rename, Routes.annotate, Routes.delete)
+_POSTS = (
+    Routes.run,
+    Routes.steer,
+    Routes.cancel,
+    Routes.decide,
+    Routes.check,
+    Routes.rename,
+    Routes.annotate,
+    Routes.delete,
+)
 _GETS = (Routes.events, Routes.sessions, Routes.pending, Routes.session, Routes.entries, Routes.file)
 
 

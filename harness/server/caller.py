@@ -49,13 +49,15 @@ class Caller:
         return info
 
     async def find_subagent(self, thread: str, session_id: str) -> SessionInfo:
-        """A sub-agent's session at any depth below the thread's."""
+        """A sub-agent's session at any depth below the thread's. A fork has those of any thread of the caller's."""
         root = await self.find(thread)
         found = await self._info(session_id)
         ancestor = found
         while ancestor and ancestor.id != root.id and ancestor.parent:
             ancestor = await self._info(ancestor.parent)
         is_below = ancestor is not None and ancestor.id == root.id
+        if root.origin and ancestor and ancestor is not found:
+            is_below = is_below or (ancestor.id.startswith(self.access.prefix) and self.access.reaches(ancestor.meta))
         # A child that has never run is not a sub-agent. It may be input that no middleware has seen yet.
         if found is None or not is_below or not found.workdir:
             raise NotFound(f"thread {thread!r} has no sub-agent {session_id!r}")

@@ -69,11 +69,15 @@ def response_to(error: Exception, inspect: bool) -> Response:
             return error_response(409, "this runId or key was used for other input: give each request its own")
         case DecisionConflict():
             return error_response(409, error.problem)
-    # The rest is the host's to mend, and may name its paths.
+    return error_response(_status_of(error), explained(error, inspect))
+
+
+def explained(error: Exception, inspect: bool) -> str:
+    """What is not the caller's mistake is the host's to mend, and may name its paths. It is logged."""
+    if isinstance(error, Refusal):
+        return str(error)
     logger.error("a request failed: %s", error, exc_info=not isinstance(error, HarnessError))
-    if inspect:
-        return error_response(_status_of(error), redact(str(error)))
-    return error_response(_status_of(error), f"{type(error).__name__}: the server's log has the cause")
+    return redact(str(error)) if inspect else f"{type(error).__name__}: the server's log has the cause"
 
 
 def error_response(status: int, message: str, headers: dict[str, str] | None = None) -> Response:

@@ -6,14 +6,22 @@ from typing import Annotated, NamedTuple, TypeAlias, TypeVar
 
 from ag_ui import core as ag
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
+from pydantic_core import from_json
 from starlette.requests import Request
 
-from durable import File, Json, Message, Part, SessionStatus, message
+from durable import File, Json, Message, Part, SessionStatus, UsageError, as_meta, message
 from harness.server.agui import OUR_IDS, entry_id_of
 from harness.server.errors import BadRequest
 
 M = TypeVar("M", bound=BaseModel)
 MessageId: TypeAlias = Annotated[int, BeforeValidator(entry_id_of)]
+
+
+def _meta(text: str) -> dict[str, Json]:
+    try:
+        return as_meta(from_json(text), "where")
+    except UsageError as error:
+        raise ValueError(str(error)) from None
 
 
 class Query(BaseModel):
@@ -24,6 +32,9 @@ class Query(BaseModel):
     after: int | None = Field(None, ge=0, lt=2**31)
     status: SessionStatus | None = None
     prefix: str = ""
+    search: str = ""
+    where: Annotated[dict[str, Json], BeforeValidator(_meta)] = {}
+    inbox: bool = False
     limit: int | None = Field(None, ge=1, le=1000)
     offset: int = Field(0, ge=0, lt=2**31)
     before: MessageId | None = None

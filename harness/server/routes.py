@@ -6,15 +6,16 @@ from dataclasses import dataclass
 
 from ag_ui import core as ag
 from pydantic_core import to_json
+from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from durable import Decision, Log, SessionInfo, Turn, UsageError, in_thread
 from durable.stores import Directory, directory_of
 from harness import viewer
-from harness.server import agui, decisions, files, inputs, steering
+from harness.server import agui, decisions, files, finding, inputs, steering
 from harness.server.caller import Caller
 from harness.server.delivery import Delivery
-from harness.server.errors import BadRequest, Conflict, Forbidden, NotFound
+from harness.server.errors import BadRequest, Conflict, Forbidden, NotFound, explained
 from harness.server.outbox import CHUNK_BYTES, Outbox
 from harness.server.reading import turn_to_read
 from harness.server.receipts import Receipt
@@ -102,6 +103,17 @@ class Routes:
         await decisions.commit(session, [verdict], questions, self.caller.access.name)
         return await self._status()
 
+    async def check(self) -> Response:
+        await self.caller.find(self.query.thread)
+        try:
+            agent = await self.caller.agent(self.query.thread)
+            await agent.check(resume=True)
+        except HTTPException:
+            raise
+        except Exception as error:
+            return await self._json({"problem": explained(error, self.caller.access.inspect), "queued": []})
+        return await self._json({"problem": "", "queued": await steering.readable(agent, self.caller.access.inspect)})
+
     async def rename(self) -> Response:
         body = inputs.parse(inputs.Title, self.body)
         session = await self.caller.session(self.query.thread)
@@ -128,15 +140,17 @@ class Routes:
 
     async def sessions(self) -> Response:
         access = self.caller.access
-        found = await self.caller.h.sessions(
-            status=self.query.status,
-            prefix=access.prefix + self.query.prefix,
-            where=access.meta or None,
-            limit=self.query.limit or _PAGE,
-            offset=self.query.offset,
+        found = await finding.threads(self.caller, self.query, self.query.limit or _PAGE)
+        summaries = [self._summary(info) | ({"meta": info.meta} if access.inspect else {}) for info in found.sessions]
+        return await self._json(
+            {
+                "sessions": summaries,
+                "partial": found.partial,
+                "inbox": await finding.size_of_inbox(self.caller),
+                "readOnly": access.read_only,
+                "approve": access.approve,
+            }
         )
-        summaries = [self._summary(info) for info in found]
-        return await self._json({"sessions": summaries, "readOnly": access.read_only, "approve": access.approve})
 
     async def pending(self) -> Response:
         access = self.caller.access

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from durable import File, Log, Message
-from harness import Agent
+from durable import File, Log, Message, Middleware
+from harness import Agent, viewer
 from harness.server.errors import Forbidden, TooLarge
 from harness.server.receipts import checksum
 
@@ -35,6 +35,19 @@ async def steer(agent: Agent, messages: Mapping[str, Message], max_bytes: int) -
         raise TooLarge("too much steering waits for this session: send more once the model has read it")
     for key, message in messages.items():
         await agent.steer(message, key=key)
+
+
+async def readable(agent: Agent, inspect: bool) -> list[str]:
+    """The words of the steering that waits, or none if the agent has middleware that could rewrite or drop them."""
+    if any(map(_may_screen_input, agent.middleware)):
+        return []
+    return [message.text for message in await viewer.queued(agent, inspect=inspect)]
+
+
+def _may_screen_input(middleware: Middleware) -> bool:
+    """Of the middleware that comes with the library, only that which runs hooks does."""
+    module = getattr(middleware.wrap_run, "__module__", None) or ""
+    return module.startswith("harness.policies.hooks") or not module.startswith(("durable.", "harness."))
 
 
 def _size(part: str | File) -> int:

@@ -3,6 +3,6 @@
 from harness.policies.concealing import concealed
 from harness.viewer.audience import questions, waits
 from harness.viewer.page import export, render
-from harness.viewer.record import read
+from harness.viewer.record import queued, read
 
-__all__ = ["concealed", "export", "questions", "read", "render", "waits"]
+__all__ = ["concealed", "export", "questions", "queued", "read", "render", "waits"]

@@ -13,7 +13,19 @@ from durable import Handle, SessionNotFound, verb
 from harness import Harness
 from harness.viewer import record
 
-_SCRIPTS = ("dom.js", "transcript.js", "panels.js", "app.js")
+_SCRIPTS = (
+    "dom",
+    "server",
+    "calls",
+    "transcript",
+    "place",
+    "cards",
+    "decisions",
+    "steps",
+    "snapshots",
+    "sessions",
+    "app",
+)
 
 
 @verb
@@ -26,14 +38,14 @@ async def export(h: Harness, session_id: str, *, inspect: bool = True) -> str:
         with suppress(SessionNotFound):  # A call that never started its sub-agent.
             found = await record.read(session, inspect=inspect)
             records[session.session_id] = found
-            waiting += map(session.subagent, found.children)
+            waiting += [Handle(child, h.store) for child in found.children.values()]
     return render(to_json({"thread": session_id, "records": records}).decode())
 
 
 def render(data: str = "null") -> str:
     """The page around some JSON. With none, it asks the server that it came from."""
     style = _asset("viewer.css")
-    script = "\n".join(map(_asset, _SCRIPTS))
+    script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
     policy = (
         f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; img-src data:; "
         "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"

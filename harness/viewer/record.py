@@ -3,20 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from pydantic_core import to_json
-
 from durable import (
+    OUTCOME_UNKNOWN,
+    CallPaused,
     CallStarted,
     Decision,
     Detached,
     Entry,
+    Forked,
     Handle,
     Json,
-    Log,
     Message,
     Reply,
     SessionStatus,
     Setup,
+    Spent,
     ToolResult,
     as_json,
     in_thread,
@@ -24,8 +25,9 @@ from durable import (
 )
 from harness import as_meant
 from harness.policies.concealing import concealed
-from harness.viewer.audience import questions, waits
+from harness.viewer.asking import Question, Wait, as_text, undecided, waiting
 from harness.viewer.builds import Build, builds_after
+from harness.viewer.markup import markup
 
 # What any reader may see of each type of entry, beside its place in the tree.
 _PUBLIC = {
@@ -40,6 +42,7 @@ _PUBLIC = {
     "decision": ("pending", "approved", "text", "arguments"),
     "run_started": (),
     "run_resumed": (),
+    "run_suspended": (),
     "run_ended": ("status",),
     "spent": ("usage",),
     "branched": (),
@@ -53,32 +56,11 @@ _SECRET = {"step": "value", "signalled": "data"}
 
 
 @dataclass(frozen=True)
-class Question:
-    """A pending call. `id` is what a decision on it names."""
-
-    id: str
-    call_id: str
-    name: str
-    arguments: dict[str, str]
-    reason: str
-    kind: str
-
-
-@dataclass(frozen=True)
-class Wait:
-    """A call that waits for a time, or for the signal that is named."""
-
-    call_id: str
-    name: str
-    signal: str
-    until: float | None
-
-
-@dataclass(frozen=True)
 class Record:
     """Entries past some id. `children` maps calls to sub-agents' sessions.
 
     `pending` and `waits` are None while they are unchanged.
+    `queued` counts the steering that a stopped run has not read.
     """
 
     status: SessionStatus
@@ -91,6 +73,7 @@ class Record:
     pending: Sequence[Question] | None
     title: str = ""
     waits: Sequence[Wait] | None = None
+    queued: int = 0
 
 
 async def read(session: Handle, after: int = 0, *, inspect: bool) -> Record:
@@ -104,37 +87,65 @@ async def read(session: Handle, after: int = 0, *, inspect: bool) -> Record:
     entries = await in_thread(lambda: [_shown(entry, inspect) for entry in new])
 
     pending: Sequence[Question] | None = None
-    waiting: Sequence[Wait] | None = None
+    waits: Sequence[Wait] | None = None
     if info.status == "running":
-        pending = waiting = ()
+        pending = waits = ()
     elif new:
         log = await session.log()
-        pending = _undecided(log)
-        waiting = [Wait(item.call_id, item.name, item.reason, item.until) for item in waits(log)]
+        pending = await undecided(session, log)
+        waits = waiting(log)
 
     builds = {}
     if inspect and any(isinstance(entry, Setup) for entry in new):
         builds = await builds_after(after, await session.log(), session.store)
 
-    children = _children(session, new)
     return Record(
-        info.status, info.head, info.created, inspect, entries, children, builds, pending, info.title, waiting
+        status=info.status,
+        head=info.head,
+        created=info.created,
+        inspect=inspect,
+        entries=entries,
+        children=await _children(session, new),
+        builds=builds,
+        pending=pending,
+        title=info.title,
+        waits=waits,
+        queued=0 if info.status == "running" else len(await queued(session, inspect=inspect)),
     )
 
 
-def _undecided(log: Log) -> list[Question]:
-    pending = log.pending
-    return [
-        Question(name, item.call_id, item.name, _as_text(item.arguments), item.reason, item.kind)
-        for name, item in questions(log).items()
-        if item in pending
-    ]
+async def queued(session: Handle, *, inspect: bool) -> list[Message]:
+    """The steering that no run has picked up. No middleware has seen it yet, so it may hold what one would redact."""
+    stored = await session.store.read(session.session_id, None)
+    if stored is None or not stored.mail:  # Which spares each poll a reading of the log.
+        return []
+    return [message for message in (await session.state()).queued if inspect or not message.injection]
 
 
-def _children(session: Handle, entries: Sequence[Entry]) -> dict[str, str]:
-    """A start names the real tool, also when the model called an agent by its own name."""
+async def _children(session: Handle, entries: Sequence[Entry]) -> dict[str, str]:
+    """A fork has copies of its origin's calls, and their sub-agents are still the origin's."""
+    children: dict[str, str] = {}
+    start = 0
+    for position, entry in enumerate(entries):
+        if isinstance(entry, Forked):
+            children |= await _children_of(Handle(entry.origin, session.store), entries[start:position])
+            start = position
+    return await _children_of(session, entries[start:]) | children
+
+
+async def _children_of(caller: Handle, entries: Sequence[Entry]) -> dict[str, str]:
+    """A start names the real tool, also when the model called an agent by its own name.
+
+    Any other call, such as that of a skill, is known to have delegated only once its sub-agent has run.
+    """
     started = [entry.call_id for entry in entries if isinstance(entry, CallStarted) and entry.name == "agent"]
-    return {call_id: session.subagent(call_id).session_id for call_id in started}
+    children = {call_id: caller.subagent(call_id).session_id for call_id in started}
+    stopped = [entry.call_id for entry in entries if isinstance(entry, CallPaused | ToolResult)]
+    below = await caller.store.sessions(parent=caller.session_id) if stopped else []
+    if others := {info.id for info in below if info.workdir} - set(children.values()):
+        would_be = {call_id: caller.subagent(call_id).session_id for call_id in stopped}
+        children |= {call_id: child for call_id, child in would_be.items() if child in others}
+    return children
 
 
 async def _with_calls_as_meant(entries: list[Entry], session: Handle) -> list[Entry]:
@@ -162,11 +173,20 @@ def _shown(entry: Entry, inspect: bool) -> Json:
     for part in data.get("content", ()):
         if isinstance(part, dict) and not _is_image(part["media_type"]):
             del part["data"]
-    if isinstance(entry, Reply):
-        for call in data.get("calls", ()):
-            call["arguments"] = _as_text(call["arguments"])
-    if isinstance(entry, Decision) and entry.arguments:
-        data["arguments"] = _as_text(entry.arguments)
+    match entry:
+        case Reply():
+            for call in data.get("calls", ()):
+                call["arguments"] = as_text(call["arguments"])
+            for field in ("text", "reasoning"):
+                if tree := markup(data.get(field, "")):
+                    data[f"{field}_markup"] = tree
+        case Decision():
+            data["pending"]["arguments"] = as_text(entry.pending.arguments)
+            data["arguments"] = as_text(entry.arguments)
+        case ToolResult(is_error=True) if entry.text.startswith(OUTCOME_UNKNOWN):
+            data["interrupted"] = True
+        case Spent():
+            data["delegated"] = bool(entry.source)
     return data
 
 
@@ -182,8 +202,3 @@ def _public(entry: Entry) -> Json:
 
 def _is_image(media_type: str) -> bool:
     return media_type.startswith("image/") and visual_type(b"", media_type) == media_type
-
-
-def _as_text(arguments: dict[str, Json]) -> dict[str, str]:
-    """JavaScript would round a long number, and a person must see exactly what they approve."""
-    return {name: item if isinstance(item, str) else to_json(item).decode() for name, item in arguments.items()}

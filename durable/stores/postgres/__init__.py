@@ -73,6 +73,9 @@ class PostgresStore(SQLStore):
         """By process: after a fork, the parent's pool must be neither used nor closed."""
         weakref.finalize(self, _close_own, self._pools)
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._where}>"
+
     async def close(self) -> None:
         _close_own(self._pools)
 

@@ -21,6 +21,9 @@ class SQLiteStore(SQLStore):
         self.path = Path(path).expanduser().absolute()
         self._worker = Worker(self._new_database())
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.path}>"
+
     async def close(self) -> None:
         await self._worker.close()
 

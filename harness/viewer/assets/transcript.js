@@ -1,6 +1,12 @@
 // One session's tree of entries, drawn along one branch. A sub-agent is another of these, inside its call.
 
+// The entries that are only written while a run's process is alive.
+const SIGNS_OF_LIFE = new Set(["call_started", "call_paused", "progress", "step", "result", "run_suspended"]);
+
 class Transcript {
+  asked = 0;
+  answered = 0;
+
   /** `load(agent, after)` gives a record of the session, or of its sub-agent `agent`. */
   constructor(load, agent = "") {
     Object.assign(this, { load, agent, node: el("div.turns") });
@@ -8,41 +14,60 @@ class Transcript {
   }
 
   clear() {
-    Object.assign(this, { entries: [], next: new Map(), children: {}, builds: {}, pending: [], waits: [], leaf: 0, path: [] });
+    Object.assign(this, { entries: [], next: new Map(), children: {}, builds: {}, pending: [], waits: [], queued: 0, leaf: 0 });
+    Object.assign(this, { subagents: new Map(), folds: new Map() });
     this.redraw();
   }
 
-  /** Take in what was committed since the last time. Returns whether anything changed. */
-  async refresh() {
-    const after = this.entries.length;
+  /** Take in what was committed since the last time. `around(takeIn)` does so, and `takeIn` says if anything changed. */
+  async refresh(around = (takeIn) => takeIn()) {
+    const [after, turn] = [this.entries.length, ++this.asked];
     const record = await this.load(this.agent, after);
-    if (!record || after !== this.entries.length) return false; // Another refresh came first.
-    if (after && record.created !== this.created) {
+    if (!record || turn < this.answered) return; // A later refresh came first.
+    this.answered = turn;
+    if (this.entries.length && record.created !== this.created) {
       this.clear(); // It was deleted and made anew.
-      return this.refresh();
+      return this.refresh(around);
     }
-    const changed = record.entries.length > 0 || record.status !== this.status || record.title !== this.title;
-    for (const entry of record.entries) {
+    around(() => this.takeIn(record));
+    const watched = [...this.calls.values()].filter((call) => call.isBehind && call.node.open);
+    await Promise.all(watched.map((call) => call.catchUp()));
+  }
+
+  takeIn(record) {
+    const fresh = record.entries.filter((entry) => entry.id > this.entries.length);
+    const { status, created, inspect, title, queued } = record;
+    const changed = fresh.length > 0 || status !== this.status || title !== this.title || queued !== this.queued;
+    for (const entry of fresh) {
       entry.parent ??= 0;
       this.entries.push(entry);
       this.next.set(entry.parent, [...(this.next.get(entry.parent) ?? []), entry.id]);
     }
     Object.assign(this.children, record.children);
     Object.assign(this.builds, record.builds);
-    const { status, created, inspect, title } = record;
-    Object.assign(this, { status, created, inspect, title });
+    Object.assign(this, { status, created, inspect, title, queued });
     Object.assign(this, { pending: record.pending ?? this.pending, waits: record.waits ?? this.waits });
-    if (record.entries.some((entry) => entry.type === "branched")) this.redraw();
+    if (this.path.length && fresh.some((entry) => entry.type === "branched")) keepingPlace(this.node, () => this.redraw());
     else if (changed) this.draw();
-    const watched = [...this.subagents].filter((call) => call.node.open && (changed || !call.result));
-    await Promise.all(watched.map((call) => call.subagent.refresh()));
+    for (const id of Object.keys(record.children)) this.calls.get(id)?.findSubagent();
     return changed;
   }
 
   redraw() {
-    Object.assign(this, { path: [], calls: new Map(), rows: new Map(), subagents: new Set() });
+    Object.assign(this, { path: [], calls: new Map(), rows: new Map(), lastAlive: 0, model: "", unusedSetup: null });
     this.node.replaceChildren();
     this.draw();
+  }
+
+  /** A fold that stays open when the transcript is drawn again. */
+  fold(key, spec, summary, body) {
+    this.folds.set(key, fold(spec, summary, body, !!this.folds.get(key)?.open));
+    return this.folds.get(key);
+  }
+
+  subagent(id) {
+    if (!this.subagents.has(id)) this.subagents.set(id, new Transcript(this.load, id));
+    return this.subagents.get(id);
   }
 
   /** Append the entries between the last one drawn and the leaf. */
@@ -56,32 +81,36 @@ class Transcript {
       this.path.push(entry);
       if (this.next.get(entry.parent).length > 1) this.node.append(this.fork(entry));
       const row = this.row(entry);
-      if (row) this.rows.set(entry.id, this.node.appendChild(row));
+      if (row) this.rows.set(entry.id, this.node.appendChild(keyed(entry.id, row)));
+      if (SIGNS_OF_LIFE.has(entry.type) && !entry.interrupted) this.lastAlive = entry.at;
     }
   }
 
   fork(entry) {
     const choices = this.next.get(entry.parent).map((id, i) => {
-      const choice = button("", `Branch ${i + 1}`, () => this.showBranch(id));
+      const choice = keyed(`branch ${id}`, button("", `Branch ${i + 1}`, () => this.showBranch(id, row)));
       choice.ariaPressed = id === entry.id;
       return choice;
     });
-    return el("div.note.fork", choices);
+    const row = keyed(`fork ${entry.parent}`, el("div.note.fork", choices));
+    return row;
   }
 
-  /** Show the newest entry that descends from this one. */
-  showBranch(first) {
+  /** Show the newest entry that descends from this one. The row of buttons stays where it is. */
+  showBranch(first, buttons) {
     const family = new Set([first]);
     for (const entry of this.entries) if (family.has(entry.parent)) family.add(entry.id);
     const leaf = [...family].at(-1);
     this.leaf = leaf === this.entries.length ? 0 : leaf;
-    this.redraw();
-    this.onbranch?.();
+    const redraw = () => {
+      this.redraw();
+      this.onbranch?.();
+    };
+    keepingPlace(this.node, redraw, buttons);
   }
 
   row(entry) {
     const call = this.calls.get(entry.call_id);
-    const verbatim = (text) => el("pre", text);
     switch (entry.type) {
       case "message":
         if (entry.injection) return el("div.seen", el("div.label", "Injected"), parts(entry.content, verbatim));
@@ -91,17 +120,19 @@ class Transcript {
           parts(entry.content, (text) => el("p", text)),
         );
       case "reply":
-        return el(
-          "div.reply",
-          entry.reasoning && fold(".reasoning", "Reasoning", () => prose(entry.reasoning)),
-          prose(entry.text ?? ""),
-          (entry.calls ?? []).map((asked) => this.call(asked)),
-        );
+        return this.reply(entry);
       case "call_started":
-        return call?.update({ runningSince: entry.at }, badge("started"));
+        return call?.start(entry.at);
       case "call_paused":
-        call?.stop(entry);
-        return call?.update({}, badge("waiting"));
+        call?.stop(entry.at);
+        return call?.mark("waiting");
+      case "run_started":
+        this.unusedSetup = null;
+        return null;
+      case "run_resumed":
+        this.unusedSetup = null;
+        for (const cutOff of this.calls.values()) cutOff.stop(this.lastAlive);
+        return null;
       case "progress":
         call?.latest.replaceChildren(entry.text);
         return call?.record(entry, entry.id, entry.text);
@@ -112,13 +143,14 @@ class Transcript {
       case "signalled":
         return call?.record(entry, entry.id, `Signal ${entry.name} came`);
       case "detached":
-        return call?.update({ detached: true, runningSince: null }, badge("background"));
+        if (call) Object.assign(call, { detached: true, runningSince: null }).mark("background");
+        return null;
       case "result":
         return call && this.result(entry, call);
       case "decision": {
-        const verdict = `${entry.approved ? "Approved" : "Denied"} ${entry.pending.name}`;
-        const edits = Object.entries(entry.arguments ?? {}).map(([name, value]) => `, with ${name} changed to ${value}`);
-        return el("div.note", verdict, entry.by && ` by ${entry.by}`, edits, entry.text && `: ${entry.text}`);
+        const decided = this.calls.get(entry.pending.call_id);
+        decided?.decide(entry.approved);
+        return el("div.note.decision", outcomeOf(entry));
       }
       case "forked":
         return el("div.note", `Forked from ${entry.origin ?? "another session"}`);
@@ -134,9 +166,12 @@ class Transcript {
       case "setup": {
         const build = this.builds[entry.id];
         if (!build) return null;
-        const changes = build.changes.map(({ what, kind, name }) => `${what} ${kind} ${name}`.trim()).join(", ");
-        const prompt = fold(".seen", el("span.label", "System prompt"), () => verbatim(build.system_prompt));
-        return el("div.setup", changes && el("div.note", `New snapshot: ${changes}`), prompt);
+        this.rows.get(this.unusedSetup)?.remove(); // It was replaced before it ran anything.
+        this.rows.delete(this.unusedSetup);
+        this.unusedSetup = entry.id;
+        const changes = build.changes.map(changeText).join(", ");
+        const prompt = this.fold(entry.id, ".seen", el("span.label", "System prompt"), () => verbatim(build.system_prompt));
+        return el("div.setup", changes && el("div.note", `New build: ${changes}`), prompt);
       }
       case "compacted": {
         const summary = entry.summary && el("div.seen", el("div.label", "Summary"), verbatim(entry.summary));
@@ -152,6 +187,20 @@ class Transcript {
     }
   }
 
+  reply(entry) {
+    const before = this.model;
+    this.model = entry.model || before;
+    const calls = (entry.calls ?? []).map((asked) => new Call(asked, this));
+    for (const call of calls) this.calls.set(call.asked.call_id, call);
+    return el(
+      "div.reply",
+      before && before !== this.model && el("div.note", `The model is now ${this.model}`),
+      entry.reasoning && this.fold(entry.id, ".reasoning", "Reasoning", () => prose(entry.reasoning, entry.reasoning_markup)),
+      prose(entry.text, entry.text_markup),
+      calls.map((call) => call.node),
+    );
+  }
+
   /** Such a run is recorded as cancelled, though its waiting calls are not. */
   endedByDetaching(ended) {
     const before = this.path.findLast((entry) => entry !== ended && entry.type !== "result");
@@ -161,60 +210,11 @@ class Transcript {
   /** A late result also gets a row of its own, at the point where the model read it. */
   result(entry, call) {
     if (call.detached && !entry.late) return null; // It says only that the call is still running.
-    call.stop(entry);
-    call.latest.replaceChildren();
-    const seconds = call.spans.reduce((sum, [from, to]) => sum + to - from, 0);
-    const label = () => (entry.is_error ? badge("error") : call.spans.length ? el("span.took", duration(seconds)) : "");
-    call.update({ result: entry }, label());
+    call.stop(entry.interrupted ? this.lastAlive : entry.at);
+    call.finish(entry);
+    this.rows.set(entry.id, call.node);
     if (!entry.late) return null;
-    const summary = [el("span.tool", entry.name), el("span.gist", "Result from the background"), el("span.state", label())];
-    return fold(".call.late", summary, () => parts(entry.content, (text) => el("pre", text)));
-  }
-
-  call(asked) {
-    const child = this.children[asked.call_id];
-    const state = el("span.state");
-    const latest = el("span.latest");
-    const journal = el("ul.journal");
-    const lines = new Map();
-    const outcome = el("div");
-    const { name = "", task = "" } = asked.arguments;
-    const gist = (child ? task : Object.values(asked.arguments).join(" · ")).slice(0, 160);
-    const summary = [el("span.tool", child ? `agent ${name}` : asked.name), el("span.gist", gist), latest, state];
-    const call = { latest, spans: [] }; // `spans` are the times at which it ran, which leave out its waits.
-    const showResult = () => {
-      if (!call.result) return;
-      const { content, is_error, preview, clip = preview } = call.result;
-      outcome.replaceChildren(
-        el("div.label", is_error ? "Error" : "Result"),
-        ...parts(content, (text) => el("pre", text)),
-        clip ? el("div.seen", `The model was shown ${count(clip)} characters of this.`) : "",
-      );
-    };
-    call.node = fold(child ? ".call.agent" : ".call", summary, () => {
-      showResult();
-      if (!child) return [fields(asked.arguments), journal, outcome];
-      call.subagent = new Transcript(this.load, child);
-      this.subagents.add(call);
-      call.subagent.refresh();
-      return [call.subagent.node, journal, outcome];
-    });
-    call.update = (news, label) => {
-      Object.assign(call, news);
-      state.replaceChildren(label);
-      if (news.result) this.rows.set(news.result.id, call.node);
-      if (outcome.parentNode) showResult();
-    };
-    call.stop = (entry) => {
-      if (call.runningSince) call.spans.push([call.runningSince, entry.at]);
-      call.runningSince = null;
-    };
-    /** Add a line to what the call has been through, or replace the one with this key. */
-    call.record = (entry, key, ...what) => {
-      if (!lines.has(key)) lines.set(key, journal.appendChild(el("li")));
-      lines.get(key).replaceChildren(el("time", when(entry.at)), ...what);
-    };
-    this.calls.set(asked.call_id, call);
-    return call.node;
+    const summary = [el("span.tool", entry.name), el("span.gist", "Result from the background"), el("span.state", call.label())];
+    return this.fold(entry.id, ".call.late", summary, () => parts(entry.content, verbatim));
   }
 }

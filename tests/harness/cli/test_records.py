@@ -72,6 +72,11 @@ def test_sessions_move_between_stores_and_into_a_page(cli, repo):
     cli("export", "notes.txt", code=2)
     assert (repo / "notes.txt").read_text() == "Mine."
 
+    assert "pass --force" in cli("show", "s1", "--html", "notes.txt", code=2).stderr
+    assert (repo / "notes.txt").read_text() == "Mine."
+    cli("show", "s1", "--html", "notes.txt", "--force")
+    assert "A particular answer." in (repo / "notes.txt").read_text("utf-8")
+
     cli("show", "s1", "--html", "s1.html")
     assert "A particular answer." in (repo / "s1.html").read_text("utf-8")
     assert stat.S_IMODE((repo / "s1.html").stat().st_mode) == 0o600

@@ -44,6 +44,7 @@ async def test_another_users_thread_is_a_404_on_every_route(worker, refund):
         runs = [body, turn("Mine"), turn(), turn(resume=[yes(asked)]), turn(forwardedProps={"regenerate": 5})]
         posts = [("run", item) for item in runs]
         posts += [("steer", {"text": "Hi"}), ("decide", {"callId": asked["id"], "approved": True}), ("cancel", {})]
+        posts += [("check", {})]
         posts += [("rename", {"title": "Mine"}), ("annotate", {"messageId": 5, "note": 1}), ("delete", {})]
         answers = [await http.post(f"/{route}?thread=t", json=item, headers=BOB) for route, item in posts]
         for route in ("events", "session", "entries", "file"):

@@ -3,56 +3,20 @@ import base64
 import shutil
 
 import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 from durable import CallPaused, CallStarted, File, ModelError, Reply, SessionNotFound, ToolResult, Usage, text
 from harness import Harness, Skill, tool
-from harness.server import ALL_SESSIONS, Access, create_app
 from harness.testing import ScriptedModel, call
 from harness.viewer import export
 from resolvers import code
 from tests.harness.server.web import serving
 from tests.harness.viewer import demo
+from tests.harness.viewer.browsing import app_for
 from tests.support.jobs import Jobs
 
 pytestmark = pytest.mark.browser
-FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 GIF = base64.b64decode("R0lGODlhAQABAIAAAP///wAAACH5BAEAAAAALAAAAAABAAEAAAICRAEAOw==")
-
-
-@pytest.fixture
-async def page():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs Chromium on PATH")
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium, args=FLAGS)
-        page, faults = await browser.new_page(), []
-        expect.set_options(timeout=20_000)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        yield page
-        await browser.close()
-    assert not faults
-
-
-@pytest.fixture
-def show(page, tmp_path):
-    async def show(html):
-        (file := tmp_path / "session.html").write_text(html, encoding="utf-8")
-        await page.goto(file.as_uri())
-
-    return show
-
-
-def app_for(h, **access):
-    def auth(request):
-        return (
-            Access(ALL_SESSIONS, approve=True, **access)
-            if request.headers.get("authorization") == "Bearer sesame"
-            else None
-        )
-
-    return create_app(h, auth=auth)
 
 
 async def test_an_export_shows_calls_sub_agents_branches_charts_and_snapshots_with_no_request(page, show, tmp_path):
@@ -78,7 +42,7 @@ async def test_an_export_shows_calls_sub_agents_branches_charts_and_snapshots_wi
 
     await page.get_by_role("tab", name="Snapshot").click()
     await expect(page.locator(".changes")).to_contain_text("changed skill refunds")
-    await expect(page.locator("ins")).to_contain_text("When and how to refund")
+    await expect(page.locator("ins").first).to_contain_text("When and how to refund")
     await expect(page.locator(".origins")).to_contain_text(".agents/agents/auditor.md")
 
     await page.get_by_role("tab", name="Steps").click()
@@ -120,9 +84,8 @@ async def test_all_session_text_stays_text_and_fits_a_phone(page, show, tmp_path
     for tab in ("Transcript", "Steps", "Snapshot"):
         await page.get_by_role("tab", name=tab).click()
         await expect(page.get_by_role("tabpanel").locator(".card").first).to_be_visible()
-        assert (
-            await page.locator("#scroller").evaluate("box => [box.scrollWidth, document.body.scrollWidth]") == [360] * 2
-        )
+        widths = await page.get_by_role("tabpanel").evaluate("box => [box.scrollWidth, document.body.scrollWidth]")
+        assert widths == [360] * 2
 
 
 @pytest.mark.parametrize(("verb", "outcome"), [("Approve", "refunded 4900 cents"), ("Deny", "Too much")])
@@ -154,7 +117,9 @@ async def test_a_page_shows_the_title_a_fork_and_an_edited_approval(page, show, 
     await session.fork("copy")
     await show(await export(h, "copy", inspect=inspect))
     await expect(page.locator("#name")).to_have_text("A double charge")
-    await expect(page.get_by_text(f"Approved refund{by}, with cents changed to {2**63 + 1}")).to_be_visible()
+    await expect(
+        page.get_by_text(f"Approved refund (ch_302 · 4900){by}, with cents changed to {2**63 + 1}")
+    ).to_be_visible()
     await expect(page.get_by_text(f"Forked from {origin}")).to_be_visible()
 
 
