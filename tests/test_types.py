@@ -12,8 +12,8 @@ from typing import Literal, assert_type
 
 from pydantic import BaseModel
 
-from durable import Call, Event, Handle, NextTool, RunContext, SessionInfo, State, ToolResult, Turn
-from harness import Agent, Harness, Limits, Middleware, Result, Run, Skill, ToolContext, tool
+from durable import Call, Event, NextTool, RunContext, SessionInfo, State, ToolResult, Turn
+from harness import Agent, Harness, Limits, Middleware, Result, Run, Session, Skill, ToolContext, tool
 from harness.testing import ScriptedModel, call
 from harness.tools import workspace
 from resolvers import fs
@@ -65,7 +65,7 @@ async def service(ctx: ToolContext) -> None:
     assert_type(await agent.state(), State)
     assert_type(await agent.transcript(), list[Turn])
     assert_type(await agent.fork("copy"), Agent)
-    assert_type(await h.session("id"), Handle)
+    assert_type(await h.session("id"), Session)
     assert_type((await h.sessions())[0], SessionInfo)
     async for event in agent.run("Hi."):
         assert_type(event, Event)

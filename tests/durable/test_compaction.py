@@ -208,7 +208,7 @@ async def test_a_summary_that_the_provider_rejects_fails_no_run_and_no_resume_as
 
 async def test_a_prompt_that_nearly_fills_the_window_is_not_compacted_at_every_step(build):
     model = ScriptedModel(summarising(*[call("dump", size=40)] * 30, "Done."), window=10_000)
-    agent = build(model, tools=[tool(dump.function, description="y" * 34_000)]).agent("s")
+    agent = build(model, tools=[tool(dump.function, description="y" * 34_000)], pin_tools=["dump"]).agent("s")
     assert (await agent.run("Go.")).text == "Done."
     assert 0 < len(summaries(model)) < 10
 
@@ -228,7 +228,7 @@ async def test_whatever_is_added_to_a_request_counts_before_it_is_sent(build, pr
     await build(model).agent("s").run("Go.")
     options = {
         "system": {"prompt_builder": lambda env: "y" * 20_000},
-        "tools": {"tools": [tool(dump.function, description="y" * 20_000)]},
+        "tools": {"tools": [tool(dump.function, description="y" * 20_000)], "pin_tools": ["dump"]},
     }
     said = {"text file": File(b"y" * 20_000, "text/plain"), "Chinese": "潮" * 6000}
     agent = build(model, **options.get(grown, {})).agent("s")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from durable import BuildChanged
+from durable import BuildChanged, UsageError
 from harness import AgentDef, Harness, Instructions, Manifest
 from harness.testing import ScriptedModel, call
 from harness.tools import workspace
@@ -62,6 +62,10 @@ async def test_a_fork_and_a_recorded_build_keep_the_rules(repo):
         await other.run("again")
         assert (await results(other))[-1].text.endswith("The rule Read(./.env) forbids it.")
     (repo / ".claude/settings.json").write_text("{ broken")
+    for other in (await h.open("copy"), await h.open("s", recorded=True)):
+        with pytest.raises(UsageError, match=r"settings.json:1: mend its JSON"):
+            await other.run("again")
+    (repo / ".claude/settings.json").unlink()
     for other in (await h.open("copy"), await h.open("s", recorded=True)):
         with pytest.raises(BuildChanged):
             await other.run("again")

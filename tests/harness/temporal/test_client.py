@@ -121,7 +121,9 @@ async def test_a_stopped_workers_run_goes_on_elsewhere_on_its_recorded_snapshot(
     async with site.worker(**new):
         assert (await site.client.result("s", first)).text == "at last"
         await site.client.result("s", second)
-    assert ["OLD-RULE" in request.system for request in site.model.requests] == [True, True, False]
+    assert ["OLD-RULE" in request.system for request in site.model.requests] == [True, True, True]
+    told = ["".join(message.text for message in request.messages) for request in site.model.requests]
+    assert ["NEW-RULE" in text for text in told] == [False, False, True]
 
 
 async def test_an_activity_that_temporal_takes_away_leaves_its_run_resumable(site):
