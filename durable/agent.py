@@ -31,6 +31,7 @@ from durable.models import Model, resolve
 from durable.result import Result
 from durable.session.handle import Handle
 from durable.stores import Store, open_store
+from durable.tools.definition import AnyTool
 from durable.tuning import Tuning
 
 T = TypeVar("T")
@@ -91,6 +92,14 @@ class Agent(Handle):
     def lacks(self, recorded: Setup) -> list[str]:
         """What the session's last build had and this one must not run without. A subclass knows that from `build`."""
         return []
+
+    def lacks_tool(self, name: str) -> bool:
+        """Whether a run that had this tool must not go on here. A subclass may know that nothing is lost with it."""
+        return name not in self.tools
+
+    def spare_tool(self, name: str) -> "AnyTool | None":
+        """A tool that this build does not offer, but that still takes the calls which an earlier build was given."""
+        return None
 
     def _setup_before_any_run(self) -> Setup:
         return Setup(self.setup.workdir, build=self.setup.build, meta=self.setup.meta)

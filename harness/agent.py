@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Self
 
 import durable
-from durable import Custom, Handle, Json, Message, Middleware, Remedy, RunContext, Setup, UsageError, verb
+from durable import AnyTool, Custom, Handle, Json, Message, Middleware, Remedy, RunContext, Setup, UsageError, verb
+from harness.index.search import is_for_a_budget
 from harness.jobs import stop_jobs_of
 from harness.manifest import Change, Manifest
 from harness.options import Options
@@ -90,6 +91,7 @@ class Agent(Session, durable.Agent):
         max_steps: int,
         recipe: Mapping[str, Json],
         lacks: Callable[[Setup], list[str]],
+        spare: Callable[[str], "AnyTool | None"] = lambda name: None,
         meta: Mapping[str, Json],
         may_move: bool,
         caller: RunContext | None,
@@ -119,10 +121,20 @@ class Agent(Session, durable.Agent):
         self.options = options
         self.snapshot = snapshot
         self._lacks = lacks
+        self._spare = spare
         self._files = files
 
     def lacks(self, recorded: Setup) -> list[str]:
         return self._lacks(recorded)
+
+    def lacks_tool(self, name: str) -> bool:
+        return name not in self.tools and not self._is_for_a_budget(name)
+
+    def spare_tool(self, name: str) -> "AnyTool | None":
+        return self._spare(name) if self._is_for_a_budget(name) else None
+
+    def _is_for_a_budget(self, name: str) -> bool:
+        return is_for_a_budget(name) and all(tool.name != name for tool in self.options.tools)
 
     def skill(self, name: str, arguments: str = "") -> list[Message]:
         """Input that loads a skill directly, as in `agent.run(agent.skill("deploy", "staging"))`."""

@@ -92,7 +92,7 @@ def check_may_resume(agent: "Agent", log: Log, setup: Setup) -> None:
     if log.setup is None:
         return
     check_is_whole(agent, log)
-    missing = [f"tool {name}" for name in log.setup.tools if name not in setup.tools]
+    missing = [f"tool {name}" for name in log.setup.tools if agent.lacks_tool(name)]
     missing += [f"middleware {name}" for name in log.setup.middleware if name not in setup.middleware]
     if not log.unfinished:  # The type of an answer was for that run alone.
         missing = [item for item in missing if item != "middleware Output"]

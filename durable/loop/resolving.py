@@ -34,8 +34,8 @@ def resolve(run: RunContext, asked: ToolCall) -> Call:
     """Raises `ToolError` if there is no such tool, or if the arguments do not fit it."""
     if asked.error:
         raise ToolError(asked.error)
-    if asked.name in run.agent.tools:
-        call = Call(asked.call_id, run.agent.tools[asked.name], asked.arguments)
+    if tool := run.agent.tools.get(asked.name) or run.agent.spare_tool(asked.name):
+        call = Call(asked.call_id, tool, asked.arguments)
     else:
         call = _claimed(run, asked)
     call = _valid(call)

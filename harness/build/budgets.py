@@ -56,8 +56,3 @@ class Index:
     def overflow(self, kind: str) -> Overflow | None:
         listing = self.listings[kind]
         return Overflow(listing.named, len(listing.unlisted), self.searches[kind]) if listing.undescribed else None
-
-
-def is_added_name(name: str) -> bool:
-    """Whether a build that is past a budget may add a tool of this name."""
-    return name.rpartition("harness_")[2] in (deferring.SEARCH, deferring.CALL, delegation.SEARCH)

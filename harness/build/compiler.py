@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from durable import AnyTool, Remedy, UsageError, clean, get_logger, toolbox
-from harness.build.budgets import Index, is_added_name
+from harness.build.budgets import Index
 from harness.build.idle_guards import idle_guards
 from harness.build.servers import may_offer
 from harness.builtin import stand_ins
 from harness.builtin.skills.library import Library
+from harness.index.search import is_for_a_budget
 from harness.options import RESERVED_TOOLS, Options
 from harness.roles import may_delegate_to, not_forbidden, tools_of
 from harness.snapshot import Artifacts, Snapshot
@@ -102,7 +103,7 @@ def _host_tools(options: Options, role: AgentDef | None, library: Library, artif
     names = [name for name in not_forbidden(role, offered) if name not in RESERVED_TOOLS]
     if options.allow_tools is not None:
         others = options.allow_tools - {*own, *offered, *RESERVED_TOOLS, *library.function_names}
-        unknown = {name for name in others if not may_offer(artifacts, name) and not is_added_name(name)}
+        unknown = {name for name in others if not may_offer(artifacts, name) and not is_for_a_budget(name)}
         if unknown:
             raise UsageError(f"allow_tools names {sorted(unknown)}, but the tools are {sorted({*own, *offered})}")
         names = [name for name in names if name in options.allow_tools]

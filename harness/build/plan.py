@@ -27,6 +27,7 @@ from harness.build.reading import read_sources, revive
 from harness.build.recipes import Recipe
 from harness.builtin import tracing
 from harness.builtin.checkpointing import Checkpointing
+from harness.builtin.deferring import spare_dispatcher
 from harness.builtin.nested import InstructionsBeforeQuestions, NestedInstructions
 from harness.builtin.plugin_copy import PluginCopy
 from harness.builtin.recording import Recording, RecordingAnyway
@@ -186,6 +187,7 @@ class Plan:
             max_steps=max_steps_of(snapshot.env.role, self.options.max_steps),
             recipe=recipe.stored,
             lacks=recipe.lacks,
+            spare=spare_dispatcher,
             meta=self.meta,
             may_move=may_move or self.caller is not None,
             caller=self.caller,

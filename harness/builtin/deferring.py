@@ -45,6 +45,11 @@ def reaching_tools(tools: Collection[AnyTool], options: Options, taken: Collecti
     return search.as_tool(free_name(SEARCH, taken), about), dispatcher
 
 
+def spare_dispatcher(name: str) -> "AnyTool | None":
+    """Our `tool_call`, if it can have had this name. A call through it may wait for longer than the budget stays."""
+    return replace(_dispatcher(), name=name) if name.rpartition("harness_")[2] == CALL else None
+
+
 def dispatcher_among(tools: Mapping[str, ToolSpec]) -> str | None:
     """The name of our `tool_call`, if it is there. A host's own tool may have that name."""
     ours = _dispatcher().description

@@ -97,6 +97,11 @@ def _spelling(name: str) -> str:
     return re.sub(r"[\s_-]", "", name).casefold()
 
 
+def is_for_a_budget(name: str) -> bool:
+    """Whether a build may add a tool of this name, only to reach what is past a budget."""
+    return name.rpartition("harness_")[2] in ("tool_search", "tool_call", "agent_search", "skill_search")
+
+
 def _entries(artifacts: Mapping[str, Skill | AgentDef], if_none: str, keys: list[str]) -> str:
     return "\n".join(entry_line(artifacts[key]) for key in keys) or if_none
 

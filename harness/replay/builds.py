@@ -8,13 +8,13 @@ from typing import Any, NoReturn, TypeVar, cast
 
 from durable import AnyTool, Log, Setup, Tool, ToolSpec, UsageError, in_thread, toolbox
 from harness.build import configuring, recipes
-from harness.build.budgets import is_added_name
 from harness.build.compiler import compile_snapshot
 from harness.build.fetching import fetch_sources
 from harness.build.plan import Plan
 from harness.build.reading import read_sources, revive
 from harness.builtin.updating.head import Head
 from harness.factory import Harness
+from harness.index.search import is_for_a_budget
 from harness.manifest import Manifest
 from harness.options import RESERVED_TOOLS, SOURCE_OPTIONS, Folder, Options, Overlay, SessionRef
 from harness.replay.recording import Recording
@@ -162,7 +162,7 @@ class Builds:
         had_own_middleware = any(need.startswith("middleware ") for need in needs)
         tools: list[AnyTool] = []
         for name in recorded.manifest.tools:
-            if name in known or name in RESERVED_TOOLS or is_added_name(name):
+            if name in known or name in RESERVED_TOOLS or is_for_a_budget(name):
                 continue
             server = next((prefix for prefix in servers if name.startswith(f"{prefix}_")), "")
             if server or f"tool {name}" in needs or had_own_middleware or self._as_recorded:

@@ -10,7 +10,7 @@ from harness.server.receipts import checksum
 
 def check_tools(agent: Agent, log: Log) -> None:
     """The caller's words must not direct a tool that the caller's own agent lacks."""
-    if log.unfinished and log.setup and not set(log.setup.tools) <= set(agent.tools):
+    if log.unfinished and log.setup and any(map(agent.lacks_tool, log.setup.tools)):
         raise Forbidden("this caller may not steer a run that has more tools than their own would")
 
 

@@ -1,6 +1,7 @@
 """Skills, agents and tools past their budgets."""
 
 import json
+import math
 import re
 
 import pytest
@@ -160,6 +161,38 @@ async def test_a_deferred_tool_waits_and_is_previewed_like_any_other():
     while (await agent.resume()).pending:
         pass
     assert "Call read_result(result=" in model.requests[-1].messages[-1].text
+
+
+async def test_a_paused_run_goes_on_when_the_budgets_are_lifted():
+    many = [{"name": f"number-{n}", "description": "Counts things. " * 20} for n in range(60)]
+    skills = [code.skills(*(Skill(**item, body="Count.") for item in many))]
+    agents = [code.agents(*(AgentDef(**item, prompt="Count.") for item in many))]
+    calls = [through("refund", order="A1"), through("ledger_59", id="7")]
+    h, _ = new([calls], refund, middleware=[Permissions(ask("refund"))], skills=skills, agents=agents)
+    before = h.agent("s")
+    await before.approve((await before.run("Go.")).pending[0].call_id)
+    agent = h.agent("s", tool_budget=math.inf, skill_budget=math.inf, agent_budget=math.inf)
+    assert set(before.tools) - set(agent.tools) == {"tool_search", "tool_call", "skill_search", "agent_search"}
+    assert (await agent.resume()).text == "Done."
+    assert [result.text for result in await results(agent)] == ["refunded A1 100", "record 7"]
+
+
+async def test_a_call_in_the_background_gets_its_signal_when_the_budget_is_lifted():
+    addresses = []
+
+    @tool(resumable=True)
+    async def export(ctx: ToolContext) -> str:
+        """Export a table."""
+        await ctx.step("start", addresses.append, ctx.address("done"))
+        return await ctx.wait("done")
+
+    h, _ = new([through("export"), "Not yet."], export)
+    await h.agent("s").run("Go.")
+    await h.agent("s").run("Is it done?")
+    await h.signal(addresses[0], "the report")
+    agent = h.agent("s", tool_budget=math.inf)
+    await agent.resume()
+    assert (await results(agent))[-1].text == "the report"
 
 
 async def test_a_role_and_allow_tools_keep_a_deferred_tool_out_of_reach():
