@@ -148,18 +148,21 @@ async def test_an_approval_shows_the_real_call_and_survives_a_restart(tmp_path):
 
 
 async def test_a_deferred_tool_waits_and_is_previewed_like_any_other():
+    addresses = []
+
     @tool(resumable=True)
     async def export(ctx: ToolContext) -> str:
         """Export everything."""
-        await ctx.sleep(0.01)
+        await ctx.step("start", addresses.append, ctx.address("done"))
+        await ctx.wait("done")
         return "row\n" * 5000
 
     h, model = new([call("tool_call", name="export")], export)
     agent = h.agent("s")
     [pending] = (await agent.run("Go.")).pending
-    assert (pending.name, pending.kind) == ("export", "time")
-    while (await agent.resume()).pending:
-        pass
+    assert (pending.name, pending.kind) == ("export", "signal")
+    await h.signal(addresses[0])
+    await agent.resume()
     assert "Call read_result(result=" in model.requests[-1].messages[-1].text
 
 
