@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar, cast
 
-from durable import AnyTool, Log, Setup, Tool, ToolSpec, UsageError, in_thread, toolbox
+from durable import AnyTool, BuildChanged, Log, Remedy, Setup, Tool, ToolSpec, UsageError, in_thread, toolbox
 from harness.build import configuring, recipes
 from harness.build.compiler import compile_snapshot
 from harness.build.fetching import fetch_sources
@@ -64,13 +64,16 @@ class Builds:
         self._has_one_folder = workdir is not None
         self._as_recorded = as_recorded
         self._recorded: dict[str, Recorded] = {}
+        self._last_configured: tuple[SessionRef | None, Overlay] = None, {}
         self._builds: dict[Hashable, Build] = {}
         self._readings: dict[Hashable, tuple[Options, Artifacts]] = {}
 
     async def of(self, recording: Recording, setup: Setup) -> Build:
         """For the steps of a top-level session that ran with this setup."""
         session = SessionRef(recording.session_id, recording.log.meta, self._folder_for(setup))
-        configured = await configuring.awaited(self._base, session)
+        if session != self._last_configured[0]:
+            self._last_configured = session, await configuring.awaited(self._base, session)
+        _, configured = self._last_configured
         key = (
             session.workdir,
             setup.snapshot,
@@ -95,6 +98,15 @@ class Builds:
             above.below[key] = replace(build, above=above, borrowed=above.borrowed | build.borrowed)
         return above.below[key]
 
+    async def check_has(self, recording: Recording, needs: tuple[str, ...]) -> None:
+        """Raise `BuildChanged` if the session's last build had something of these kinds, and today's has not."""
+        setup = recording.turns[-1].setup if recording.turns else None
+        if setup is None or not setup.snapshot:
+            return
+        if missing := [item for item in (await self.of(recording, setup)).lacks if item.startswith(needs)]:
+            problem = f"session {recording.session_id!r} was built with {', '.join(missing)}, which this build lacks"
+            raise BuildChanged(problem, remedy=Remedy.SUPPLY)
+
     def _folder_for(self, setup: Setup) -> Path:
         """A store may have been copied from a machine whose folders this one lacks."""
         if self._has_one_folder or not setup.workdir or not Path(setup.workdir).is_dir():
@@ -103,7 +115,10 @@ class Builds:
 
     def _laid_over(self, setup: Setup, configured: Overlay) -> Overlay:
         """The overlay's sources go on top of those that the session remembers, since an edit does not remove those."""
-        log = Log([replace(setup, id=1, parent=0)])
+        recipe = dict(setup.build)
+        if self._has_one_folder or not Path(recipe.get("sources_in", ".")).is_dir():
+            recipe.pop("sources_in", None)
+        log = Log([replace(setup, id=1, parent=0, build=recipe)])
         remembered: dict[str, Any] = dict(recipes.read(log, configured, {}))
         given: dict[str, Any] = dict(self._overlay)
         for name in SOURCE_OPTIONS:

@@ -96,6 +96,13 @@ class Comparison:
         return self._has_another_prompt and self.indexed is not None
 
     @cached_property
+    def has_new_rules(self) -> bool:
+        """Whether the edit is to something that can forbid calls."""
+        skills = self.build.snapshot.skills
+        edited = (skills[name] for kind, name in self.changes if kind == "skill" and name in skills)
+        return self.role is not None or any(skill.disallowed_tools for skill in edited)
+
+    @cached_property
     def searchable(self) -> Seen | None:
         """The first change in what a search among the skills would show."""
         old, new = self.recorded.artifacts.skills, self.build.snapshot.skills

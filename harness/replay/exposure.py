@@ -71,8 +71,9 @@ class Exposures:
     async def of(self, recording: Recording, above: Build | None = None) -> AsyncIterator[Exposure]:
         """In the order in which they came. For a sub-agent's session, `above` is its caller's build."""
         search: _Search | None = None
+        messages: list[Message] = []  # Those that no reply has answered yet.
         for turn in recording.turns:
-            messages = turn.input
+            messages = [*messages, *turn.input]
             for step in turn.steps:
                 if not step.setup.snapshot:  # No harness built it.
                     continue
@@ -85,11 +86,8 @@ class Exposures:
                         yield _without_its_role(recording, step)
                         return
                     search = _Search(recording, step.setup, await self.comparison(build, recording))
-                    for exposure in (*search.in_messages(messages), *search.in_the_head(step)):
-                        yield exposure
-                else:
-                    for exposure in search.in_messages(messages):
-                        yield exposure
+                for exposure in (*search.in_messages(messages), *search.in_the_head(step)):
+                    yield exposure
                 async for exposure in self._in_calls(search, step):
                     yield exposure
                 messages = step.notes

@@ -3,12 +3,14 @@
 from collections.abc import Iterable
 from typing import Unpack
 
-from durable import SessionNotFound, SessionStatus, StoreError, UsageError, verb
+from durable import BuildChanged, SessionNotFound, SessionStatus, StoreError, UsageError, verb
 from harness.factory import Harness, Meta, Time
 from harness.options import Folder, Overlay
 from harness.replay.builds import Builds
 from harness.replay.exposure import Exposures, Hit
 from harness.replay.recording import Recording
+
+_NEEDED_TO_COMPILE = ("prompt_builder", "a harness that has configure=")
 
 
 @verb
@@ -42,12 +44,14 @@ async def _first_hit(h: Harness, exposures: Exposures, session_id: str) -> Hit |
     """One session that cannot be read or built does not hide the others, and does not pass for unaffected."""
     in_the_index = None
     try:
-        async for exposure in exposures.of(await Recording.read(h.store, session_id)):
+        recording = await Recording.read(h.store, session_id)
+        await exposures.builds.check_has(recording, _NEEDED_TO_COMPILE)
+        async for exposure in exposures.of(recording):
             if exposure.hit.how != "indexed":
                 return exposure.hit
             in_the_index = in_the_index or exposure.hit
     except SessionNotFound:  # It was deleted after it was listed.
         return None
-    except (UsageError, StoreError) as error:
+    except (BuildChanged, UsageError, StoreError) as error:
         return Hit(session_id, "unknown", None, None, error.problem)
     return in_the_index

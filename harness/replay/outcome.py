@@ -14,16 +14,20 @@ Ending: TypeAlias = Literal["completed", "stopped", "limit"]
 class Divergence:
     """The log has the call `expected`, and the model made `actual`. Either is None if there was no such call.
 
-    `entry_id` is the recorded reply at which they part, in the session `subagent` if that is set.
+    `entry_id` is the recorded reply at which they part, in the session `subagent` if that is set. With a
+    `refusal` the calls are the same, and a rule in an edited skill or agent would not let it run.
     """
 
     expected: ToolCall | None
     actual: ToolCall | None
     entry_id: int
     subagent: str = ""
+    refusal: str = ""
 
     def __str__(self) -> str:
         who = "a sub-agent " if self.subagent else ""
+        if self.refusal:
+            return f"{who}called {written(self.actual)}, which is now refused: {self.refusal}"
         if self.actual is None:
             return f"{who}did not call {written(self.expected)}"
         if self.expected is None:

@@ -33,7 +33,7 @@ from harness.replay.meter import Meter
 from harness.replay.outcome import Divergence, Ending
 from harness.replay.recording import Exchange, Recording, Turn
 from harness.replay.script import Script, only_looks_up
-from harness.replay.stage import delegate_as_before
+from harness.replay.stage import delegate_as_before, refusal_of
 from resolvers import Skill, UnknownName
 
 _OVER = "the replay is over"
@@ -83,6 +83,10 @@ class Part:
     build: Build
     edited: Build
     comparison: Comparison | None
+
+    @property
+    def has_new_rules(self) -> bool:
+        return self.comparison is not None and self.comparison.has_new_rules
 
     def has_changed(self, skill: str) -> bool:
         return self.comparison is None or ("skill", skill) in self.comparison.changes
@@ -201,30 +205,46 @@ class Answering(Middleware):
         return result
 
     async def _answer(self, run: RunContext, call: Call, exchange: Exchange | None, next: NextTool) -> ToolResult:
-        is_ours = run.agent.tools.get(call.name) is call.tool
-        skill = self._skill_for(call) if is_ours and call.name == "skill" else None
-        if exchange is None:
-            if is_ours and call.name == "skill":  # Loading one that the session had not loaded does nothing real.
-                return await self._load(run, call, skill, None, next)
+        loads_a_skill = call.name == "skill" and run.agent.tools.get("skill") is call.tool
+        if exchange is None and loads_a_skill:  # The log need not have that, since it does nothing real.
+            return await self._load(run, call, None, next)
+        if exchange is None or await self._is_now_refused(run, call, exchange):
             self._tally.end(run, "stopped")
             return _NO_RESULT
 
         child = exchange.subagent
-        exposure = await self._edit.first_to_alter(child, self._part.edited) if child else None
-        was_refused = not exchange.started_as
-        has_new_text = skill is not None and not was_refused and self._part.has_changed(skill.key)
-        has_new_task = child is not None and call.tool is delegate and _task_of(child) != call.values["task"]
-        if not (exposure or has_new_text or has_new_task or self._has_lost_its_skill(call, exchange, skill)):
+        if loads_a_skill and exchange.started_as and self._is_for_a_changed_skill(call):
+            position: int | None = 0
+        else:
+            position = await self._where_to_run_again(call, exchange)
+        if position is None:
             return self._from_the_log(exchange)
-
-        shares_its_start = exposure and call.call_id == exchange.call.call_id and not has_new_text
-        cue = Cue(child, exposure.position if exposure and shares_its_start else 0)
-        self._tally.cues[run.agent.subagent(call.call_id).session_id] = cue
-        if is_ours and call.name == "skill":
-            return await self._load(run, call, skill, exchange, next)
+        self._tally.cues[run.agent.subagent(call.call_id).session_id] = Cue(child, position)
+        if loads_a_skill:
+            return await self._load(run, call, exchange, next)
         if call.tool is delegate or child is None:
             return await next(call)
         return await self._with_new_answer(call, exchange, child, next)
+
+    async def _is_now_refused(self, run: RunContext, call: Call, exchange: Exchange) -> bool:
+        part = self._part
+        refusal = await refusal_of(run, call, part.build) if part.has_new_rules and exchange.started_as else None
+        if refusal:
+            part.script.report_refused(exchange, call, refusal)
+        return refusal is not None
+
+    async def _where_to_run_again(self, call: Call, exchange: Exchange) -> int | None:
+        """The position in the call's sub-agent, or None if its recorded answer will do."""
+        child = exchange.subagent
+        if child is None or not child.turns or not child.turns[0].setup.snapshot:
+            return None
+        if self._part.has_new_rules or (call.tool is delegate and _task_of(child) != call.values["task"]):
+            return 0
+        exposure = await self._edit.first_to_alter(child, self._part.edited)
+        if exposure is None:
+            return None
+        # Only a call that was copied is resumed. A new one starts its sub-agent afresh.
+        return exposure.position if call.call_id == exchange.call.call_id else 0
 
     def _from_the_log(self, exchange: Exchange) -> ToolResult:
         if exchange.subagent:
@@ -250,13 +270,14 @@ class Answering(Middleware):
         except UnknownName:
             return None
 
-    def _has_lost_its_skill(self, call: Call, exchange: Exchange, skill: Skill | None) -> bool:
-        return exchange.started_as == "skill" and skill is None and call.tool.name == "skill"
+    def _is_for_a_changed_skill(self, call: Call) -> bool:
+        """One that is gone has changed too."""
+        skill = self._skill_for(call)
+        return skill is None or self._part.has_changed(skill.key)
 
-    async def _load(
-        self, run: RunContext, call: Call, skill: Skill | None, exchange: Exchange | None, next: NextTool
-    ) -> ToolResult:
+    async def _load(self, run: RunContext, call: Call, exchange: Exchange | None, next: NextTool) -> ToolResult:
         """The skill tool gives this build's text. It takes a command's output from the log, as after a crash."""
+        skill = self._skill_for(call)
         if skill and exchange and self._part.recording:
             outputs = _outputs_under(exchange, self._part.recording)
             for number, script in enumerate(skill.commands):

@@ -39,6 +39,7 @@ class Exchange:
     """
 
     call: ToolCall
+    reply_id: int
     result: ToolResult | None = None
     late: ToolResult | None = None
     started_as: str = ""
@@ -149,7 +150,7 @@ class Recording:
         turn = self.turns[-1]
         match entry:
             case Reply():
-                exchanges = [Exchange(call) for call in entry.calls]
+                exchanges = [Exchange(call, entry.id) for call in entry.calls]
                 self._exchanges |= {item.call.call_id: item for item in exchanges}
                 turn.steps.append(Step(entry, setup, exchanges))
             case Message():

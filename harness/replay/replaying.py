@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Unpack, cast
 
-from durable import BuildChanged, Remedy, Spending, UsageError, verb
+from durable import Spending, UsageError, verb
 from harness.factory import Harness
 from harness.options import Folder, Overlay
 from harness.replay.builds import Builds
@@ -14,7 +14,7 @@ from harness.replay.recording import Recording
 from harness.replay.script import Wording
 from harness.replay.take import Take, turns_from
 
-# A replay does without the rest of what a session had, such as its tools and its workspace.
+# A session's text goes to a provider again, which must not be on another's key or past fewer of the host's filters.
 _NEEDED_TO_ASK_A_MODEL = ("model", "middleware", "prompt_builder", "a harness that has configure=")
 
 
@@ -49,7 +49,7 @@ async def replay(
     if not recording.turns or not (exposure or from_start):
         return Outcome(session_id, start, recorded)
     if not allow_changes:
-        await _check_is_whole(recording, edit.builds)
+        await edit.builds.check_has(recording, _NEEDED_TO_ASK_A_MODEL)
 
     runs: list[Attempt] = []
     unchanged: list[Attempt] = []
@@ -71,14 +71,6 @@ async def _read(h: Harness, session_id: str) -> Recording:
     if not all(turn.setup.snapshot for turn in recording.turns):
         raise UsageError(f"session {session_id!r} has no snapshot to compare with, since no harness built its agent")
     return recording
-
-
-async def _check_is_whole(recording: Recording, builds: Builds) -> None:
-    """Its text goes to a provider again, which must not be on another's key or past fewer of the host's filters."""
-    build = await builds.of(recording, recording.turns[-1].setup)
-    if missing := [item for item in build.lacks if item.startswith(_NEEDED_TO_ASK_A_MODEL)]:
-        problem = f"session {recording.session_id!r} was built with {', '.join(missing)}, which this build lacks"
-        raise BuildChanged(problem, remedy=Remedy.SUPPLY)
 
 
 def _without_the_edit(overlay: Overlay) -> Overlay:

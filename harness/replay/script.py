@@ -1,5 +1,6 @@
 """How far a replay has come in one recorded turn, and which recorded call a new one repeats."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -64,19 +65,19 @@ class Script:
     def take(self, run: RunContext, call: Call) -> Exchange | None:
         """The recorded call that this one repeats. Each is repeated only once."""
         within_reach = list(self._within_reach(run))
-        same = (item for item in within_reach if self._is_same(run, item[1], call))
-        position, exchange = next(same, (0, None))
-        if exchange is None:
-            of_the_tool = [item for item in within_reach if item[1].name == call.name]
+        same = [item for item in within_reach if self._is_same(run, item, call)]
+        if not same:
+            of_the_tool = [item for item in within_reach if item.name == call.name]
             if within_reach:
                 self._report(run, (of_the_tool or within_reach)[0], call)
             else:
                 self.report_unknown(call)
             return None
-        skipped = (item for item in within_reach if item[0] < position and self._is_out_of_order(run, item[1], call))
-        if first := next(skipped, None):
-            self._report(run, first, call)
-        self._left[position].exchanges.remove(exchange)
+        exchange = max(same, key=lambda item: _likeness(item, call))
+        earlier = (item for item in within_reach if item.reply_id < exchange.reply_id)
+        if skipped := next((item for item in earlier if self._is_out_of_order(run, item, call)), None):
+            self._report(run, skipped, call)
+        next(left for left in self._left if exchange in left.exchanges).exchanges.remove(exchange)
         return exchange
 
     def notes_due(self, run: RunContext) -> list[Message]:
@@ -92,9 +93,9 @@ class Script:
 
     def after_an_answer(self, run: RunContext) -> list[Message]:
         """Report the calls that were not made. Returns what kept the recorded run going, if anything did."""
-        for item in self._within_reach(run):
-            if item[1] not in self._reported:
-                self._report(run, item, None)
+        for exchange in self._within_reach(run):
+            if exchange not in self._reported:
+                self._report(run, exchange, None)
         while self._left:
             left = self._pop()
             if left.is_a_barrier:
@@ -105,9 +106,9 @@ class Script:
         self._entry_id = self._left[0].step.reply.id
         return self._left.pop(0)
 
-    def _within_reach(self, run: RunContext) -> Iterator[tuple[int, Exchange]]:
-        for position, left in enumerate(self._left):
-            yield from ((position, exchange) for exchange in self._open_in(run, left))
+    def _within_reach(self, run: RunContext) -> Iterator[Exchange]:
+        for left in self._left:
+            yield from self._open_in(run, left)
             if left.is_a_barrier:
                 return
 
@@ -136,13 +137,16 @@ class Script:
         entry_id = self._left[0].step.reply.id if self._left else self._entry_id
         self._found.append(Divergence(None, ToolCall(call.name, call.arguments), entry_id, self._subagent))
 
-    def _report(self, run: RunContext, missed: tuple[int, Exchange], call: Call | None) -> None:
+    def report_refused(self, exchange: Exchange, call: Call, refusal: str) -> None:
+        made = ToolCall(call.name, call.arguments)
+        self._found.append(Divergence(made, made, exchange.reply_id, self._subagent, refusal))
+
+    def _report(self, run: RunContext, exchange: Exchange, call: Call | None) -> None:
         actual = ToolCall(call.name, call.arguments) if call else None
-        position, exchange = missed
         self._reported.add(exchange)
         expected = _resolved(run, exchange.call) or as_meant(exchange.call, [exchange.name])
-        entry_id = self._left[position].step.reply.id
-        self._found.append(Divergence(ToolCall(expected.name, expected.arguments), actual, entry_id, self._subagent))
+        instead_of = ToolCall(expected.name, expected.arguments)
+        self._found.append(Divergence(instead_of, actual, exchange.reply_id, self._subagent))
 
 
 def only_looks_up(call: Call, tools: Collection[object]) -> bool:
@@ -155,6 +159,14 @@ def _resolved(run: RunContext, asked: ToolCall) -> Call | None:
         return resolve_call(run, replace(asked, call_id=""))
     except ToolError:
         return None
+
+
+def _likeness(exchange: Exchange, call: Call) -> float:
+    """Of calls that differ only in wording, such as two tasks for one agent, the one with the most words in common."""
+    old, new = (
+        set(re.findall(r"\w+", str(arguments).lower())) for arguments in (exchange.call.arguments, call.arguments)
+    )
+    return len(old & new) / (len(old | new) or 1)
 
 
 def _is_behaviour(exchange: Exchange) -> bool:

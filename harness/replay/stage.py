@@ -6,6 +6,7 @@ or observer. Every call passes `_Seal` last, however it was routed, and that let
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from durable import (
     AnyTool,
@@ -14,12 +15,14 @@ from durable import (
     NextModel,
     NextRun,
     NextTool,
+    Pause,
     Reply,
     Request,
     Result,
     RunContext,
     Store,
     ToolContext,
+    ToolError,
     ToolResult,
     tool,
     toolbox,
@@ -33,6 +36,8 @@ from harness.factory import Harness
 from harness.index.search import SearchTool
 from harness.options import RESERVED_TOOLS, Overlay
 from harness.policies.limits import Limits
+from harness.policies.skill_rules import SkillRules
+from harness.policies.written import WrittenRules
 from harness.replay.builds import Build, not_in_a_replay
 from harness.roles import budget_of, max_steps_of
 from harness.workdir import Places
@@ -82,6 +87,25 @@ def sealed_agent(
         caller=caller,
         files=SessionFiles(options),
     )
+
+
+async def refusal_of(run: RunContext, call: Call, build: Build) -> str | None:
+    """What the rules that are written in skills, agents and settings have against a call. They only judge it."""
+
+    async def let_through(call: Call) -> ToolResult:
+        return ToolResult(())
+
+    judge: NextTool = let_through
+    for item in reversed(settings.around([], build.snapshot, build.options)):
+        if isinstance(item, SkillRules | WrittenRules):
+            judge = partial(item.wrap_tool, run, next=judge)
+    try:
+        await judge(call)
+    except Pause:  # Whoever is asked has decided already.
+        pass
+    except ToolError as error:
+        return str(error)
+    return None
 
 
 def _described_only(real: AnyTool) -> AnyTool:

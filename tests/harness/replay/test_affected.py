@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -154,6 +155,7 @@ async def test_each_tenant_is_compared_with_its_own_build(shop):
         await shop.record(shop.load, "Done.", id=tenant, h=h, meta={"tenant": tenant})
     own["bolt"] = NEW
     assert summary(await affected(h)) == {"bolt": ("loaded", "changed skill refunds")}
+    assert [(hit.how, "configure=" in hit.saw) for hit in await affected(shop.h)] == [("unknown", True)] * 2
 
 
 async def test_what_a_session_had_by_its_own_keywords_has_not_been_removed(shop):
@@ -176,3 +178,17 @@ async def test_a_session_that_cannot_be_built_is_reported_and_hides_no_other(sho
     led, plain = await affected(shop.h, **shop.edit)
     assert (led.how, led.entry_id, plain.how) == ("unknown", 0, "loaded")
     assert led.saw.startswith("nothing is named 'boss'")
+
+
+async def test_a_store_from_another_machine_is_compared_with_the_sources_here(shop):
+    for place in ("server", "here"):
+        write(shop.folder / place, {"skills/refunds/SKILL.md": skill_file("Refund.")})
+    (shop.folder / "server/scratch").mkdir()
+    h = shop.harness(skills=[fs.skills("skills")], workdir=shop.folder / "here")
+    await shop.record(
+        shop.load, "Done.", h=h, workdir=shop.folder / "server/scratch", sources_in=shop.folder / "server"
+    )
+    shutil.rmtree(shop.folder / "server")
+    assert await affected(h, indexed=True) == []
+    write(shop.folder / "here", {"skills/refunds/SKILL.md": skill_file("Refund.", "Never.")})
+    assert summary(await affected(h)) == {"ticket": ("loaded", "changed skill refunds")}

@@ -2,14 +2,16 @@ from dataclasses import replace
 
 import pytest
 
-from durable import BuildChanged, ModelError, Reply, SessionNotFound, Usage, UsageError
+from durable import BuildChanged, Compacted, ModelError, Reply, SessionNotFound, Usage, UsageError
 from harness import Instructions, Limits, Middleware, Skill, ToolContext, Tuning, tool
 from harness.replay import replay
 from harness.testing import ScriptedModel, call
 from harness.tools import ask_user, workspace
 from resolvers import code, fs
-from tests.harness.replay.conftest import CLERK, NEW, OLD
+from tests.harness.replay.conftest import CLERK, NEW, OLD, SHIPPING
+from tests.support import provider
 from tests.support.files import write
+from tests.support.provider import MODELS
 
 NEW_TEXT = '<skill name="refunds">\nRefund at once.\n</skill>'
 PRICED = "anthropic/claude-sonnet-4-5"  # Three dollars for a million tokens of input.
@@ -407,3 +409,102 @@ async def test_bad_input_is_named(shop):
     ]:
         with pytest.raises(UsageError, match=message):
             await replay(shop.h, session_id, **options)
+
+
+# Together with other features
+
+
+@pytest.mark.parametrize("in_a_sub_agent", [False, True])
+async def test_a_call_that_an_edited_skill_forbids_diverges(shop, in_a_sub_agent):
+    before, after = ([call("agent", name="clerk", task="Pay.")], ["Done."]) if in_a_sub_agent else ([], [])
+    await shop.record(shop.load, *before, shop.lookup, shop.refund, "Paid.", *after)
+    shop.will(*before, shop.lookup, shop.refund)
+    stricter = code.skills(OLD.model_copy(update={"disallowed_tools": ("refund",)}))
+    outcome = await replay(shop.h, "ticket", skills=[stricter])
+    assert (outcome.divergence.actual, shop.script) == (shop.refund, [])
+    assert outcome.divergence.refusal.endswith("The skill 'refunds' forbids refund.")
+
+
+async def test_a_tool_or_a_skill_that_is_gone_is_refused_to_the_model(shop):
+    await shop.record(*shop.as_usual)
+    shop.will(shop.lookup, shop.refund, "I cannot.")
+    outcome = await replay(shop.h, "ticket", allow_tools=["lookup"], skills=[])
+    assert shop.sent(2)[-1].startswith("There is no tool 'refund'")
+    assert divergences(outcome)[-1] == 'did not call refund(order="A1", cents=500)'
+
+    shop.will(shop.load, "I do not know how.")
+    await replay(shop.harness(skills=[code.skills(SHIPPING)]), "ticket")
+    assert shop.sent(1)[-1].startswith("nothing is named 'refunds'")
+
+
+async def test_parallel_sub_agents_follow_the_recordings_whose_tasks_are_nearest(shop):
+    def answer(request):
+        last = request.messages[-1].text
+        if request.system.startswith("You are a clerk."):
+            return call("lookup", order=last[-3:-1]) if last.endswith(("A1.", "B2.")) else "Found."
+        return root.pop(0)
+
+    def tasks(*texts):
+        return [call("agent", name="clerk", task=text) for text in texts]
+
+    root = [shop.load, tasks("Find A1.", "Find B2."), "Done.", tasks("Look for B2.", "Look for A1."), "Done again."]
+    h = shop.harness(model=ScriptedModel(answer))
+    await shop.record(h=h)
+    outcome = await replay(h, "ticket", **shop.edit)
+    assert (outcome.diverged, outcome.new_answer, outcome.steps_change) == (False, "Done again.", 0)
+
+
+async def test_an_imported_rewound_and_failed_session_is_replayed_along_its_active_branch(shop):
+    agent = await shop.h.open("ticket", create=True)
+    await agent.import_history([{"role": "user", "content": "Old."}, {"role": "assistant", "content": "Older."}])
+    await shop.record("Hello.", input="Hi.")
+    leaf = (await agent.state()).leaf
+    await shop.record("Dropped.", input="Drop this.")
+    await agent.branch(leaf)
+    shop.will()
+    shop.script.append(None)
+    with pytest.raises(TypeError):
+        await agent.run(agent.skill("refunds"))
+    await shop.record(shop.refund, "Done.", input="Try again.")
+    shop.will(shop.refund, "Done again.")
+    outcome = await replay(shop.h, "ticket", **shop.edit)
+    assert (outcome.diverged, outcome.start.how, outcome.runs[0].answers) == (False, "given", ("", "Done again."))
+    sent = [text for text in shop.sent(0) if not text.startswith("<environment>")]
+    assert sent == ["Old.", "Older.", "Hi.", "Hello.", NEW_TEXT, "/refunds", "Try again."]
+
+
+@pytest.mark.parametrize("api", MODELS)
+@pytest.mark.parametrize("field", ["body", "description"])
+async def test_each_provider_accepts_the_requests_of_a_replay_with_reasoning(shop, monkeypatch, api, field):
+    def thinking(turn):
+        return replace(turn, think="Hm.")
+
+    load, refund = provider.call("skill", name="refunds"), provider.call("refund", order="A1", cents=500)
+    again = [thinking(refund), "Done.", "Bye."]
+    script = [thinking(load), *again, *([thinking(load)] if field == "description" else []), *again]
+    with provider.Provider(script) as server:
+        for variable, value in server.env.items():
+            monkeypatch.setenv(variable, value)
+        async with shop.harness(model=MODELS[api]) as h:
+            await shop.record(h=h)
+            await shop.record(h=h, input="Thanks.")
+            outcome = await replay(h, "ticket", skills=[code.skills(OLD.model_copy(update={field: "Pay."}))])
+    assert (outcome.diverged, outcome.runs[0].answers, server.rejections) == (False, ("Done.", "Bye."), [])
+
+
+async def test_a_session_that_outgrew_the_window_is_compacted_again_as_it_is_replayed(shop):
+    def answer(request):
+        if request.purpose == "summary":
+            return "They talked."
+        return shop.load if request.messages[-1].text == "Refund A1." else "Words. " * 300
+
+    model = ScriptedModel(answer, window=3000)
+    h = shop.harness(model=model)
+    for input in ("Refund A1.", *["Go on."] * 6):
+        agent = await shop.record(h=h, input=input)
+    assert any(isinstance(entry, Compacted) for entry in await agent.entries())
+    model.requests.clear()
+    outcome = await replay(h, "ticket", **shop.edit)
+    assert (outcome.diverged, len(outcome.runs[0].answers), outcome.steps_change) == (False, 7, 0)
+    last = "\n".join(turn.text for turn in model.requests[-1].messages)
+    assert ("They talked." in last, NEW_TEXT in last) == (True, True)

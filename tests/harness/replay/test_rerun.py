@@ -9,6 +9,8 @@ from harness.policies.permissions import Permissions, ask, deny
 from harness.replay import rerun
 from harness.testing import ScriptedModel, call
 from harness.tools import workspace
+from resolvers import code
+from tests.harness.replay.conftest import OLD
 
 
 async def faults(h, session="ticket", **options):
@@ -134,3 +136,16 @@ async def test_a_session_with_no_replies_is_refused(shop):
     await shop.h.open("empty", create=True, meta={"tenant": "acme"})
     with pytest.raises(UsageError, match="would test nothing"):
         await rerun(shop.h, "empty")
+
+
+async def test_a_tenants_fork_runs_with_that_tenants_deps_and_a_skill_that_forks(shop):
+    def balance(ctx: ToolContext) -> str:
+        return f"{ctx.deps} has 5."
+
+    forking = [code.skills(OLD.model_copy(update={"fork": True}))]
+    h = shop.harness(tools=[balance], skills=forking, configure=lambda session: {"deps": session.meta["tenant"]})
+    script = call("balance"), "It has 5.", "Done."
+    agent = await shop.record(*script, h=h, meta={"tenant": "acme"}, input=lambda agent: agent.skill("refunds"))
+    await agent.fork("copy")
+    await rerun(h, "copy")
+    assert (await faults(h, "copy", deps="bolt"))[1:] == ["  -acme has 5.", "  +bolt has 5."]
