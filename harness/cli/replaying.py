@@ -57,32 +57,37 @@ class _WorkingTree:
 
         self._flags = flags
         self._choice = choice
+        self._by_kind: dict[tuple[bool, bool], Harness] = {}
         self._h = host.for_project(replace(flags, plugins=(), skills=(), agents=(), role=None))
         self.options: dict[str, Any] = dict(host._build_options(flags))  # noqa: SLF001
         if choice.everywhere or (flags.app and flags.workdir):
             self.options["workdir"] = flags.workdir or "."
 
     def harness_for(self, session_id: str) -> "Harness":
-        """A session that ran in the sandbox was given another description of the shell."""
-        from harness.cli import standard
-        from harness.tools import workspace
+        """The sandbox and plan mode give a session other tools, which are no edit. A service always offers to plan."""
+        from harness.cli import planning, standard
 
-        if not self._flags.app and standard.is_sandboxed(self._h.session(session_id).wait().log(lazy=True).wait()):
-            return self._h.overlaid(tools=workspace(sandbox=True, outside="ask"))
-        return self._h
+        if self._flags.app:
+            return self._h
+        log = self._h.session(session_id).wait().log(lazy=True).wait()
+        could_plan = log.setup is not None and all(tool.name in log.setup.tools for tool in planning.TOOLS)
+        kind = standard.is_sandboxed(log), could_plan
+        if kind not in self._by_kind:
+            self._by_kind[kind] = self._h.overlaid(tools=standard.tools_for(log, replace(self._flags, plan=could_plan)))
+        return self._by_kind[kind]
 
     def hits(self) -> list["Hit"]:
         from harness.replay import affected
 
         ids = self._ids()
-        harnesses = {session_id: self.harness_for(session_id) for session_id in ids}
-        plain = [session_id for session_id in ids if harnesses[session_id] is self._h]
-        sandboxed = [session_id for session_id in ids if harnesses[session_id] is not self._h]
+        groups: dict[Harness, list[str]] = {}
+        for session_id in ids:
+            groups.setdefault(self.harness_for(session_id), []).append(session_id)
         found: dict[str, Hit] = {}
-        for group in filter(None, (plain, sandboxed)):
-            hits = affected(harnesses[group[0]], ids=group, indexed=self._choice.indexed, **self.options).wait()
+        for h, group in groups.items():
+            hits = affected(h, ids=group, indexed=self._choice.indexed, **self.options).wait()
             found |= {hit.session_id: hit for hit in hits}
-        note(f"{len(found):,} of {len(ids):,} sessions are affected")
+        note(f"Sessions: {len(ids):,}, affected: {len(found):,}")
         return [found[session_id] for session_id in ids if session_id in found]
 
     def _ids(self) -> list[str]:
@@ -97,7 +102,7 @@ class _WorkingTree:
         project = repository(Path(os.path.expanduser(self._flags.workdir or ".")))
         ids = [info.id for info in listed if info.workdir and Path(info.workdir).resolve().is_relative_to(project)]
         if others := len(listed) - len(ids):
-            note(f"{others:,} sessions ran in other folders: --everywhere compares them with this one")
+            note(f"Sessions from other folders are left out ({others:,}): --everywhere compares them with this one")
         return ids
 
 

@@ -65,7 +65,7 @@ class Builds:
         self._as_recorded = as_recorded
         self._recorded: dict[str, Recorded] = {}
         self._last_configured: tuple[SessionRef | None, Overlay] = None, {}
-        self._builds: dict[Hashable, Build] = {}
+        self._builds: dict[Hashable, tuple[Overlay, Build]] = {}
         self._readings: dict[Hashable, tuple[Options, Artifacts]] = {}
 
     async def of(self, recording: Recording, setup: Setup) -> Build:
@@ -79,12 +79,11 @@ class Builds:
             setup.snapshot,
             json.dumps(setup.build, sort_keys=True),
             json.dumps(session.meta, sort_keys=True) if self._base.configure else bool(session.meta),
-            session.id if configured else "",
         )
-        if key not in self._builds:
+        if key not in self._builds or not _are_alike(self._builds[key][0], configured):
             plan = Plan._of(self._base, session, configured, self._laid_over(setup, configured))  # noqa: SLF001
-            self._builds[key] = await self._build(plan, replace(setup, meta=dict(session.meta)))
-        return self._builds[key]
+            self._builds[key] = configured, await self._build(plan, replace(setup, meta=dict(session.meta)))
+        return self._builds[key][1]
 
     async def below(self, above: Build, overlay: Overlay, setup: Setup | None) -> Build:
         """For a sub-agent. One that the record does not have has no `setup`."""
@@ -193,6 +192,11 @@ def overlay_of_subagent(setup: Setup) -> Overlay:
 def not_in_a_replay(*arguments: object, **values: object) -> NoReturn:
     """The function of each tool that is only described."""
     raise UsageError("a replay runs no tool: it answers calls from the log")
+
+
+def _are_alike(one: Overlay, other: Overlay) -> bool:
+    """Whether two answers of `configure=` compile alike. `deps` has no say in that, and may be anything."""
+    return {**one, "deps": None} == {**other, "deps": None}
 
 
 def _from_the_record(name: str, recorded: Recorded, server: str) -> AnyTool:

@@ -38,14 +38,14 @@ def test_an_edit_in_the_working_tree_is_found_and_replayed(cli, repo, tmp_path):
     writing = call("write", path="notes.txt", content="milk")
     cli.script(LOAD, writing, "Noted.", "Hello.", LOAD, "Noted there.")
     cli("run", "--yes", "--session", "noted", "Note milk.")
-    cli("run", "--session", "idle", "Hi.")
+    cli("run", "--plan", "--session", "idle", "Hi.")
     other = write(
         tmp_path / "other", {SKILL: skill_file("Take notes.", "Write to notes.txt."), "AGENTS.md": "Be kind."}
     )
     cli("run", "--session", "elsewhere", "Note eggs.", cwd=other)
     (repo / "notes.txt").unlink()
-    assert cli("replay").stderr.splitlines()[1:] == [
-        "0 of 2 sessions are affected",
+    assert cli("replay", "--indexed").stderr.splitlines()[1:] == [
+        "Sessions: 2, affected: 0",
         "Replayed: 0, diverged: 0, errors: 0, spent: $0.0000",
     ]
 
@@ -73,7 +73,7 @@ def test_an_edit_in_the_working_tree_is_found_and_replayed(cli, repo, tmp_path):
     cli.forget_model()
     listed = cli("affected")
     assert [row.split()[:2] for row in listed.stdout.splitlines()] == [["ID", "HOW"], ["noted", "loaded"]]
-    assert listed.stderr.startswith("1 sessions ran in other folders: --everywhere")
+    assert listed.stderr.startswith("Sessions from other folders are left out (1): --everywhere")
     hits = json.loads(cli("affected", "--indexed", "--everywhere", "--json").stdout)
     assert [(hit["session_id"], hit["how"]) for hit in hits] == [
         ("elsewhere", "loaded"),

@@ -4,7 +4,7 @@ import pytest
 
 from durable import BuildChanged, Compacted, ModelError, Reply, SessionNotFound, Usage, UsageError
 from harness import Instructions, Limits, Middleware, Skill, ToolContext, Tuning, tool
-from harness.replay import replay
+from harness.replay import replay, rerun
 from harness.testing import ScriptedModel, call
 from harness.tools import ask_user, workspace
 from resolvers import code, fs
@@ -508,3 +508,13 @@ async def test_a_session_that_outgrew_the_window_is_compacted_again_as_it_is_rep
     assert (outcome.diverged, len(outcome.runs[0].answers), outcome.steps_change) == (False, 7, 0)
     last = "\n".join(turn.text for turn in model.requests[-1].messages)
     assert ("They talked." in last, NEW_TEXT in last) == (True, True)
+
+
+async def test_a_skill_that_was_chosen_for_the_model_is_chosen_again(shop):
+    h = shop.harness(choose_skills=True)
+    await shop.record("refunds", shop.refund, "Done.", h=h)
+    shop.will("none", "I cannot.")
+    outcome = await replay(h, "ticket", skills=[code.skills(OLD.model_copy(update={"description": "Misc."}))])
+    assert str(outcome.divergence) == 'did not call skill(name="refunds")'
+    await rerun(h, "ticket")
+    assert shop.effects == ["refund A1 500"]
