@@ -266,7 +266,7 @@ class Screen:
         text = self._text
         if not text:
             return Group(self._spinner, *map(_last_lines, list(self._output.values())))
-        room = max(1, self.err.height - 3)
+        room = max(1, self.err.height // 2)  # What fills the screen cannot be erased from its scrollback.
         if text.count("\n") < room and len(text) < room * self.err.width:
             return Group(markdown(text), self._spinner)
         tail = safe("\n".join(text.split("\n")[-room:]))

@@ -2,10 +2,11 @@
 
 import os
 import re
+import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from harness.cli.harmless.programs import after_options
+from harness.cli.harmless.programs import after_options, is_the_systems
 from harness.workdir import Command, Workspace
 
 _SECONDS = 5
@@ -28,7 +29,7 @@ _INERT = re.compile(
 # The user's own settings may be anything but these, through which a repository's files could be run or shown.
 _ACTIVE = re.compile(
     r"""core\.(fsmonitor|worktree) | diff\.(external|.+\.(command|textconv)) | filter\.(?!lfs\.\w+$).+ | hook\..+
-      | log\.showsignature | format\.pretty
+      | log\.showsignature | format\.pretty | status\.submodulesummary
     """,
     re.VERBOSE,
 )
@@ -95,6 +96,8 @@ def _is_a_worktree(marker: Path, own: Path, common: Path) -> bool:
 
 def _runs_nothing_else(workspace: Workspace) -> bool:
     """Refreshing the index calls one hook, and enters each submodule, which has settings of its own."""
+    if shutil.which("git-lfs") and not is_the_systems("git-lfs"):  # The one filter that a user's settings may have.
+        return False
     if os.path.lexists(_path(workspace, "--git-path", "hooks/post-index-change")):
         return False
     return not any(row.startswith("160000") for row in _ask(workspace, "ls-files", "--stage", "-z", "--", ":/"))

@@ -257,6 +257,16 @@ h = Harness.new(tools=[warn])
     assert "› Go.\nThe till is open.\n✓ warn\nDone.\n" in terminal.see(after("Done."))
 
 
+def test_the_prompt_works_while_the_sdk_is_loading(cli, terminal, tmp_path):
+    never_loads = "import logging, threading\nlogging.getLogger('sdk').warning('Loading.')\nthreading.Event().wait()"
+    write(tmp_path / "slow", {"openai.py": never_loads})
+    cli.env |= {"PYTHONPATH": str(tmp_path / "slow"), "OPENAI_LOG": "info"}
+    terminal.start("chat")
+    terminal.enter("/help", at="Loading.")
+    terminal.type("C-d", at=after("Leave, as Ctrl-D does"))
+    terminal.see("exit 0")
+
+
 def test_a_skill_that_is_written_or_edited_counts_from_the_next_turn(cli, terminal, repo):
     cli.script("One.", "Two.")
     terminal.start("chat")

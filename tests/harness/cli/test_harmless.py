@@ -120,3 +120,16 @@ def test_a_command_reads_nothing_unasked_past_a_roles_scopes_or_a_hook(cli, proj
     write(project, {".claude/settings.json": json.dumps({"hooks": hooks})})
     cli("trust", "--yes")
     assert unasked(cli, ["cat a.py"]) == [False]
+
+
+def test_a_session_with_harmless_commands_and_a_plan_replays_as_it_ran(cli, project):
+    turns = [call("shell", command="ls"), call("shell", command="touch x"), "A plan."]
+    cli.script(*turns, *turns)
+    cli("run", "--plan", "Go.")
+    assert "0 of 1 sessions are affected" in cli("affected").stderr
+    write(project, {"AGENTS.md": "Be kind."})
+    replayed = cli("replay")
+    assert "Replayed: 1, diverged: 0, errors: 0" in replayed.stdout + replayed.stderr
+    assert [said.text for said in cli.provider.requests[-1].messages if said.role == "tool"] == [
+        said.text for said in cli.provider.requests[2].messages if said.role == "tool"
+    ]
