@@ -4,7 +4,18 @@ import threading
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from durable import AnthropicModel, Message, Model, OpenAIChatModel, OpenAIModel, Pending, Reply, Run, UsageError
+from durable import (
+    AnthropicModel,
+    Message,
+    Model,
+    OpenAIChatModel,
+    OpenAIModel,
+    Pending,
+    Reply,
+    Run,
+    SessionNotFound,
+    UsageError,
+)
 from harness import Agent, Skill
 from harness.cli import attachments, editing, turns
 from harness.cli.host import Opener
@@ -83,7 +94,10 @@ class Chat:
         first_word = typed.split()[0]
         if turns.is_command(typed) or (typed.startswith("/") and first_word in self.skills()):
             raise UsageError(f"{first_word} has to wait until this turn is over: Esc stops it")
-        self.agent.steer([typed.strip(), *attachments.named_in(typed, self.agent)]).wait()
+        try:
+            self.agent.steer([typed.strip(), *attachments.named_in(typed, self.agent)]).wait()
+        except SessionNotFound:
+            raise UsageError("the first turn has not begun yet: press Enter again in a moment") from None
         note(f"» {typed.strip()}")
 
 
