@@ -17,7 +17,7 @@ test-servers: .venv/dev
 test-kills: .venv/dev
 	KILLS=1000 $(BIN)/pytest --timeout 3600 -m "not postgres" tests/durable -k random_kills $(ARGS)
 
-# Calls real models with your keys, and is billed. docs/models.md says how to choose them.
+# Calls real models with your keys, and is billed. docs/reference/building.md says how to choose them.
 test-live: .venv/dev
 	LIVE=1 $(BIN)/pytest --timeout 1800 tests/durable/models/test_live.py $(ARGS)
 

@@ -21,7 +21,7 @@ MAY_IMPORT = {
 # The parts of `harness` that a third party could have written. Each is as separate as a package of its own.
 ADD_ONS = ("cli", "gates", "memory", "policies", "server", "temporal", "testing", "tools", "viewer", "workflow")
 SOURCES = sorted(path for package in MAY_IMPORT for path in (ROOT / package).rglob("*.py"))
-MANUAL = "\n".join(page.read_text("utf-8") for page in ROOT.glob("docs/*.md"))
+MANUAL = "\n".join(page.read_text("utf-8") for page in ROOT.glob("docs/**/*.md"))
 
 
 def module_of(path):
@@ -77,7 +77,7 @@ def test_imports_for_type_checkers_follow_the_arrows_too():
 
 
 def test_the_reference_lists_every_exported_name():
-    listed = set(re.findall(r"\w+", (ROOT / "docs/api.md").read_text("utf-8")))
+    listed = set(re.findall(r"\w+", (ROOT / "docs/reference/api.md").read_text("utf-8")))
     modules = [module_of(path) for path in SOURCES if path.name != "__main__.py"]
     assert {f"{module}.{name}" for module in modules for name in exports_of(module) if name not in listed} == set()
 

@@ -1,4 +1,4 @@
-"""The table of what is read, in docs/sources.md, is tried cell by cell."""
+"""The table of what is read, in docs/reference/sources.md, is tried cell by cell."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from resolvers import fs
 from resolvers.products import KEPT, PLUGIN_PARTS
 from tests.resolvers.files import document, write
 
-PAGE = (Path(__file__).parents[2] / "docs/sources.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/sources.md").read_text()
 TABLE = PAGE.partition("| Kept | Becomes | Status |\n|---|---|---|\n")[2].partition("\n\n")[0]
 ROWS = [[cell.strip() for cell in line.split("|")[1:-1]] for line in TABLE.splitlines()]
 PATHS = [(path, becomes, status) for kept, becomes, status in ROWS for path in re.findall(r"`(.+?)`", kept)]

@@ -22,7 +22,7 @@ from harness.builtin.skills.library import Library
 from harness.index.listing import entry_line
 from resolvers import Skill
 
-# docs/performance.md has what this wording achieves. Measure again after a change.
+# docs/reference/performance.md has what this wording achieves. Measure again after a change.
 _BRIEF = "You sort requests. Reply with the name of the one skill that the request needs, and nothing else."
 _NONE = "- none: General knowledge, small talk, or any other task."
 _QUESTION = "Which skill does it need? Reply with one name from the list, or none."
