@@ -56,4 +56,4 @@ def test_harness_run_works_when_installed(source, tmp_path):
         extras = {"server": ["serve"], "temporal": ["worker", "--app", "a:h"]}
         for extra, command in (extras | {"postgres": ["sessions", "--store", "postgresql:///none"]}).items():
             (said,) = harness(*command, code=1).stderr.splitlines()
-            assert f"pigo-harness[{extra}]" in said
+            assert f'pip install ".[{extra}]"' in said

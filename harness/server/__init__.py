@@ -3,7 +3,9 @@
 from importlib.util import find_spec
 
 if not all(map(find_spec, ("ag_ui", "starlette", "uvicorn"))):
-    raise ImportError('harness.server needs an extra: pip install "pigo-harness[server]"', name=__name__)
+    raise ImportError(
+        'harness.server needs an extra: in a clone of pigo-harness, run pip install ".[server]"', name=__name__
+    )
 
 from harness.server.access import ALL_SESSIONS, Access, Auth
 from harness.server.app import create_app

@@ -3,7 +3,9 @@
 try:
     import temporalio  # noqa: F401
 except ImportError as error:
-    raise ImportError('a worker fleet needs Temporal\'s SDK: pip install "pigo-harness[temporal]"') from error
+    raise ImportError(
+        'a worker fleet needs Temporal\'s SDK: in a clone of pigo-harness, run pip install ".[temporal]"'
+    ) from error
 
 from harness.temporal.client import Client, RunFailed
 from harness.temporal.connection import ADDRESS, TASK_QUEUE, TemporalUnavailable

@@ -11,7 +11,9 @@ from typing import NamedTuple, TypeVar
 try:
     import psycopg
 except ImportError as error:
-    raise ImportError('a postgresql:// store needs psycopg: pip install "pigo-harness[postgres]"') from error
+    raise ImportError(
+        'a postgresql:// store needs psycopg: in a clone of pigo-harness, run pip install ".[postgres]"'
+    ) from error
 
 from durable.content.secrets import get_logger
 from durable.errors import StoreError, UsageError

@@ -14,7 +14,7 @@ from typing import TypedDict, Unpack
 from durable import AnyTool, Log, RunContext, ToolContext, ToolError, ToolResult, UsageError, in_thread, tool, verb
 
 if not all(find_spec(name) for name in ("httpx2", "pypdf", "trafilatura")):
-    raise ImportError('fetching pages needs an extra: pip install "pigo-harness[fetch]"')
+    raise ImportError('fetching pages needs an extra: in a clone of pigo-harness, run pip install ".[fetch]"')
 
 from harness import detours
 from harness.tools.fetch.addresses import FetchError, is_public, parse_allowed, parse_url

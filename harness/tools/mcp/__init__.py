@@ -9,7 +9,7 @@ from typing import Self
 from durable import AnyTool, UsageError, get_logger, verb
 
 if not find_spec("mcp"):
-    raise ImportError('MCP servers need an extra: pip install "pigo-harness[mcp]"')
+    raise ImportError('MCP servers need an extra: in a clone of pigo-harness, run pip install ".[mcp]"')
 
 from harness.tools.mcp.connection import Connection
 from harness.tools.mcp.errors import McpError

@@ -286,7 +286,9 @@ async def test_reading_and_following_need_no_build_and_no_workdir(worker, tmp_pa
 def test_without_the_extra_the_error_names_the_install_command_and_export_still_imports():
     script = "import sys; sys.modules['ag_ui'] = sys.modules['starlette'] = None; import harness.viewer, harness.server"
     stderr = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
-    assert stderr.endswith('ImportError: harness.server needs an extra: pip install "pigo-harness[server]"\n')
+    assert stderr.endswith(
+        'ImportError: harness.server needs an extra: in a clone of pigo-harness, run pip install ".[server]"\n'
+    )
 
 
 async def test_a_caller_cannot_approve_unless_the_host_says_so_but_can_deny_and_answer(worker, refund):

@@ -230,7 +230,7 @@ def test_a_missing_extra_names_its_install_command(package, use, extra):
     script = f"import sys; sys.modules[{package!r}] = None; {use}"
     last = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr.splitlines()[-1]
     assert last.startswith("ImportError")
-    assert f'pip install "pigo-harness[{extra}]"' in last
+    assert f'pip install ".[{extra}]"' in last
 
 
 async def test_a_session_keeps_its_role_and_its_tools_when_input_names_a_workdir(site):

@@ -411,9 +411,7 @@ def test_a_cache_that_cannot_be_written_costs_no_page(site, tmp_path):
 
 def test_a_missing_extra_names_the_install_command():
     code = "import sys; sys.modules['pypdf'] = None; import harness.tools.fetch"
-    assert (
-        b'pip install "pigo-harness[fetch]"' in subprocess.run([sys.executable, "-c", code], capture_output=True).stderr
-    )
+    assert b'pip install ".[fetch]"' in subprocess.run([sys.executable, "-c", code], capture_output=True).stderr
 
 
 @pytest.mark.parametrize(

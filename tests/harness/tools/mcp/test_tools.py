@@ -416,7 +416,7 @@ async def test_a_repositorys_files_start_no_server(tmp_path, monkeypatch):
 
 def test_a_missing_extra_names_the_install_command():
     script = "import sys; sys.modules['mcp'] = None; import harness.tools.mcp"
-    assert b'"pigo-harness[mcp]"' in subprocess.run([sys.executable, "-c", script], capture_output=True).stderr
+    assert b'".[mcp]"' in subprocess.run([sys.executable, "-c", script], capture_output=True).stderr
 
 
 @pytest.mark.parametrize("written", ["mcp__git", "git/*", "mcp__git__*"])
