@@ -15,6 +15,7 @@ from durable import (
     redact,
 )
 from harness.policies.hooks import PromptRefused
+from harness.workdir import Unreachable
 
 logger = get_logger(__name__)
 
@@ -87,6 +88,6 @@ def error_response(status: int, message: str, headers: dict[str, str] | None = N
 def _status_of(error: Exception) -> int:
     if isinstance(error, SessionError):
         return 409
-    if isinstance(error, StoreError):
+    if isinstance(error, StoreError | Unreachable):
         return 503
     return 500

@@ -6,7 +6,9 @@ from durable import BuildChanged, Handle
 from harness import AgentDef, Harness, Middleware
 from harness.server import Access, finding
 from harness.testing import ScriptedModel, call
-from resolvers import code
+from harness.tools import workspace
+from harness.workdir import Remote
+from resolvers import code, fs
 from tests.harness.server.web import run, turn
 
 
@@ -71,6 +73,15 @@ async def test_a_check_tells_what_a_resume_would_lack_and_changes_nothing(worker
         assert "had middleware Audit, which this build lacks" in told["problem"]
         assert (await http.post("/check?thread=none", json={})).status_code == 404
         assert [info.head for info in await h.sessions()] == [head]
+
+
+async def test_a_workspace_that_is_out_of_reach_is_a_problem_to_try_again(worker, tmp_path):
+    tools = workspace(backend=Remote(["false"], root=tmp_path))
+    h, server = worker([], tools=tools, sources=[fs.instructions("AGENTS.md")])
+    await Handle("acme/t", h.store).assign({"tenant": "acme"})
+    async with server as http:
+        assert (await http.post("/run", json=turn("Go"))).status_code == 503
+        assert (await http.post("/check?thread=t", json={})).json()["problem"].startswith("Unreachable")
 
 
 async def test_an_agent_checks_its_build_only_for_a_run_that_could_be_resumed(refund):
