@@ -79,9 +79,12 @@ function jumpTo(id) {
 function report(trouble) {
   const change = () => {
     page.trouble = trouble;
+    const top = topOf($("transcript"));
     setText($("problem"), trouble ? `This page is not up to date. ${trouble.cause}` : "");
     $("signin").hidden = !trouble?.needsToken;
     $("signout").hidden = page.isExported || !savedToken();
+    const pushed = topOf($("transcript")) - top; // By the header, which has grown or shrunk.
+    if (pushed) $("transcript").scrollTop += pushed;
   };
   if (current) current.decisions.draw(change);
   else change();

@@ -19,7 +19,7 @@ function buildsOf({ path, builds, rows }) {
 function drawSnapshots(node, transcript) {
   const builds = buildsOf(transcript).reverse();
   const state = builds.map(({ setup, models, switches }) => [setup.id, ...models, ...switches]);
-  drawIfChanged(node, state, () => {
+  drawIfChanged(node, [transcript.created, state], () => {
     if (!builds.length) return [el("p.note", "This session recorded no snapshot.")];
     return builds.map((build, i) => {
       const heading = el("h2", `Snapshot ${build.setup.snapshot.slice(0, 8)}`, el("time", `from ${when(build.setup.at)}`));

@@ -100,6 +100,16 @@ def test_ctrl_c_at_a_question_of_run_says_that_the_call_still_waits(cli, termina
     assert status(cli) == "paused"
 
 
+def test_show_asks_before_it_replaces_a_file(cli, terminal, repo):
+    cli.script("Hello.")
+    cli("run", "-s", "s1", "Hi.")
+    write(repo, {"notes.html": "Mine."})
+    terminal.start("show", "s1", "--html", "notes.html")
+    terminal.type("Enter", at=re.escape("Replace notes.html?"))
+    terminal.see("exit 130")
+    assert (repo / "notes.html").read_text() == "Mine."
+
+
 def test_erase_asks_first(cli, terminal):
     cli.script("Hello.")
     cli("run", "-s", "s1", "--meta", "user=ann", "Hi.")

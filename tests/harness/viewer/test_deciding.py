@@ -64,11 +64,11 @@ async def test_a_second_click_on_approve_never_reaches_another_card(page, shop):
         upper, lower = page.locator(".ask").first, page.locator(".ask").last
         spot = await middle_of(press(lower, "Approve"))
         upper_was_at = await top_of(upper)
-        await page.mouse.click(*spot)
+        await page.mouse.dblclick(*spot, delay=100)
         await expect(lower.locator(".outcome")).to_have_text("Approved refund (lower · 2)")
         await middle_of(press(upper, "Approve"))
         assert await top_of(upper) == upper_was_at
-        await page.mouse.dblclick(*spot)
+        await page.mouse.click(*spot)
         await two_polls(page)
         assert await shop.decisions() == [(True, "", "")]
 

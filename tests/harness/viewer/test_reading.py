@@ -130,6 +130,8 @@ async def test_the_readers_place_outlasts_a_tab_a_branch_and_a_slow_poll(page):
         await opened.locator("summary").click()
         await mark.evaluate("node => node.scrollIntoView({ block: 'center' })")
         place = pytest.approx(await top_of(mark), abs=1)
+        await expect(page.locator("#problem")).to_contain_text("not answering")
+        assert await top_of(mark) == place
         await agent.run("More")
         answering.set()
         await expect(page.get_by_text("Newest.")).to_be_attached()
