@@ -74,6 +74,10 @@ class Caller:
         info = await self.find_own(thread)
         return await self.h.overlaid(**self.access.options).session(info.id, missing_ok=True)
 
+    def would_claim(self, info: SessionInfo) -> bool:
+        """Whether the thread has no meta yet, and would take this caller's."""
+        return not info.meta and bool(self.access.meta_of_new_threads)
+
     async def claim(self, thread: str) -> None:
         """Make the thread fit for a supervisor to run, as `agent` does for this caller's own runs."""
         info = await self.find_own(thread)

@@ -104,7 +104,9 @@ class Routes:
         return await self._status()
 
     async def check(self) -> Response:
-        await self.caller.find(self.query.thread)
+        info = await self.caller.find(self.query.thread)
+        if self.caller.would_claim(info):  # A build would give the thread an owner for good, and this is only a look.
+            return await self._json({"problem": "", "queued": []})
         try:
             agent = await self.caller.agent(self.query.thread)
             await agent.check(resume=True)

@@ -74,6 +74,8 @@ async def test_a_thread_with_no_meta_is_its_tenants_and_takes_that_meta_when_run
     async with server as http:
         assert [await threads(http, who) for who in (ANN, SAM)] == [[], ["t"]]
         assert (await http.post("/run", json=turn("Mine"), headers=ANN)).status_code == 404
+        assert (await http.post("/check?thread=t", json={}, headers=SAM)).json() == {"problem": "", "queued": []}
+        assert [info.meta for info in await h.sessions()] == [{}]
         await run(http, turn("Again"), headers=SAM)
         assert (await http.post("/run", json=turn(thread="new"), headers=SAM)).status_code == 422
     assert [info.meta for info in await h.sessions()] == [{"tenant": "acme"}]
