@@ -35,6 +35,7 @@ class Flags:
     sandbox: bool = False
     checkpoints: bool | None = None
     allow_changes: bool = False
+    choose_skills: bool = False
 
 
 _FLAG_NAMES = {field.name for field in fields(Flags)}
@@ -91,6 +92,7 @@ BUILDING = [
         default=None,
         help="Record the files at each step, for `rewind --files`. Default: only in a chat in a git repository.",
     ),
+    click.option("--choose-skills", is_flag=True, help="First ask the model which skill it needs. For small models."),
     *SOURCES,
     *STORE,
 ]

@@ -232,6 +232,8 @@ def _build_options(flags: Flags) -> Overlay:
         options["skills"] = [fs.skills(path) for path in flags.skills]
     if flags.agents:
         options["agents"] = [fs.agents(path) for path in flags.agents]
+    if flags.choose_skills:
+        options["choose_skills"] = True
     if flags.role:
         options["role"] = flags.role
     if flags.model:

@@ -53,8 +53,8 @@ def test_after_ctrl_c_the_same_command_runs_only_the_rest(cli, repo):
 
 def test_a_saved_session_is_a_case_that_eval_runs(cli, repo):
     library(repo)
-    cli.script("No.", call("skill", name="notes"))
+    cli.script("No.", "notes")
     cli("run", "--session", "miss", "What is new?")
     saved = cli("save-case", "miss", "--skill", "notes", "--should-trigger")
     assert saved.stdout == f"Saved evals:1 of notes in {repo / SKILL}/evals/evals.json\n"
-    assert cli("eval").stderr == "[1/1] passed notes evals:1\n"
+    assert cli("eval", "--choose-skills").stderr == "[1/1] passed notes evals:1\n"
