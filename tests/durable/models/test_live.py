@@ -1,4 +1,4 @@
-"""Real models behind real servers. Only `make test-live` runs these, and docs/reference/building.md says what they need."""
+"""Real models behind real servers. `make test-live` runs these, as docs/reference/building.md describes."""
 
 import json
 import os
