@@ -17,12 +17,14 @@ from tests.support.jobs import Jobs
 
 pytestmark = pytest.mark.skipif(not (shutil.which("node") and shutil.which("npm")), reason="needs node and npm")
 
+CLIENT = "@ag-ui/client@1.0.5"
+
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
     """Module scope, so that npm still finds the user's own settings in their home folder."""
     folder = tmp_path_factory.mktemp("ag-ui")
-    install = ["npm", "install", "--prefix", folder, "--no-audit", "--no-fund", "--ignore-scripts", "@ag-ui/client@1"]
+    install = ["npm", "install", "--prefix", folder, "--no-audit", "--no-fund", "--ignore-scripts", CLIENT]
     subprocess.run(install, check=True)
     return shutil.copy(Path(__file__).with_name("client.mjs"), folder)
 
