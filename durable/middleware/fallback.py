@@ -19,10 +19,10 @@ class Fallback(Middleware):
     async def wrap_model(self, run: RunContext, request: Request, next: NextModel) -> Reply:
         given_up = run.locals.setdefault(self, 0)
         *earlier, last = (request.model, *self.models)[given_up:]
-        for model in earlier:
+        for position, model in enumerate(earlier, given_up):
             try:
                 return await next(replace(request, model=model))
             except (ModelUnavailable, AccessDenied, Refused) as error:
-                run.locals[self] += 1
+                run.locals[self] = max(run.locals[self], position + 1)  # Several calls may fail on one model.
                 run.emit(Retrying(f"{model.name}: {error}"))
         return await next(replace(request, model=last))

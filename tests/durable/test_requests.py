@@ -1,5 +1,6 @@
 """What providers are sent, and what their faults do to a session."""
 
+import asyncio
 from dataclasses import replace
 from itertools import pairwise
 
@@ -22,6 +23,7 @@ from durable import (
     Usage,
     text,
 )
+from harness.testing import ScriptedModel
 from tests.durable.kit import Desk, stored, texts
 from tests.support import provider as wire
 from tests.support.provider import APIS, Call, Turn, fail, say
@@ -165,6 +167,22 @@ async def test_a_fallback_takes_the_rest_of_the_run_and_the_next_starts_afresh(b
     agent = build(provider.model(), tools=Desk().tools, middleware=[Fallback(provider.model("openai"))]).agent("s")
     assert [(await agent.run("Go.")).text for _ in range(2)] == ["Spare.", "Main."]
     assert [seen.api for seen in provider.requests] == ["anthropic", "anthropic", "openai", "openai", "anthropic"]
+
+
+async def test_calls_that_fail_together_give_up_on_one_model_and_not_one_each(build):
+    class BestOfTwo(Middleware):
+        async def wrap_model(self, run, request, next):
+            first, _ = await asyncio.gather(next(request), next(request))
+            return first
+
+    async def refuse(request):
+        await both_asked.wait()
+        raise Refused("no")
+
+    both_asked = asyncio.Barrier(2)
+    spare = ScriptedModel(["", "", "Spare.", "Spare."])  # The blank replies make for a second step.
+    agent = build(ScriptedModel(refuse), middleware=[BestOfTwo(), Fallback(spare)]).agent("s")
+    assert (await agent.run("Go.")).text == "Spare."
 
 
 async def test_a_run_goes_on_without_a_tools_file_that_the_provider_rejects(build, provider, api):
