@@ -94,11 +94,11 @@ from durable.middleware.hooks import Middleware, NextModel, NextRun, NextTool
 from durable.middleware.toolbox import toolbox
 from durable.models import AnthropicModel, Model, OpenAIChatModel, OpenAIModel, Request, ToolSpec
 from durable.result import Result, State
+from durable.session.editor import Editor
 from durable.session.erasure import erase
 from durable.session.forgetting import on_delete
 from durable.session.handle import Handle
 from durable.session.signals import Delivery, is_due, signal
-from durable.session.writer import Editor
 from durable.stores import Bill, MemoryStore, SessionInfo, SQLiteStore, Store, Waiting, open_store
 from durable.tools.contexts import is_context
 from durable.tools.definition import AnyTool, Arguments, Call, Tool, ToolContext, describe_invalid

@@ -41,13 +41,13 @@ class Session(Handle):
         if not files:
             await super().branch(entry_id)
             return None
-        async with self._edit() as writer:
-            await self._prepare_branch(writer, entry_id)
-            saved, restore = await self._files.prepare_restore(writer, entry_id)
-            await writer.commit()  # Committed first: a crash must not lose what is about to be replaced.
+        async with self.edit() as session:
+            branch = await session.prepare_branch(entry_id)
+            saved, restore = await self._files.prepare_restore(session, entry_id)
+            await session.commit()  # Committed first: a crash must not lose what is about to be replaced.
             restored = await restore()
-            await self._branch(writer, entry_id)
-            writer.add(restored)
+            await branch()
+            session.add(restored)
         return saved
 
     @verb

@@ -5,7 +5,7 @@ import copy
 import secrets
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Self
 
@@ -25,12 +25,13 @@ from durable.middleware.hooks import Middleware
 from durable.result import State
 from durable.session import endings
 from durable.session.deciding import Answer
+from durable.session.editor import Editor, check_entry
 from durable.session.family import subagent_id
 from durable.session.forgetting import announce_deleted
 from durable.session.importing import add_history
 from durable.session.observers import Observers
 from durable.session.replica import Replica
-from durable.session.writer import CANCEL, STEERED, Editor, Listener, Writer, steering_in, steering_keys
+from durable.session.writer import CANCEL, STEERED, Listener, Writer, steering_in, steering_keys
 from durable.stores import Directory, SessionInfo, Store, Stored, directory_of
 from durable.stores.facts import snapshots_in
 from durable.tools.definition import AnyTool
@@ -116,7 +117,7 @@ class Handle:
         log = await self.log(lazy=limit is not None)
         if before is None:
             return await in_thread(log.transcript, limit=limit)
-        self._check_entry(before, log.head, lowest=1)
+        check_entry(self.session_id, before, log.head, lowest=1)
         return await in_thread(lambda: log.transcript(log[before].parent, limit))
 
     @verb
@@ -183,7 +184,7 @@ class Handle:
         note = as_stored(note, "the note")
         if len(str(note)) > _MAX_NOTE:
             raise UsageError(f"a note takes at most {_MAX_NOTE:,} characters")
-        self._check_entry(entry_id, (await self.info()).head, lowest=1)
+        check_entry(self.session_id, entry_id, (await self.info()).head, lowest=1)
         await directory_of(self.store).annotate(self.session_id, {entry_id: note})
 
     @verb
@@ -303,9 +304,11 @@ class Handle:
 
     # Reshaping
 
-    def edit(self) -> AbstractAsyncContextManager[Editor]:
+    @asynccontextmanager
+    async def edit(self) -> AsyncIterator[Editor]:
         """Hold the session, to add entries outside a run. They are committed together when the block ends."""
-        return self._edit()
+        async with self._edit() as writer:
+            yield Editor(writer)
 
     @verb
     async def import_history(self, messages: Iterable[object]) -> list[str]:
@@ -322,16 +325,9 @@ class Handle:
     @verb
     async def branch(self, entry_id: int) -> None:
         """Continue from this entry: `resume` retries what came after it, and `run` replaces that."""
-        async with self._edit() as writer:
-            await self._prepare_branch(writer, entry_id)
-            await self._branch(writer, entry_id)
-
-    async def _prepare_branch(self, writer: Writer, entry_id: int) -> None:
-        self._check_entry(entry_id, writer.log.head, lowest=0)
-        await writer.log.recall_from(1)
-
-    async def _branch(self, writer: Writer, entry_id: int) -> None:
-        await endings.rewind(writer, entry_id)
+        async with self.edit() as session:
+            branch = await session.prepare_branch(entry_id)
+            await branch()
 
     @verb
     async def fork(self, new_id: str) -> Self:
@@ -395,10 +391,6 @@ class Handle:
         """For a verb that does not read the log."""
         if self._claimed and (stored := await self.store.read(self.session_id, None)):
             settled(self.session_id, stored.info.meta, self._claimed)
-
-    def _check_entry(self, entry_id: int, head: int, *, lowest: int) -> None:
-        if not head or not isinstance(entry_id, int) or not lowest <= entry_id <= head:
-            raise UsageError(f"session {self.session_id!r} has no entry {entry_id!r}: take an id from transcript()")
 
     @asynccontextmanager
     async def _hold(self, listener: Listener | None = None, snapshots: tuple[str, ...] = ()) -> AsyncIterator[Writer]:

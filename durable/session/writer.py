@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Protocol, TypeVar, cast
+from typing import TypeVar, cast
 
 from durable.content.surrogates import clean
 from durable.entries import (
@@ -24,7 +24,7 @@ from durable.errors import LeaseLost
 from durable.log import codec
 from durable.log.fold import GrowingLog, Log
 from durable.log.waiting import waits_for_person
-from durable.stores import Commit, Lease, Mail, SessionInfo, Store, Stored
+from durable.stores import Commit, Lease, Mail, Store, Stored
 from durable.stores.facts import with_facts
 
 E = TypeVar("E", bound=Entry)
@@ -33,21 +33,6 @@ CANCEL = b'{"type":"cancel"}'
 _SIGNAL = codec.row_start(Signalled)
 STEERED = "harness.steered"
 """The kind of entry that records steering's keys, since middleware may have rewritten or refused the messages."""
-
-
-class Editor(Protocol):
-    """A session that is held for writing, outside a run."""
-
-    @property
-    def info(self) -> SessionInfo:
-        """The session as it was when the hold began."""
-
-    @property
-    def log(self) -> Log:
-        """The session's log, with the entries that were added so far."""
-
-    def add(self, entry: E) -> E:
-        """Put an entry in the log, and return it with its id."""
 
 
 class Listener:
