@@ -20,8 +20,9 @@ from durable.middleware.hooks import Middleware
 from durable.models import Request
 from durable.result import Result
 from durable.session.family import copy_for_callers, spent_by_open_subagents
+from durable.session.mail import STEERED, steering_in
 from durable.session.observers import Observers
-from durable.session.writer import STEERED, Writer, steering_in
+from durable.session.writer import Writer
 from durable.stores import Mail
 from durable.tools.definition import Call
 

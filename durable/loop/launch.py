@@ -16,7 +16,8 @@ from durable.middleware.hooks import Middleware
 from durable.result import Result
 from durable.session import endings
 from durable.session.importing import awaits_first_answer
-from durable.session.writer import CANCEL, Writer
+from durable.session.mail import CANCEL
+from durable.session.writer import Writer
 from durable.stores import SessionInfo
 
 if TYPE_CHECKING:

@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-import secrets
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -13,12 +12,10 @@ from durable.calling.op import verb
 from durable.calling.run import live_runs
 from durable.calling.threads import in_thread
 from durable.content.foreign import as_turns
-from durable.content.input import Input, as_messages, digest_of
+from durable.content.input import Input, as_messages
 from durable.content.meta import as_meta, as_stored, settled
-from durable.content.surrogates import clean
 from durable.entries import Custom, Entry, Forked, Json, Setup, Turn, Withheld
-from durable.errors import KeyConflict, Remedy, SessionBusy, SessionExists, SessionNotFound, UsageError
-from durable.log import codec
+from durable.errors import Remedy, SessionBusy, SessionExists, SessionNotFound, UsageError
 from durable.log.fold import Log
 from durable.log.tree import Tree, parse
 from durable.middleware.hooks import Middleware
@@ -29,9 +26,10 @@ from durable.session.editor import Editor, check_entry
 from durable.session.family import subagent_id
 from durable.session.forgetting import announce_deleted
 from durable.session.importing import add_history
+from durable.session.mail import CANCEL, STEERED, steering_in, steering_keys, steering_to_post
 from durable.session.observers import Observers
 from durable.session.replica import Replica
-from durable.session.writer import CANCEL, STEERED, Listener, Writer, steering_in, steering_keys
+from durable.session.writer import Listener, Writer
 from durable.stores import Directory, SessionInfo, Store, Stored, directory_of
 from durable.stores.facts import snapshots_in
 from durable.tools.definition import AnyTool
@@ -207,28 +205,19 @@ class Handle:
         if not isinstance(key, str | None):
             raise UsageError(f"key is a string, not {key!r}")
         await self._check_claim()
-        if key is None:
-            name = secrets.token_hex(8)
-            seen = set()
-        else:
-            name = f"{clean(key)}:{digest_of(messages)}"
-            seen = await self._steering_under(clean(key))
-        if any(not earlier.startswith(name) for earlier in seen):
-            raise KeyConflict(f"the key {key!r} was used for other steering: give each message a key of its own")
-        for number, message in enumerate(messages):
-            row, message = codec.for_storing(replace(message, key=f"{name}:{number}"))
-            if message.key not in seen:
-                await self.store.post(self.session_id, row)
+        known_keys = set() if key is None else await self._steering_keys()
+        for body in steering_to_post(messages, key, known_keys):
+            await self.store.post(self.session_id, body)
 
-    async def _steering_under(self, key: str) -> set[str]:
-        """The stored keys, each `KEY:DIGEST:NUMBER`, of the steering that came with this key, read or not."""
+    async def _steering_keys(self) -> set[str]:
+        """The keys of all the session's steering, whether or not a run has read it."""
         found = await self._replica.read(lazy=True)
         if found is None:
             return set()
         stored, log = found
         await log.recall(Custom, STEERED)
         waiting = {message.key for message in steering_in(stored.mail, log) if message.key}
-        return {item for item in steering_keys(log) | waiting if item.rsplit(":", 2)[0] == key}
+        return steering_keys(log) | waiting
 
     @verb
     async def cancel(self) -> None:

@@ -14,8 +14,8 @@ from durable.log.fold import Log
 from durable.log.waiting import waits_for_person, wakes_at
 from durable.session.family import subagent_id
 from durable.session.handle import Handle
+from durable.session.mail import signals_in, steering_in
 from durable.session.replica import read_once
-from durable.session.writer import signals_in, steering_in
 from durable.stores import Store, Stored
 
 Delivery: TypeAlias = Literal["accepted", "repeat", "over"]

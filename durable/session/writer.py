@@ -9,7 +9,6 @@ from typing import TypeVar, cast
 from durable.content.surrogates import clean
 from durable.entries import (
     Branched,
-    Custom,
     Entry,
     Message,
     RunEnded,
@@ -22,17 +21,13 @@ from durable.entries import (
 )
 from durable.errors import LeaseLost
 from durable.log import codec
-from durable.log.fold import GrowingLog, Log
+from durable.log.fold import GrowingLog
 from durable.log.waiting import waits_for_person
+from durable.session.mail import CANCEL, is_signal, signals_in
 from durable.stores import Commit, Lease, Mail, Store, Stored
 from durable.stores.facts import with_facts
 
 E = TypeVar("E", bound=Entry)
-CANCEL = b'{"type":"cancel"}'
-"""The mail that asks a session's writer to cancel its run. Other mail is a signal, or a message to steer it with."""
-_SIGNAL = codec.row_start(Signalled)
-STEERED = "harness.steered"
-"""The kind of entry that records steering's keys, since middleware may have rewritten or refused the messages."""
 
 
 class Listener:
@@ -61,7 +56,7 @@ class Writer:
         """The id of the newest entry on disk."""
         self.released = False
         self._closed = False
-        self.mail = [item for item in stored.mail if not item.body.startswith(_SIGNAL)]
+        self.mail = [item for item in stored.mail if not is_signal(item)]
         """The steering and cancel requests that have arrived and have not been taken yet."""
         self._last_seen = stored.mail[-1].number if stored.mail else 0
         self._rows: list[bytes] = []
@@ -159,7 +154,7 @@ class Writer:
             if item.number <= self._last_seen:
                 continue
             self._last_seen = item.number
-            if item.body.startswith(_SIGNAL):
+            if is_signal(item):
                 self._take_signal(cast(Signalled, codec.decode(item.body)))
                 continue
             self.mail.append(item)
@@ -185,27 +180,3 @@ class Writer:
                 if item.body != CANCEL:
                     await self.store.post(self.info.id, item.body)
             self.take_mail(mail)
-
-
-def signals_in(mail: Sequence[Mail]) -> list[Signalled]:
-    return [cast(Signalled, codec.decode(item.body)) for item in mail if item.body.startswith(_SIGNAL)]
-
-
-def steering_in(mail: Sequence[Mail], log: Log) -> list[Message]:
-    """The messages among some mail, without repeats of one that came earlier or is in the log."""
-    entries = [codec.decode(item.body) for item in mail if item.body != CANCEL]
-    if not entries:
-        return []
-    seen = steering_keys(log)
-    messages = []
-    for entry in entries:
-        if isinstance(entry, Message) and entry.key not in seen:
-            messages.append(entry)
-            if entry.key:
-                seen.add(entry.key)
-    return messages
-
-
-def steering_keys(log: Log) -> set[str]:
-    """The keys of the steering that runs have dealt with, on any branch."""
-    return {key for entry in log.everywhere(Custom, STEERED) for key in entry.data["keys"]}
