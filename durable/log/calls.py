@@ -41,6 +41,11 @@ class OpenCalls(Tree):
         asked = (item for paused in self.paused.values() for item in paused)
         return tuple(item for item in asked if not self.decision(item) and not self._signal_for(item))
 
+    @property
+    def waits_for_person(self) -> bool:
+        """Whether some call needs an approval or an answer that has not been given yet."""
+        return any(item.needs_person for item in self.pending)
+
     def decisions(self, call_id: str) -> list[Decision]:
         """What people have decided about an unanswered call or one of the latest reply, or about its sub-agents'."""
         return self._decisions.get(call_id, [])

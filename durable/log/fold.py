@@ -91,7 +91,17 @@ class Log(OpenCalls):
         """Whether the latest run can be carried on."""
         if self.started is None:
             return False
-        return self.ended is None or self.ended.status in ("paused", "failed")
+        return self.ended is None or self.is_paused or self.has_failed
+
+    @property
+    def is_paused(self) -> bool:
+        """Whether the latest run stopped to wait for a person, a signal or a time."""
+        return self.ended is not None and self.ended.status == "paused"
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether the latest run stopped with an error."""
+        return self.ended is not None and self.ended.status == "failed"
 
     def result(self, started: RunStarted) -> Result[None]:
         """The result of a run that is over or paused."""

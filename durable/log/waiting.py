@@ -9,10 +9,6 @@ from durable.log.fold import Log
 _SECONDS_FOR_THE_DECIDER = 1.0  # Whoever made the last decision usually resumes the run, and should not find it busy.
 
 
-def waits_for_person(log: Log) -> bool:
-    return any(item.needs_person for item in log.pending)
-
-
 def outlasts_input(log: Log, call_id: str) -> bool:
     """Whether a call goes on in the background when new input comes: it waits, or was cut off after it had waited."""
     paused = log.paused.get(call_id)
@@ -35,24 +31,33 @@ def wakes_at(log: Log) -> float | None:
     ended = log.ended
     if ended is None:
         return None
-    news = {type(entry) for entry in log.after(ended.id)}
+    since_the_end = list(log.after(ended.id))
+    decided_at = [entry.at for entry in since_the_end if isinstance(entry, Decision)]
     times = [_due_at(item, log) for paused in log.paused.values() for item in paused if not item.needs_person]
     times += [0.0 for call_id in log.detached if not log.paused.get(call_id)]
-    is_stuck = ended.status == "failed" or (Decision not in news and _was_turned_away(log))
-    if is_stuck:  # What was due before then did not help, and would be tried for ever.
-        return min((due for due in times if due > ended.at or Signalled in news), default=None)
-    is_decided = Decision in news if times else ended.status == "paused" or bool(log.detached)
-    if is_decided and not waits_for_person(log):
-        decisions = (entry.at for entry in log.after(ended.id) if isinstance(entry, Decision))
-        times.append(max(decisions, default=ended.at) + _SECONDS_FOR_THE_DECIDER)
+
+    if log.has_failed or (not decided_at and _was_turned_away(log)):
+        # Without a new signal, a time that had come before the run ended would wake it to fail again, for ever.
+        has_new_signal = any(isinstance(entry, Signalled) for entry in since_the_end)
+        return min((due for due in times if due > ended.at or has_new_signal), default=None)
+
+    # With no signal or time to wait for, a waiting call can only have been waiting for a person.
+    has_waited_for_person = bool(decided_at) if times else log.is_paused or bool(log.detached)
+    if has_waited_for_person and not log.waits_for_person:
+        times.append(max(decided_at, default=ended.at) + _SECONDS_FOR_THE_DECIDER)
     return min(times, default=None)
 
 
 def _was_turned_away(log: Log) -> bool:
-    """Whether the latest run is over and got to nothing, as when middleware stops it, with calls in the background."""
+    """Whether calls wait in the background, and the latest run ended with no work done, as when middleware stops it."""
     if not log.detached or log.unfinished:
         return False
     return not any(isinstance(entry, CallStarted | Reply | ToolResult) for entry in log.current_run())
+
+
+def steering_can_go_in(log: Log) -> bool:
+    """Whether steering is a reason to wake the session: its run is paused, and not for a person."""
+    return log.is_paused and not log.waits_for_person
 
 
 def _due_at(pending: Pending, root: Log) -> float:

@@ -9,7 +9,6 @@ from durable.content.secrets import get_logger
 from durable.entries import RunEnded, RunSuspended, Status, text
 from durable.errors import LeaseLost, Remedy, StoreError, Suspended, UsageError
 from durable.log.misses import cache_misses
-from durable.log.waiting import waits_for_person
 from durable.loop import blanks
 from durable.loop.active import ActiveRun
 from durable.loop.calls import Calls
@@ -50,7 +49,7 @@ class Loop:
                 raise _Steered
             elif log.awaits_model:
                 await self._steps.take()
-            elif log.detached and (not run.steps or waits_for_person(log)):
+            elif log.detached and (not run.steps or log.waits_for_person):
                 return self._result("paused")
             elif not run.steps:
                 return Result("cancelled", reason="its input was ephemeral, and is gone: send it again with run()")
@@ -67,7 +66,7 @@ class Loop:
         run.halt.check()
         if self._calls.due_among(run.log.unanswered):
             return True
-        if not run.writer.mail or run.caller or waits_for_person(run.log):
+        if not run.writer.mail or run.caller or run.log.waits_for_person:
             return False
         make_way_for_input(run.writer)
         return True

@@ -11,7 +11,7 @@ from durable.entries import Json, Signalled, Step
 from durable.errors import SessionNotFound, UsageError
 from durable.log import codec
 from durable.log.fold import Log
-from durable.log.waiting import waits_for_person, wakes_at
+from durable.log.waiting import steering_can_go_in, wakes_at
 from durable.session.family import subagent_id
 from durable.session.handle import Handle
 from durable.session.mail import signals_in, steering_in
@@ -66,7 +66,7 @@ async def is_due(session: Handle) -> bool:
     """Whether `resume` now has work in a session that waits: a signal, a time or steering has come."""
     log = await session.log(lazy=True)
     due = wakes_at(log)
-    if due is None or log.ended is None:
+    if due is None:
         return False
     if due <= time.time():
         return True
@@ -74,7 +74,7 @@ async def is_due(session: Handle) -> bool:
     mail = stored.mail if stored else ()
     if any(item.call_id in log.unanswered for item in signals_in(mail)):
         return True
-    return log.ended.status == "paused" and not waits_for_person(log) and bool(steering_in(mail, log))
+    return steering_can_go_in(log) and bool(steering_in(mail, log))
 
 
 async def _look_up(store: Store, address: str) -> tuple[Stored, Log, Step]:

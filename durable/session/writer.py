@@ -22,7 +22,7 @@ from durable.entries import (
 from durable.errors import LeaseLost
 from durable.log import codec
 from durable.log.fold import GrowingLog
-from durable.log.waiting import waits_for_person
+from durable.log.waiting import steering_can_go_in
 from durable.session.mail import CANCEL, is_signal, signals_in
 from durable.stores import Commit, Lease, Mail, Store, Stored
 from durable.stores.facts import with_facts
@@ -122,16 +122,11 @@ class Writer:
             if self.released or not (self._rows or release or check_mail):
                 return
             taken = self.mail[0].number - 1 if self.mail else self._last_seen  # Mail leaves only from its start.
-            seen = taken if self._steering_can_go_in() else self._last_seen
+            seen = taken if steering_can_go_in(self.log) else self._last_seen
             commit = Commit(self.committed, self._rows, self._status, self._workdir, taken, release, seen=seen)
             self._rows = []
             self._status = self._workdir = None
             await self._send(with_facts(commit, self.log))
-
-    def _steering_can_go_in(self) -> bool:
-        """Whether steering that is left behind is a reason to wake the session."""
-        ended = self.log.ended
-        return ended is not None and ended.status == "paused" and not waits_for_person(self.log)
 
     def close(self) -> None:
         """Drop from the log whatever was never stored, and accept no more."""

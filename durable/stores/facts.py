@@ -42,7 +42,7 @@ def with_facts(commit: Commit, log: Log) -> Commit:
             meta = entry.meta
         elif isinstance(entry, Forked):
             origin = entry.origin
-    is_at_rest = log.ended is not None and log.ended.status != "failed"  # A failed run may have been postponed.
+    is_at_rest = log.ended is not None and not log.has_failed  # A failed run keeps the time of its next try.
     if is_at_rest or not kinds.isdisjoint(_CHANGE_WHAT_WAITS):
         pending, wake = waiting_in(log)
     progress = not kinds.isdisjoint(_ARE_PROGRESS) or (Step in kinds and any(map(_ends_a_step, entries)))
@@ -62,7 +62,7 @@ def waiting_in(log: Log) -> tuple[tuple[Pending, ...], float | None]:
     """What waits for a person, and the seconds until the session can go on without one."""
     if log.ended is None:
         return (), None
-    for_people = tuple(item for item in log.pending if item.needs_person) if log.ended.status == "paused" else ()
+    for_people = tuple(item for item in log.pending if item.needs_person) if log.is_paused else ()
     due = wakes_at(log)
     return for_people, None if due is None else min(max(due - time.time(), 0.0), _A_CENTURY)
 

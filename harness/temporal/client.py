@@ -30,7 +30,7 @@ from harness import Folder, Harness
 from harness.temporal.connection import ADDRESS, TASK_QUEUE, TemporalUnavailable, connect
 from harness.temporal.inbox import Inbox, Letter
 from harness.temporal.polling import Backoff, Watch, patiently
-from harness.temporal.waits import awaits_person, has_failed, is_paused
+from harness.temporal.waits import awaits_person
 from harness.temporal.workflow import RESUME, Queue, send
 
 
@@ -188,9 +188,9 @@ def _has_outcome(watch: Watch, key: str, letter_waits: bool) -> bool:
     log = watch.log
     if not _is_unfinished(log, log.find_run(key)):
         return not letter_waits
-    if is_paused(log):
+    if log.is_paused:
         return awaits_person(log) or not watch.has_work
-    return has_failed(log) and not letter_waits  # While its letter waits, it will be tried again.
+    return log.has_failed and not letter_waits  # While its letter waits, it will be tried again.
 
 
 def _outcome(session_id: str, key: str, log: Log, letter: Letter | None) -> Result[None]:

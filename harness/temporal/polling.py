@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from durable import Handle, Log, SessionBusy, SessionNotFound, is_due
-from harness.temporal.waits import can_go_on
+from harness.temporal.waits import has_work_now
 
 _DELAYS = (0.02, 0.05, 0.05, 0.1, 0.1, 0.2, 0.2, 0.5)
 
@@ -43,7 +43,7 @@ class Watch:
         if info.head != self.log.head:
             self.log = await self._session.log(lazy=True)
         is_at_work = info.status in ("running", "interrupted") or info.head != self.log.head
-        self.has_work = is_at_work or has_come or can_go_on(self.log)
+        self.has_work = is_at_work or has_come or has_work_now(self.log)
 
 
 async def patiently(write: Callable[[], Awaitable[None]]) -> None:

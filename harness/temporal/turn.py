@@ -19,7 +19,7 @@ from durable import (
 from harness import Harness
 from harness.supervision import Suspects, carry_on, may_pass, reopen, run_or_set_aside
 from harness.temporal.inbox import Inbox, Letter
-from harness.temporal.waits import Mark, awaits_person, can_go_on, has_failed, is_paused
+from harness.temporal.waits import Mark, awaits_person, has_work_now
 from harness.temporal.workflow import LOOK, RESUME
 
 logger = get_logger(__name__)
@@ -73,7 +73,7 @@ class Turn:
     async def _marked_log(self) -> Log:
         """A run marks the session as it ends, but one that began to wait outside the fleet may have had no run here."""
         log = await self._session.log(lazy=True)
-        if not (is_paused(log) or log.detached) or self._mark.is_in(log):
+        if not (log.is_paused or log.detached) or self._mark.is_in(log):
             return log
         async with self._session.edit() as held:
             if held.log.head:  # Otherwise it has just been deleted.
@@ -103,9 +103,9 @@ class Turn:
         if letter and status not in ("paused", "interrupted", "failed"):
             return Log(), False  # The letter's own run sees to calls in the background.
         log = await self._session.log(lazy=True)
-        if has_failed(log) and self._errand != LOOK:  # It is tried again on request, and new input closes it.
+        if log.has_failed and self._errand != LOOK:  # It is tried again on request, and new input closes it.
             return log, self._errand == RESUME
-        return log, status == "interrupted" or can_go_on(log, has_mail=bool(stored.mail))
+        return log, status == "interrupted" or has_work_now(log, has_mail=bool(stored.mail))
 
     async def _carry_on_earlier_run(self) -> bool:
         """Returns whether it has paused for a person."""

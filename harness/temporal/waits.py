@@ -10,23 +10,15 @@ _MARK = "harness.fleet"
 
 def awaits_person(log: Log) -> bool:
     """Whether the run is paused for a person, and nothing has been decided since."""
-    return is_paused(log) and any(item.needs_person for item in log.pending) and not _is_decided(log)
+    return log.is_paused and log.waits_for_person and not _is_decided(log)
 
 
-def can_go_on(log: Log, *, has_mail: bool = False) -> bool:
+def has_work_now(log: Log, *, has_mail: bool = False) -> bool:
     """Whether a session whose run has ended or paused has work now. Mail may be the signal that a call waits for."""
-    if is_paused(log) and _is_decided(log):
+    if log.is_paused and _is_decided(log):
         return True
     due = wakes_at(log)
     return due is not None and (has_mail or due <= time.time())
-
-
-def is_paused(log: Log) -> bool:
-    return log.ended is not None and log.ended.status == "paused"
-
-
-def has_failed(log: Log) -> bool:
-    return log.ended is not None and log.ended.status == "failed"
 
 
 def _is_decided(log: Log) -> bool:
