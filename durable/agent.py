@@ -10,7 +10,7 @@ from typing import Any, TypeVar, overload
 from durable.calling.halt import Halt
 from durable.calling.op import verb
 from durable.calling.run import Run
-from durable.content.input import Input, as_messages, digest_of
+from durable.content.input import Input, as_messages, check_key, digest_of
 from durable.content.meta import as_meta
 from durable.content.secrets import redact
 from durable.content.size import estimate_tokens
@@ -124,8 +124,7 @@ class Agent(Handle):
         self, input: Input, *, output: Any = None, key: str | None = None, settings: Mapping[str, Json] | None = None
     ) -> Run[Any]:
         """Send input and work until the model has answered. A repeat with its `key` carries that run on."""
-        if not isinstance(key, str | None):
-            raise UsageError(f"key is a string, not {key!r}")
+        check_key(key)
         messages = as_messages(input)
         digest = "" if key is None else digest_of(messages)
         _, started = codec.for_storing(RunStarted(key, dict(settings or {}), digest))

@@ -33,6 +33,12 @@ def as_messages(input: Input) -> list[Message]:
     return messages
 
 
+def check_key(key: str | None) -> None:
+    """Raise `UsageError` unless this can be the key of a run or of steering."""
+    if not isinstance(key, str | None):
+        raise UsageError(f"key is a string, not {key!r}")
+
+
 def digest_of(messages: Sequence[Message]) -> str:
     """Equal for the same words of a user, whatever the host injects beside them.
 

@@ -33,11 +33,10 @@ def as_stored(value: object, name: str) -> Json:
         raise UsageError(f"{name} has no JSON form: {error}") from error
 
 
-def settled(session_id: str, stored: Mapping[str, Json], given: Mapping[str, Json]) -> dict[str, Json]:
-    """The session's meta. It takes the given one if it has none, and otherwise must already have all of that."""
+def check_owner(session_id: str, stored: Mapping[str, Json], claimed: Mapping[str, Json]) -> None:
+    """Raise `WrongOwner` unless the session's `stored` meta is empty, or has all that a caller has `claimed`."""
     if not stored:
-        return dict(given)
-    differing = [key for key, value in given.items() if key not in stored or to_json(stored[key]) != to_json(value)]
+        return
+    differing = [key for key, value in claimed.items() if key not in stored or to_json(stored[key]) != to_json(value)]
     if differing:  # The stored values are another's, so the message leaves them out.
         raise WrongOwner(f"session {session_id!r} is someone else's: its meta differs in {', '.join(differing)}")
-    return dict(stored)

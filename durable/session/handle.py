@@ -12,8 +12,8 @@ from durable.calling.op import verb
 from durable.calling.run import live_runs
 from durable.calling.threads import in_thread
 from durable.content.foreign import as_turns
-from durable.content.input import Input, as_messages
-from durable.content.meta import as_meta, as_stored, settled
+from durable.content.input import Input, as_messages, check_key
+from durable.content.meta import as_meta, as_stored, check_owner
 from durable.entries import Custom, Entry, Forked, Json, Setup, Turn, Withheld
 from durable.errors import Remedy, SessionBusy, SessionExists, SessionNotFound, UsageError
 from durable.log.fold import Log
@@ -75,7 +75,7 @@ class Handle:
         stored = await self.store.read(self.session_id, None)
         if stored is None:
             raise self._not_found()
-        settled(self.session_id, stored.info.meta, self._claimed)
+        check_owner(self.session_id, stored.info.meta, self._claimed)
         return stored.info
 
     @verb
@@ -153,8 +153,9 @@ class Handle:
             writer.add(setup)
 
     def _setup_with_owner(self, log: Log, given: dict[str, Json]) -> Setup:
-        """The session's setup, with what the first build for its owner must be sure to find again."""
-        meta = settled(self.session_id, log.meta, given)
+        """The setup to record once the session has this meta. A session that has none yet takes this object's."""
+        check_owner(self.session_id, log.meta, given)
+        meta = log.meta or given
         ours = self._setup_before_any_run()
         if log.setup is None or (ours.workdir and not log.setup.workdir):
             return replace(ours, meta=meta)
@@ -202,8 +203,7 @@ class Handle:
         messages = as_messages(input)
         if any(message.injection == "ephemeral" for message in messages):
             raise UsageError("steering is stored, so it cannot be ephemeral")
-        if not isinstance(key, str | None):
-            raise UsageError(f"key is a string, not {key!r}")
+        check_key(key)
         await self._check_claim()
         known_keys = set() if key is None else await self._steering_keys()
         for body in steering_to_post(messages, key, known_keys):
@@ -373,20 +373,20 @@ class Handle:
     async def _read(self, *, lazy: bool) -> tuple[Stored, Log] | None:
         found = await self._replica.read(lazy=lazy)
         if found:
-            settled(self.session_id, found[1].meta, self._claimed)
+            check_owner(self.session_id, found[1].meta, self._claimed)
         return found
 
     async def _check_claim(self) -> None:
-        """For a verb that does not read the log."""
+        """Check the owner, for a verb that does not read the log."""
         if self._claimed and (stored := await self.store.read(self.session_id, None)):
-            settled(self.session_id, stored.info.meta, self._claimed)
+            check_owner(self.session_id, stored.info.meta, self._claimed)
 
     @asynccontextmanager
     async def _hold(self, listener: Listener | None = None, snapshots: tuple[str, ...] = ()) -> AsyncIterator[Writer]:
         """Every verb that writes to the log comes through here, so here its owner is checked."""
         listener = listener or Observers(self.session_id, self.middleware)
         async with self._replica.hold(listener, self._parent, snapshots) as writer:
-            settled(self.session_id, writer.log.meta, self._claimed)
+            check_owner(self.session_id, writer.log.meta, self._claimed)
             yield writer
 
     @asynccontextmanager
