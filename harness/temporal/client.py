@@ -71,11 +71,12 @@ class Client:
         meta is stored with `meta` now, and one that has other meta raises `WrongOwner`.
         """
         session = await self._session(session_id)
+        key = None if key is None else _as_key(key)
         messages = as_messages(input)
         if any(message.injection == "ephemeral" for message in messages):
             raise UsageError("submitted input is stored until a worker takes it, so it cannot be ephemeral")
         letter = Letter(
-            key=secrets.token_hex(12) if key is None else clean(key),
+            key=secrets.token_hex(12) if key is None else key,
             messages=messages,
             workdir=os.fspath(workdir) if workdir else None,
             settings=dict(settings or {}),
@@ -93,7 +94,7 @@ class Client:
     @verb
     async def result(self, session_id: str, key: str) -> Result[None]:
         """Wait until the run for this key ends or pauses. Raises `RunFailed` if it failed."""
-        key = clean(key)
+        key = _as_key(key)
         inbox = Inbox(self._h.store, session_id)
         letter_id = inbox.letter_id(key)
         watch = Watch(await self._session(session_id))
@@ -181,6 +182,12 @@ class Client:
             await send(await self._connect(), self._task_queue, queue, errand)
         except RPCError as error:
             raise TemporalUnavailable(f"Temporal was not told of session {session_id!r} ({error}): {remedy}") from error
+
+
+def _as_key(key: str) -> str:
+    if not isinstance(key, str):
+        raise UsageError(f"key is a string, not {key!r}")
+    return str(clean(key))
 
 
 def _has_outcome(watch: Watch, key: str, letter_waits: bool) -> bool:

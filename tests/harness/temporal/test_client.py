@@ -213,6 +213,9 @@ async def test_bad_input_and_a_missing_server_get_clear_errors_and_store_nothing
         for name, input in (("", "hi"), ("s", " "), ("s", text("hi", injection="ephemeral"))):
             with pytest.raises(UsageError):
                 await site.client.submit(name, input)
+        for attempt in (site.client.submit("s", "hi", key=7), site.client.result("s", None)):
+            with pytest.raises(UsageError, match="key is a string"):
+                await attempt
         for attempt in (site.client.submit("s", "hi"), serve(site.h, **site.where)):
             with pytest.raises(TemporalUnavailable, match=site.where["address"]):
                 await attempt
