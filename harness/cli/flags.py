@@ -2,6 +2,7 @@
 
 import functools
 import os
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any
@@ -36,6 +37,15 @@ class Flags:
     checkpoints: bool | None = None
     allow_changes: bool = False
     choose_skills: bool = False
+
+    def to_find_a_session(self) -> str:
+        """What a later command has to repeat. A store's URL is left out, as it may hold a password."""
+        app = f" --app {shlex.quote(self.app)}" if self.app else ""
+        return app + (" --store ..." if self.store else "")
+
+    def to_run_a_session(self) -> str:
+        """The same, with the rules that the session will not run without."""
+        return self.to_find_a_session() + "".join(f" --deny {shlex.quote(rule)}" for rule in self.deny)
 
 
 _FLAG_NAMES = {field.name for field in fields(Flags)}

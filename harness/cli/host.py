@@ -139,8 +139,7 @@ class Opener:
         self._effort = level
 
     def how_to_carry_on(self, agent: Agent) -> str:
-        denials = [word for rule in self.flags.deny for word in ("--deny", rule)]
-        return f"To carry on: {shlex.join(['harness', 'chat', '--session', agent.session_id, *denials])}"
+        return f"To carry on: harness chat --session {shlex.quote(agent.session_id)}{self.flags.to_run_a_session()}"
 
     def _workdir(self) -> str:
         return self.flags.workdir or os.fspath(self._harness.options.workdir or ".")

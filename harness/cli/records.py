@@ -195,7 +195,8 @@ def rewind(flags: Flags, session_id: str, entry: int | None, files: bool) -> Non
     if entry is None:
         entry = rewinding.last_run(log).id
     undo = rewinding.rewind(session, entry, files=files).wait()
-    note(f"To undo: harness rewind {line(shlex.quote(session_id))} {undo}{' --files' if files else ''}")
+    options = (" --files" if files else "") + flags.to_find_a_session()
+    note(f"To undo: harness rewind {line(shlex.quote(session_id))} {undo}{options}")
 
 
 @click.command()

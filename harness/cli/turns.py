@@ -78,7 +78,7 @@ def once(agent: Agent, start: Callable[[], Run[None]], flags: Flags, stream: boo
             screen.present(pending)
         _say_how_to_decide(agent.session_id, flags)
     elif result.pending:
-        note(f"waiting: once that has come, `harness resume {_target(agent.session_id, flags)}` carries it on")
+        note(f"waiting: once that has come, {_resume_command(agent.session_id, flags)} carries it on")
     return _EXIT[result.status]
 
 
@@ -138,15 +138,11 @@ def _text_mode(stream: bool, as_json: bool) -> TextMode:
     return "none"
 
 
-def _target(session_id: str, flags: Flags) -> str:
-    target = shlex.quote(session_id)
-    if flags.app:
-        target += " --app ..."
-    if flags.store:
-        target += " --store ..."
-    return target
+def _resume_command(session_id: str, flags: Flags) -> str:
+    return f"`harness resume {shlex.quote(session_id)}{flags.to_run_a_session()}`"
 
 
 def _say_how_to_decide(session_id: str, flags: Flags) -> None:
-    target = _target(session_id, flags)
-    note(f"paused: decide with `harness approve {target}` or `harness deny {target}`, then `harness resume {target}`")
+    target = shlex.quote(session_id) + flags.to_find_a_session()
+    resume = _resume_command(session_id, flags)
+    note(f"paused: decide with `harness approve {target}` or `harness deny {target}`, then {resume}")

@@ -117,3 +117,24 @@ def test_a_worker_runs_what_is_submitted(cli, repo, temporal_address):
             h.close().wait()
         assert b"Traceback" not in process.communicate()[1]
     assert process.returncode == 143
+
+
+def test_the_commands_that_are_suggested_repeat_what_the_session_needs(cli, tmp_path):
+    store = ("--store", f"sqlite:///{tmp_path / 'other.db'}")
+    cli.script(call("shell", command="touch a"), "Done.")
+    paused = cli("run", "-s", "s1", "--deny", "shell:rm *", *store, "Go.", code=3)
+    assert paused.stderr.splitlines()[-1] == (
+        "paused: decide with `harness approve s1 --store ...` or `harness deny s1 --store ...`, "
+        "then `harness resume s1 --store ... --deny 'shell:rm *'`"
+    )
+    cli("approve", "s1", *store)
+    assert cli("resume", "s1", *store, "--deny", "shell:rm *").stdout == "Done.\n"
+    assert cli("rewind", "s1", *store).stderr.endswith(" --store ...\n")
+
+
+def test_a_chat_on_another_store_says_so_in_how_to_carry_on(cli, terminal, tmp_path):
+    cli.script("Hello.")
+    terminal.start("chat", "-s", "s1", "--store", f"sqlite:///{tmp_path / 'other.db'}")
+    terminal.enter("Hi.")
+    terminal.enter("/exit", at="Hello.(.|\n)*\n›$")
+    terminal.see("To carry on: harness chat --session s1 --store ...\nexit 0")
