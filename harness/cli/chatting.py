@@ -18,6 +18,7 @@ from durable import (
 )
 from harness import Agent, Skill
 from harness.cli import attachments, editing, turns
+from harness.cli.history import place
 from harness.cli.host import Opener
 from harness.cli.output import line, note
 from harness.cli.screen import Screen
@@ -56,8 +57,8 @@ class Chat:
     def greet(self) -> None:
         """Say which session this is, and where it was left."""
         agent, screen = self.agent, self.screen()
-        screen.remark(f"session {agent.session_id} · {agent.model.name} · {agent.workdir} · /help")
         log = agent.log(lazy=True).wait()
+        screen.remark(f"session {agent.session_id} · {agent.model.name} · {place(log, agent.workdir)} · /help")
         for entry in log.backwards():
             if isinstance(entry, Reply):
                 screen.show(entry)

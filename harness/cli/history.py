@@ -19,6 +19,7 @@ from durable import (
 from harness import Options, as_meant
 from harness.cli import calls, values
 from harness.cli.output import line, say
+from harness.workdir import remote_root
 
 
 def show(info: SessionInfo, log: Log, state: State, options: Options, *, full: bool) -> None:
@@ -59,7 +60,7 @@ def show(info: SessionInfo, log: Log, state: State, options: Options, *, full: b
 
     standing: str = state.status
     if state.workdir:
-        standing += f" in {line(state.workdir)}"
+        standing += f" in {place(log, state.workdir)}"
     if state.reason:
         standing += f": {line(state.reason)}"
     say(f"\n{standing}")
@@ -68,6 +69,12 @@ def show(info: SessionInfo, log: Log, state: State, options: Options, *, full: b
             say(f"\ncall {pending.call_id}\n{calls.request(pending, Path(state.workdir), options, log)}")
         else:
             say(f"\n… {calls.wait(pending)}")
+
+
+def place(log: Log, workdir: str | Path) -> str:
+    """Where the session's files are. For one with a remote workspace, `workdir` is only a folder of the host's."""
+    root = remote_root(log)
+    return line(f"{root} (remote)" if root else str(workdir))
 
 
 def decisions(log: Log) -> list[Decision]:

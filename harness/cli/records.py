@@ -27,6 +27,7 @@ _every = click.option("--all", "every", is_flag=True, help="Every call that is w
 def show(flags: Flags, session_id: str, html: Path | None, force: bool, full: bool, as_json: bool) -> None:
     """Print a session's transcript, and what it is waiting for."""
     from harness.cli import history, host
+    from harness.workdir import remote_root
 
     if html:
         _write_page(flags, session_id, html, force=force)
@@ -48,6 +49,7 @@ def show(flags: Flags, session_id: str, html: Path | None, force: bool, full: bo
             "status": state.status,
             "reason": state.reason,
             "workdir": state.workdir,
+            "remote_root": remote_root(log),
             "pending": state.pending,
             "decisions": history.decisions(log),
             "transcript": log.transcript(),

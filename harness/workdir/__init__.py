@@ -16,7 +16,7 @@ from harness.workdir.reach import Outside, Reach
 from harness.workdir.running import capture, execute
 from harness.workdir.screen import Judge, PathPolicy, Screen, Verdict
 from harness.workdir.search import Search
-from harness.workdir.site import Backends, Site, UnlessRemote, with_checkpoints
+from harness.workdir.site import Backends, Site, UnlessRemote, remote_root, with_checkpoints
 from harness.workdir.tool import FileTool
 from harness.workdir.workspace import MAX_BYTES, OpenFile, Unreachable, Workspace
 
@@ -53,6 +53,7 @@ __all__ = [
     "is_git_folder",
     "is_guarded_name",
     "preview",
+    "remote_root",
     "users_allowed_folder",
     "users_trust_file",
     "with_checkpoints",

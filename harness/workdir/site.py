@@ -108,6 +108,12 @@ def recorded_session(log: Log) -> str | None:
     return session
 
 
+def remote_root(log: Log) -> str | None:
+    """The folder on another machine in which the session last ran. None if it last ran on the host's disk, or never."""
+    root: str | None = (_record_in(log) or {}).get("root")
+    return root
+
+
 def _record_in(log: Log) -> Json:
     if log.started is not None:
         return log.state(_RECORD)

@@ -8,6 +8,8 @@ import urllib.request
 import pytest
 
 from harness import Harness
+from harness.testing import ScriptedModel
+from harness.tools import Remote, workspace
 from tests.support.files import write
 from tests.support.provider import Call, Turn, call, fail
 
@@ -138,3 +140,16 @@ def test_a_chat_on_another_store_says_so_in_how_to_carry_on(cli, terminal, tmp_p
     terminal.enter("Hi.")
     terminal.enter("/exit", at="Hello.(.|\n)*\n›$")
     terminal.see("To carry on: harness chat --session s1 --store ...\nexit 0")
+
+
+def test_show_names_the_remote_folder_of_a_session_that_has_one(cli, repo, tmp_path):
+    (box := tmp_path / "box").mkdir()
+    store = f"sqlite:///{tmp_path / 'other.db'}"
+    with Harness.new(store=store, model=ScriptedModel(["Far.", "Near."])) as h:
+        h.agent("far", repo, tools=workspace(backend=Remote(["sh"], root=box))).run("Go.").wait()
+        h.agent("near", repo).run("Go.").wait()
+
+    assert cli("show", "far", "--store", store).stdout.endswith(f"\ncompleted in {box} (remote)\n")
+    assert cli("show", "near", "--store", store).stdout.endswith(f"\ncompleted in {repo}\n")
+    shown = json.loads(cli("show", "far", "--json", "--store", store).stdout)
+    assert (shown["workdir"], shown["remote_root"]) == (str(repo), str(box))
