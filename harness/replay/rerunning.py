@@ -6,14 +6,16 @@ from collections.abc import Collection
 from contextlib import AsyncExitStack
 from typing import Unpack
 
-from durable import MemoryStore, UsageError, verb
+from durable import Handle, MemoryStore, UsageError, verb
 from durable.stores import transfer
 from harness.agent import Agent
 from harness.build import recipes
 from harness.factory import Harness
+from harness.jobs import stop_jobs_of
 from harness.options import Folder, Overlay
 from harness.replay.player import Player, RecordedModel
 from harness.replay.recording import Recording
+from harness.workdir.checkpoints.sessions import SessionFiles
 
 
 @verb
@@ -41,6 +43,7 @@ async def rerun(
         for recording in await _recordings(h, session):
             player = Player(recording, ignore)
             agent = await _agent(h.overlaid(store=scratch), recording, player, workdir, overlay)
+            stack.push_async_callback(_clear_up_after, agent)
             await player.play(agent)
             if player.faults:
                 faults = "\n".join(player.faults)
@@ -66,3 +69,10 @@ async def _agent(h: Harness, recording: Recording, player: Player, workdir: Fold
     own["middleware"] = [*own.get("middleware", ()), player]
     own["model"] = RecordedModel(next(recording.steps()).reply)
     return await h.open(recording.session_id, create=True, workdir=workdir, meta=recording.log.meta or None, **own)
+
+
+async def _clear_up_after(agent: Agent) -> None:
+    """Not with `agent.delete`, which also removes the copies of its skills: the real store's sessions use those."""
+    await stop_jobs_of(agent, "the rerun is over")
+    async with SessionFiles(agent.options).removed_with([agent]):
+        await Handle(agent.session_id, agent.store).delete()

@@ -1,3 +1,4 @@
+import os
 from dataclasses import replace
 
 import pytest
@@ -5,10 +6,11 @@ import pytest
 from durable import UsageError
 from durable.stores import transfer
 from harness import Limits, Middleware, ToolContext, tool
-from harness.policies.permissions import Permissions, ask, deny
+from harness.policies.permissions import Permissions, allow, ask, deny
 from harness.replay import rerun
 from harness.testing import ScriptedModel, call
 from harness.tools import workspace
+from harness.workdir import users_trust_file
 from resolvers import code
 from tests.harness.replay.conftest import OLD
 
@@ -149,3 +151,17 @@ async def test_a_tenants_fork_runs_with_that_tenants_deps_and_a_skill_that_forks
     await agent.fork("copy")
     await rerun(h, "copy")
     assert (await faults(h, "copy", deps="bolt"))[1:] == ["  -acme has 5.", "  +bolt has 5."]
+
+
+async def test_a_rerun_leaves_no_job_and_no_checkpoint_behind(shop, home):
+    h = shop.h.overlaid(tools=workspace(checkpoints=True), middleware=[Permissions(allow("shell"))])
+    waits = call("shell", command=f"echo $$ >{home}/pid; exec sleep 600", background=True)
+    agent = await shop.record(waits, "Started.", h=h)
+    await agent.cancel()
+    checkpoints = users_trust_file().with_name("checkpoints")
+    (of_the_recording,) = checkpoints.glob("*/*")
+
+    await rerun(h, "ticket")
+    assert list(checkpoints.glob("*/*")) == [of_the_recording]
+    with pytest.raises(ProcessLookupError):
+        os.kill(int((home / "pid").read_text()), 0)
