@@ -79,13 +79,27 @@ def _fields_of(item: Skill | AgentDef) -> str:
 
 
 def _in_bundled_files(old: Skill, new: Skill) -> Iterator[str]:
-    before, after = ({name: bundle.read(skill, name) for name in bundle.files(skill)} for skill in (old, new))
+    before, after = set(bundle.files(old)), set(bundle.files(new))
     for name in sorted(before | after):
-        if before.get(name) == after.get(name):
-            continue
-        yield f"{'added' if name not in before else 'removed' if name not in after else 'changed'} file {name}"
-        if name in before and name in after and not holds_secrets(name) and b"\0" not in before[name] + after[name]:
-            yield from _unified(before[name].decode(errors="replace"), after[name].decode(errors="replace"))
+        if name not in before:
+            yield f"added file {name}"
+        elif name not in after:
+            yield f"removed file {name}"
+        else:
+            yield from _in_bundled_file(old, new, name)
+
+
+def _in_bundled_file(old: Skill, new: Skill, name: str) -> Iterator[str]:
+    try:
+        before, after = bundle.read(old, name), bundle.read(new, name)
+    except OSError as error:
+        yield f"file {name} was not compared: {error}"
+        return
+    if before == after:
+        return
+    yield f"changed file {name}"
+    if not holds_secrets(name) and b"\0" not in before + after:
+        yield from _unified(before.decode(errors="replace"), after.decode(errors="replace"))
 
 
 def _in_untrusted_files(old: Snapshot, new: Snapshot) -> Iterator[Difference]:

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 
 import pytest
@@ -127,3 +128,16 @@ def test_diff_shows_what_changed_in_the_snapshot_since_a_ref(cli, repo):
     assert "changed skill notes\n" in shown and "added file style.md" in shown and "\x1b" not in shown
     assert "has no commit '--output=x'" in cli("diff", "--", "--output=x", code=2).stderr
     assert "is in no git repository" in cli("diff", "HEAD", cwd=repo.parent, code=2).stderr
+
+
+def test_diff_names_a_bundled_file_that_is_too_large_to_compare_and_shows_the_rest(cli, repo):
+    data = (repo / SKILL).with_name("data.bin")
+    data.touch()
+    commit(repo)
+    os.truncate(data, 40_000_000)
+    data.with_name("more.txt").write_text("More.")
+    assert cli("diff", "HEAD").stdout.splitlines()[-2:] == [
+        "  file data.bin was not compared: cannot read 'data.bin' of skill 'notes': too-large: "
+        "keep the file under 32,000,000 bytes",
+        "  added file more.txt",
+    ]
