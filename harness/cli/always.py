@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 from durable import Call, Pending
 from harness.cli import rules
 from harness.policies.permissions import Rule
-from harness.workdir import users_allowed_folder
+from harness.workdir import is_routine, users_allowed_folder
 
 _SITE = re.compile(r"https?://[A-Za-z0-9.-]+(:\d+)?(?=/|\Z)")
 
@@ -40,7 +40,7 @@ class Allowance:
     @classmethod
     def covering(cls, pending: Pending) -> Self | None:
         """What "always" would allow. None if the call asks for a reason that no allow rule would take away."""
-        if pending.kind != "approval" or pending.reason != f"{pending.name} needs approval":
+        if not is_routine(pending):
             return None
         if pending.name == "shell":
             return cls("command", str(pending.arguments.get("command")))

@@ -12,10 +12,9 @@ from rich.text import Text
 from durable import Json, Log, Pending, ToolCall, ToolResult
 from harness import Options
 from harness.cli.output import line, spelt_out
-from harness.workdir import preview
+from harness.workdir import is_only_about_changing, preview
 
 _STYLES = {"+": "green", "-": "red", "@": "cyan"}
-_ABOUT_CHANGING = re.compile(r"edit needs approval|.* controls what git or later agents do")
 _NOT_COMPARED = " (what the file holds now is not shown)"
 
 
@@ -49,8 +48,7 @@ def request(pending: Pending, workdir: Path, options: Options, log: Log) -> Text
         return heading
     current: str | None = ""
     # The question of a write says if the file may not be read. That of an edit can be about reading in any words.
-    is_only_about_changing = all(map(_ABOUT_CHANGING.fullmatch, pending.reason.split(", and ")))
-    if pending.name == "write" or (pending.name == "edit" and is_only_about_changing):
+    if pending.name == "write" or (pending.name == "edit" and is_only_about_changing(pending)):
         current = preview(pending, workdir, options, log)
     return Text("\n").join([heading, detail(pending.name, arguments, current)])
 

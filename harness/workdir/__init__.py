@@ -12,6 +12,7 @@ from harness.workdir.far import workspace_at
 from harness.workdir.guarded import is_git_folder, is_guarded_name
 from harness.workdir.places import Places
 from harness.workdir.preview import preview
+from harness.workdir.questions import is_only_about_changing, is_routine
 from harness.workdir.reach import Outside, Reach
 from harness.workdir.running import capture, execute
 from harness.workdir.screen import Judge, PathPolicy, Screen, Verdict
@@ -52,6 +53,8 @@ __all__ = [
     "has_checkpoints",
     "is_git_folder",
     "is_guarded_name",
+    "is_only_about_changing",
+    "is_routine",
     "preview",
     "remote_root",
     "users_allowed_folder",

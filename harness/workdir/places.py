@@ -9,10 +9,10 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar, cast
 
-from durable import Call, Decision, RunContext, ToolError, UsageError, in_thread
+from durable import Call, RunContext, ToolError, UsageError, in_thread
 from harness.agent import Agent
 from harness.snapshot import Artifacts
-from harness.workdir import copying, guarded, site
+from harness.workdir import guarded, questions, site
 from harness.workdir.change import FileChange
 from harness.workdir.containment import is_within, locate, store_files
 from harness.workdir.disk import Disk
@@ -21,6 +21,7 @@ from harness.workdir.reach import Reach
 from harness.workdir.remote_sources import RemoteSources
 from harness.workdir.screen import SECRETS, Judge, PathPolicy, Screen, Verdict, policies_among, specific
 from harness.workdir.search import Search
+from harness.workdir.skill_folders import LocalFolders, RemoteFolders
 from harness.workdir.tool import FileTool, Use
 from harness.workdir.workspace import OpenFile, Workspace
 from resolvers import AgentDef, Catalog, Skill, bundle, far_path
@@ -29,18 +30,16 @@ if TYPE_CHECKING:
     from harness.workdir.remote.workspace import RemoteWorkspace
 
 T = TypeVar("T")
-NOT_READABLE = "the rules keep what it holds now from being shown"
-_AND = ", and "
 _WORKDIR_ONLY = Reach(outside="deny")
 _NO_ARTIFACTS = Artifacts(Catalog(()), Catalog(()), (), (), ())
 
 
 @dataclass(frozen=True)
 class _Judged:
-    """A use of a path that nothing forbids, though a person may have to be asked these `questions`."""
+    """A use of a path that nothing forbids, though a person may have to be asked, for these `reasons`."""
 
     real: Path
-    questions: list[str]
+    reasons: list[str]
     rules: list[object]
     """Those that ask about the call itself."""
     is_private: bool
@@ -109,39 +108,28 @@ class Places:
         return [] if self.is_remote else store_files(self._run.agent.store)
 
     @cached_property
-    def copied_skills(self) -> list[Path]:
-        """Where this agent's other skills are copied to. The rest of that cache may be other tenants'."""
-        cache = bundle.cache_dir()
-        return [cache / skill.digest for skill in self._artifacts.skills.values() if skill.files or _is_remote(skill)]
-
-    @cached_property
     def skills(self) -> set[Path]:
         """The skills' folders: those on the workspace's machine, and in a remote one, where the rest are copied to."""
-        if self.is_remote:
-            skills = self._snapshot.skills.values()
-            named: list[Skill | AgentDef] = [*skills, *self._snapshot.agents.values()]
-            bundles = [*skills, *map(_whole_plugin, {item.plugin_root for item in named if _has_host_plugin(item)})]
-            return {Path(far_path(skill.dir) or self._far_skill_cache / skill.digest) for skill in bundles}
-        folders = [skill.dir for skill in self._artifacts.skills.values()]
-        return {self.workspace.real(folder) for folder in folders if folder and os.path.isabs(folder)}
+        return self._skill_folders.readable()
+
+    @cached_property
+    def copied_skills(self) -> list[Path]:
+        """Where the skills that have no folder on the host's disk are copied to."""
+        return self._skill_folders.copies()
 
     def skill_folder(self, skill: Skill) -> Path:
         """A folder from which commands can run a skill's scripts. A remote workspace gets a copy, once."""
-        if there := far_path(skill.dir):
-            return Path(there)
-        if not self.is_remote:
-            return bundle.local_dir(skill)
-        screen = self.on_host.screen()
-        folder = skill.dir if skill.dir and not _is_remote(skill) else os.sep
-        names = [name for name in bundle.files(skill) if not _is_kept_back(screen, Path(folder, name))]
-        files = {name: bundle.read(skill, name) for name in names}
-        return copying.copy_once(self.workspace, files, self._far_skill_cache / skill.digest)
+        return self._skill_folders.of_skill(skill)
 
     def plugin_folder(self, item: Skill | AgentDef) -> Path:
         """Like `skill_folder`, for the whole plugin that a skill or an agent comes from."""
-        if self.is_remote and _has_host_plugin(item):
-            return self.skill_folder(_whole_plugin(item.plugin_root))
-        return Path(item.plugin_root)
+        return self._skill_folders.of_plugin(item)
+
+    @cached_property
+    def _skill_folders(self) -> LocalFolders | RemoteFolders:
+        if self.is_remote:
+            return RemoteFolders(self._snapshot, self.workspace, self.on_host.screen)
+        return LocalFolders(self._snapshot, self.workspace)
 
     def with_its_files(self, skill: Skill) -> Skill:
         """A skill of the remote workspace reads its files over this run's link, and not over its build's."""
@@ -149,10 +137,6 @@ class Places:
 
     def _remote_workspace(self) -> "RemoteWorkspace":
         return cast("RemoteWorkspace", self.workspace)
-
-    @cached_property
-    def _far_skill_cache(self) -> Path:
-        return self.workspace.real(self.workspace.with_home(copying.CACHE))
 
     def obeyed(self) -> Iterator[Path]:
         """What git, an agent or the next build will obey, whether or not it exists yet."""
@@ -198,15 +182,15 @@ class Places:
     def ask(self, call: Call, reasons: Sequence[str]) -> None:
         """Like `run.ask`, with all that the gate would ask of this call later, so that a person is asked once."""
         self.meet(call)
-        questions = list(reasons)
+        reasons = list(reasons)
         if isinstance(call.tool, FileTool):
             path = call.tool.file or call.values["path"]
-            questions += self._judge(call, path, call.tool.use).questions
+            reasons += self._judge(call, path, call.tool.use).reasons
         for name in call.tool.paths:
             path = call.values.get(name)
             if isinstance(path, str | Path) and "\0" not in str(path):
-                questions += self._detour(path, self.workspace.real(path))
-        self._ask(call, questions)
+                reasons += self._detour(path, self.workspace.real(path))
+        questions.ask(self._run, call, reasons)
 
     # Reading and writing
 
@@ -287,8 +271,8 @@ class Places:
     def _admit(self, call: Call, path: str, use: Use) -> _Judged:
         self.meet(call)
         judged = self._judge(call, path, use)
-        if judged.questions:
-            self._ask(call, judged.questions)
+        if judged.reasons:
+            questions.ask(self._run, call, judged.reasons)
         return judged
 
     def _judge(self, call: Call, path: str, use: Use) -> _Judged:
@@ -301,47 +285,41 @@ class Places:
         rules = [verdict.rule for verdict in of_call]
         of_reading = [item for item in self._against_reading(call, path, real, use) if item.rule not in rules]
 
-        questions = self._questions(call, path, of_call)
+        reasons = self._reasons_in(call, path, of_call)
         if use != "write":
-            questions += self._questions(call, path, of_reading)
+            reasons += self._reasons_in(call, path, of_reading)
         elif _takes_a_path(call) and self.workspace.exists(real):  # Git is unlikely to have a copy.
-            questions += [f"{item.reason}, which this would replace" for item in of_reading if item.rule == SECRETS]
+            reasons += [f"{item.reason}, which this would replace" for item in of_reading if item.rule == SECRETS]
         if writes and self._is_obeyed(path, real):
-            questions.append(f"{real.relative_to(self.workdir)} controls what git or later agents do")
+            reasons.append(f"{real.relative_to(self.workdir)} {questions.OBEYED}")
         if not self._is_open(real, reach):
-            questions.append(f"{str(real)!r} is outside the workdir")
-        if questions:
-            questions += self._detour(path, real)
-        if questions and use == "write" and any(verdict.rule != SECRETS for verdict in of_reading):
-            questions.append(NOT_READABLE)
-        return _Judged(real, questions, rules, is_private=use == "write" and bool(of_reading))
+            reasons.append(f"{str(real)!r} is outside the workdir")
+        if reasons:
+            reasons += self._detour(path, real)
+        if reasons and use == "write" and any(verdict.rule != SECRETS for verdict in of_reading):
+            reasons.append(questions.NOT_READABLE)
+        return _Judged(real, reasons, rules, is_private=use == "write" and bool(of_reading))
 
     def _is_free(self, call: Call, path: str) -> bool:
         """Whether the call could have written this other file with no more being asked."""
         try:
-            asked = self._judge(call, path, "write").questions
+            reasons = self._judge(call, path, "write").reasons
         except ToolError:
             return False
-        return not asked or any(_settles(decision, asked) for decision in self._run.log.decisions(call.call_id))
+        return not reasons or questions.settling(self._run, call, reasons) is not None
 
     def _against_reading(self, call: Call, path: str, real: Path, use: Use) -> list[Verdict]:
-        if use == "list" or self.workspace.is_folder(
-            real
-        ):  # Each file in a folder is judged when a search comes to it.
+        # Each file in a folder is judged when a search comes to it.
+        if use == "list" or self.workspace.is_folder(real):
             return []
         objections = self.screen(call).on_any_path(path, real)
         return specific(objections) if use == "bundle" else objections
 
-    def _questions(self, call: Call, path: str, verdicts: Sequence[Verdict]) -> list[str]:
+    def _reasons_in(self, call: Call, path: str, verdicts: Sequence[Verdict]) -> list[str]:
         for verdict in verdicts:
             if verdict.effect == "deny":
                 raise ToolError(f"This call of {call.name} is not permitted on {path}. {verdict.reason}".strip())
         return [verdict.reason for verdict in verdicts]
-
-    def _ask(self, call: Call, questions: Sequence[str]) -> None:
-        """If a decision settles these questions, its own is put again, and so is found answered."""
-        settled = [item.pending.reason for item in self._run.log.decisions(call.call_id) if _settles(item, questions)]
-        self._run.ask(call, settled[0] if settled else _AND.join(dict.fromkeys(questions)))
 
     def _detour(self, path: str | Path, real: Path) -> list[str]:
         """Where a link leads the path, which the person who approves it must know."""
@@ -403,34 +381,6 @@ class Places:
                 f"a permission rule keeps {loaded[0]} from being read, but it was loaded before that rule was known: "
                 "have middleware that wraps Permissions forward judge_files, and use today's sources, not recorded ones"
             )
-
-
-def _settles(decision: Decision, questions: Sequence[str]) -> bool:
-    """A refusal does, and so does an approval that showed each of them, though the rules may have changed since."""
-    asked = decision.pending
-    if asked.kind != "approval":
-        return False
-    # Beside a question that says why, this one adds nothing.
-    reasons = set(questions) - {f"{asked.name} needs approval"} or set(questions)
-    return not decision.approved or all(f"{_AND}{reason}{_AND}" in f"{_AND}{asked.reason}{_AND}" for reason in reasons)
-
-
-def _is_kept_back(screen: Screen, file: Path) -> bool:
-    """Whether a skill's file on the host is one that the sandbox would hide."""
-    return bool(specific(screen.on_any_path(str(file), Path(os.path.realpath(file)))))
-
-
-def _has_host_plugin(item: Skill | AgentDef) -> bool:
-    return bool(item.plugin_root) and not far_path(item.source)
-
-
-def _whole_plugin(root: str) -> Skill:
-    """A plugin's folder is copied as a skill's is."""
-    return Skill(name="plugin", description="", body="", dir=root, source=root)
-
-
-def _is_remote(skill: Skill) -> bool:
-    return skill.dir is not None and not os.path.isabs(skill.dir)
 
 
 def _reach_of(call: Call, use: Use) -> Reach:

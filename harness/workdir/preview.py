@@ -8,7 +8,7 @@ from harness.workdir import site
 from harness.workdir.containment import locate, store_files
 from harness.workdir.disk import Disk
 from harness.workdir.loading import may_load
-from harness.workdir.places import NOT_READABLE
+from harness.workdir.questions import NOT_READABLE
 from harness.workdir.screen import Screen, policies_among
 from harness.workdir.workspace import Workspace
 
