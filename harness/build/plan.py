@@ -78,7 +78,7 @@ class Plan:
     def fresh(cls, session_id: str, base: Options, workdir: Folder, meta: Mapping[str, Json], overlay: Overlay) -> Self:
         """A build from the harness's options, its hook and these keywords, whatever the session was built with."""
         session = SessionRef(session_id, meta, _folder(workdir or base.workdir))
-        plan = cls._of(base, session, configuring.at_once(base, session), overlay)
+        plan = cls.of(base, session, configuring.at_once(base, session), overlay)
         return replace(plan, recipe=replace(plan.recipe, is_named_in_full=True))
 
     @classmethod
@@ -103,7 +103,7 @@ class Plan:
             await session.assign(meta)  # Another's session is refused before the hook hears of it.
         known = SessionRef(session.session_id, log.meta or meta, folder)
         configured = await configuring.awaited(base, known)
-        plan = replace(cls._of(base, known, configured, recipes.read(log, configured, overlay)), last_build=log.setup)
+        plan = replace(cls.of(base, known, configured, recipes.read(log, configured, overlay)), last_build=log.setup)
         if info and info.parent:  # It is opened only to be read, and no backend is to be made for its id.
             plan = replace(plan, remote=_remote_sources(plan.options, folder, None))
         if not (recorded and log.setup and log.setup.snapshot):
@@ -112,12 +112,13 @@ class Plan:
         return replace(plan, recorded=await manifest.artifacts(session.store), recorded_prompt=manifest.system_prompt)
 
     @classmethod
-    def _of(cls, base: Options, session: SessionRef, configured: Overlay, own: Overlay) -> Self:
+    def of(cls, base: Options, session: SessionRef, configured: Overlay, own: Overlay) -> Self:
+        """A build from three layers: the harness's options, what its hook gave, and the session's own keywords."""
         configured, own = recipes.repeatable(configured), recipes.repeatable(own)
         options = base.overlaid(configured).overlaid(own)
         is_remote = _site(options) is not None
         if is_remote and isinstance(own.get("sources_in"), UnlessRemote):
-            return cls._of(base, session, configured, _without_sources_in(own))
+            return cls.of(base, session, configured, _without_sources_in(own))
         without_hook = base.overlaid(own) if configured else options
         recipe = Recipe(
             stored=recipes.write(base, own, configured, is_remote=is_remote),

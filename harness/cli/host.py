@@ -39,7 +39,7 @@ def stored_session(flags: Flags, session_id: str) -> Session:
 
 def for_project(flags: Flags) -> Harness:
     """A harness that compiles what a run with these flags would."""
-    h = _closing(_load(flags).overlaid(**_build_options(flags)))
+    h = _closing(_load(flags).overlaid(**build_options(flags)))
     model = flags.model or _named_by_environment()
     h = _with_tiers(h, flags, model)
     return h.fetched(flags.workdir).wait()
@@ -47,7 +47,7 @@ def for_project(flags: Flags) -> Harness:
 
 def for_service(flags: Flags) -> Harness:
     """A harness for any session. The flags are its defaults, so what a session remembers is laid over them."""
-    h = _load(flags).overlaid(**_build_options(flags))
+    h = _load(flags).overlaid(**build_options(flags))
     if flags.checkpoints:
         h = _with_checkpoints(h)
     if not flags.app:  # It may carry on a session that is in plan mode.
@@ -60,10 +60,6 @@ def for_service(flags: Flags) -> Harness:
     return _closing(_with_tiers(h, flags, h.options.model.name if h.options.model else None))
 
 
-def open_agent(flags: Flags, session_id: str | None, *, create: bool, meta: Mapping[str, Json] | None = None) -> Agent:
-    return Opener(flags).open(session_id, create=create, meta=meta)
-
-
 class Opener:
     """Builds the agents of one command. They share a harness, and so its store, MCP servers and background jobs."""
 
@@ -71,7 +67,7 @@ class Opener:
         h = _load(flags, is_users_own=True)
         always.make_folder()
         self.flags = flags
-        self._options = _build_options(flags)
+        self._options = build_options(flags)
         self._effort = flags.effort
         self._default_model = None
         if h.options.model is None and not flags.model:
@@ -150,7 +146,9 @@ class Opener:
         if self._default_model and "model" not in options and _becomes_the_sessions_model(h, log):
             options["model"] = self._default_model
         remembered = log.setup.build.get("model") if log.setup else None
-        h = _with_tiers(h, flags, str(options.get("model") or remembered or self._default_model))
+        main = options.get("model") or remembered or self._default_model
+        if isinstance(main, str):
+            h = _with_tiers(h, flags, main)
         if not flags.app:
             h = self._with_tools_of(h, log if like is None else like)
 
@@ -222,7 +220,7 @@ def _closing(h: Harness) -> Harness:
     return h
 
 
-def _build_options(flags: Flags) -> Overlay:
+def build_options(flags: Flags) -> Overlay:
     """The flags that a session remembers, if they are laid over its own build."""
     options = Overlay()
     if flags.plugins:

@@ -59,7 +59,7 @@ class _WorkingTree:
         self._choice = choice
         self._by_kind: dict[tuple[bool, bool], Harness] = {}
         self._h = host.for_project(replace(flags, plugins=(), skills=(), agents=(), role=None))
-        self.options: dict[str, Any] = dict(host._build_options(flags))  # noqa: SLF001
+        self.options: dict[str, Any] = dict(host.build_options(flags))
         if choice.everywhere or (flags.app and flags.workdir):
             self.options["workdir"] = flags.workdir or "."
 

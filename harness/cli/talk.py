@@ -99,7 +99,7 @@ def resume(flags: Flags, session_id: str, stream: bool, as_json: bool) -> None:
     """Carry on a paused, failed or interrupted run, or a call whose wait is over."""
     from harness.cli import host, turns
 
-    agent = host.open_agent(flags, session_id, create=False)
+    agent = host.Opener(flags).open(session_id, create=False)
     sys.exit(turns.once(agent, lambda: agent.resume(allow_changes=flags.allow_changes), flags, stream, as_json))
 
 

@@ -81,7 +81,7 @@ class Builds:
             json.dumps(session.meta, sort_keys=True) if self._base.configure else bool(session.meta),
         )
         if key not in self._builds or not _are_alike(self._builds[key][0], configured):
-            plan = Plan._of(self._base, session, configured, self._laid_over(setup, configured))  # noqa: SLF001
+            plan = Plan.of(self._base, session, configured, self._laid_over(setup, configured))
             self._builds[key] = configured, await self._build(plan, replace(setup, meta=dict(session.meta)))
         return self._builds[key][1]
 
