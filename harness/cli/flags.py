@@ -9,6 +9,8 @@ from typing import Any
 
 import click
 
+from harness.cli import values
+
 Command = Callable[..., None]
 EFFORTS = ("default", "none", "minimal", "low", "medium", "high", "xhigh", "max")
 
@@ -51,8 +53,8 @@ class Flags:
 _FLAG_NAMES = {field.name for field in fields(Flags)}
 
 
-def _sources(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(map(_source, values))
+def _sources(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(map(_source, given))
 
 
 def _source(value: str) -> str:
@@ -115,6 +117,9 @@ RUNNING = [
 ]
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 session_id = click.argument("session_id", metavar="ID")
+by_prefix = click.option("--prefix", default="", help="Only sessions whose id starts with this.")
+by_meta = values.pairs_option("--where", help="Only sessions that have this in their meta.")
+by_age = values.time_option("--before", "Only sessions that last ran before this date or time.")
 
 
 def with_flags(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -122,9 +127,9 @@ def with_flags(*options: Callable[[Command], Command]) -> Callable[[Command], Co
 
     def decorate(function: Command) -> Command:
         @functools.wraps(function)
-        def command(**values: Any) -> None:
-            shared = {name: value for name, value in values.items() if name in _FLAG_NAMES}
-            own = {name: value for name, value in values.items() if name not in _FLAG_NAMES}
+        def command(**given: Any) -> None:
+            shared = {name: value for name, value in given.items() if name in _FLAG_NAMES}
+            own = {name: value for name, value in given.items() if name not in _FLAG_NAMES}
             function(Flags(**shared), **own)
 
         decorated: Command = command

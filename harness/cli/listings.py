@@ -9,24 +9,21 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from harness.cli import stdin, values
-from harness.cli.flags import STORE, Flags, as_json, with_flags
+from harness.cli.flags import STORE, Flags, as_json, by_age, by_meta, by_prefix, with_flags
 from harness.cli.output import line, note, say_json, table
 
 if TYPE_CHECKING:
     from durable import Pending, SessionInfo
     from harness import Harness
 
-_prefix = click.option("--prefix", default="", help="Only sessions whose id starts with this.")
-_where = values.pairs_option("--where", help="Only sessions that have this in their meta.")
-_before = values.time_option("--before", "Only sessions that last ran before this date or time.")
 _limit = click.option("--limit", type=click.IntRange(0), metavar="N", help="At most N sessions.")
 
 
 @click.command()
 @click.option("--status", help="Only those that are paused, interrupted, failed, running, completed, ...")
-@_prefix
-@_where
-@_before
+@by_prefix
+@by_meta
+@by_age
 @_limit
 @as_json
 @with_flags(*STORE)
@@ -74,8 +71,8 @@ def _waits(h: "Harness", found: Sequence["SessionInfo"]) -> dict[str, list["Pend
 
 
 @click.command()
-@_prefix
-@_where
+@by_prefix
+@by_meta
 @_limit
 @as_json
 @with_flags(*STORE)
@@ -124,8 +121,8 @@ def usage(flags: Flags, by: str | None, since: datetime | None, before: datetime
 
 
 @click.command()
-@_where
-@_before
+@by_meta
+@by_age
 @click.option(
     "--keep",
     metavar="KEY",

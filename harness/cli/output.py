@@ -2,11 +2,16 @@
 
 import json
 import logging
+import os
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
+from typing import TYPE_CHECKING
 
 import click
+
+if TYPE_CHECKING:
+    from resolvers import Diagnostic
 
 # Exit codes.
 FAILED = 1
@@ -38,6 +43,15 @@ def line(text: str, width: int | None = None) -> str:
     if width is None or len(text) <= width:
         return text
     return text[: width - 1] + "…"
+
+
+def short_path(path: str) -> str:
+    """From the current folder, if it is below that."""
+    return path.removeprefix(os.path.join(os.getcwd(), ""))
+
+
+def finding(item: "Diagnostic") -> str:
+    return str(replace(item, source=short_path(item.source), code=f"{item.severity}: {item.code}"))
 
 
 def say(text: str = "") -> None:

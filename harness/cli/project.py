@@ -3,19 +3,18 @@
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from harness.cli.flags import APP, SOURCES, Flags, as_json, with_flags
-from harness.cli.output import FAILED, say, say_json, table
+from harness.cli.output import FAILED, finding, say, say_json, short_path, table
 
 if TYPE_CHECKING:
     from harness import Snapshot
     from harness.lint import Cost
-    from resolvers import Catalog, Diagnostic, Instructions, Plugin
+    from resolvers import Catalog, Instructions, Plugin
 
 _NAMES_SHOWN = 20
 _SHOWN = {"whole": "", "name": ", name only", "unlisted": ", not listed", "absent": ", not in the prompt"}
@@ -128,11 +127,11 @@ def _print_parts(snapshot: "Snapshot") -> None:
         table(map(_plugin_row, snapshot.plugins.values()), "  ")
     if snapshot.settings:
         say(f"Settings ({len(snapshot.settings)})")
-        table(((item.title, f"{_short(item.source)}:{item.line}") for item in snapshot.settings), "  ")
+        table(((item.title, f"{short_path(item.source)}:{item.line}") for item in snapshot.settings), "  ")
     say(f"Tools ({len(snapshot.tools)})")
     table(((name, prices["tools", name]) for name in snapshot.tools), "  ")
     say(f"Diagnostics ({len(snapshot.diagnostics)})")
-    table(([_finding(item)] for item in snapshot.diagnostics), "  ")
+    table(([finding(item)] for item in snapshot.diagnostics), "  ")
     say(f"Snapshot {snapshot.digest}")
 
 
@@ -153,7 +152,7 @@ def check(flags: Flags, strict: bool, fail_on_warnings: bool, ignore: tuple[str,
         counts = {"errors": report.errors, "warnings": warnings}
         say_json({**counts, "findings": report.findings, "tokens": report.tokens, "past_budget": report.past_budget})
     else:
-        table([_finding(item)] for item in report.findings)
+        table([finding(item)] for item in report.findings)
         table([row] for row in _past_budget(report.past_budget))
         parts = ", ".join(f"{name} {count:,}" for name, count in report.tokens.items())
         say(f"Each request starts with about {sum(report.tokens.values()):,} tokens: {parts}")
@@ -191,28 +190,20 @@ def _past_budget(costs: "Sequence[Cost]") -> Iterator[str]:
 
 def _rows(catalog: "Catalog[Any]", kind: str, prices: dict[tuple[str, str], str]) -> Iterator[tuple[str, str, str]]:
     for key, item in catalog.items():
-        yield key, prices[kind, key], _short(item.source)
+        yield key, prices[kind, key], short_path(item.source)
         for old in catalog.replaced.get(key, ()):
-            yield "", "", f"replaces {_short(old.source)}"
+            yield "", "", f"replaces {short_path(old.source)}"
 
 
 def _instructions_row(item: "Instructions", cost: "Cost") -> tuple[str, str, str]:
     if item.nested:
-        return _short(item.source), f"for work in {item.reach if item.globs else item.dir}", ""
-    return _short(item.source), "in the prompt", _price(cost)
+        return short_path(item.source), f"for work in {item.reach if item.globs else item.dir}", ""
+    return short_path(item.source), "in the prompt", _price(cost)
 
 
 def _plugin_row(plugin: "Plugin") -> tuple[str, str, str]:
-    origin = f"{plugin.url} at {plugin.commit}" if plugin.url else _short(plugin.dir or plugin.source)
+    origin = f"{plugin.url} at {plugin.commit}" if plugin.url else short_path(plugin.dir or plugin.source)
     return plugin.name, plugin.version or "", origin
-
-
-def _finding(item: "Diagnostic") -> str:
-    return str(replace(item, source=_short(item.source), code=f"{item.severity}: {item.code}"))
-
-
-def _short(source: str) -> str:
-    return source.removeprefix(os.path.join(os.getcwd(), ""))
 
 
 COMMANDS = [init, inspect, check]

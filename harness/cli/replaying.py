@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from harness.cli import values
-from harness.cli.flags import APP, SOURCES, STORE, Flags, as_json, with_flags
+from harness.cli.flags import APP, SOURCES, STORE, Flags, as_json, by_age, by_meta, by_prefix, with_flags
 from harness.cli.output import FAILED, LIMIT, line, note, say, say_json, table
 
 if TYPE_CHECKING:
@@ -23,9 +23,9 @@ _FILTERS = [
     click.option("--indexed", is_flag=True, help="Also sessions that only had the change in a list."),
     click.option("--everywhere", is_flag=True, help="Also sessions from other folders, as if they had run here."),
     click.option("--status", help="Only sessions that are completed, paused, failed, ..."),
-    click.option("--prefix", default="", help="Only sessions whose id starts with this."),
-    values.pairs_option("--where", help="Only sessions that have this in their meta."),
-    values.time_option("--before", "Only sessions that last ran before this date or time."),
+    by_prefix,
+    by_meta,
+    by_age,
     click.option("--limit", type=click.IntRange(0), metavar="N", help="At most N of the affected sessions."),
 ]
 
@@ -41,12 +41,6 @@ class _Choice:
     where: dict[str, str]
     before: datetime | None
     limit: int | None
-
-
-def _with_filters(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_FILTERS):
-        command = option(command)
-    return command
 
 
 class _WorkingTree:
@@ -128,9 +122,8 @@ def diff(flags: Flags, ref: str, exit_code: bool, as_json: bool) -> None:
 
 
 @click.command()
-@_with_filters
 @as_json
-@with_flags(*SOURCES, *STORE)
+@with_flags(*_FILTERS, *SOURCES, *STORE)
 def affected(flags: Flags, as_json: bool, **filters: Any) -> None:
     """List the sessions that met something which the working tree changes."""
     choice = _Choice(**filters)
@@ -157,9 +150,9 @@ def _hit_as_data(hit: "Hit") -> dict[str, object]:
 @click.option("--max-cost", type=click.FloatRange(0), metavar="DOLLARS", help="Spend at most this on all sessions.")
 @click.option("--ignore", metavar="TOOL.ARGUMENT", multiple=True, help="An argument that is only wording. Repeatable.")
 @click.option("--from-start", is_flag=True, help="Run from the first step, affected or not.")
-@_with_filters
 @as_json
 @with_flags(
+    *_FILTERS,
     click.option("--model", "-m", metavar="API/ID", help="Use this model, and not each session's own."),
     click.option("--allow-changes", is_flag=True, help="Go on without the key or middleware that a session had."),
     *SOURCES,

@@ -1,10 +1,9 @@
 """What a person is told before a run: briefly, what of their files is not in effect, and what has changed."""
 
-import os
 from collections import Counter
 
 from harness import Agent
-from harness.cli.output import line, note
+from harness.cli.output import line, note, short_path
 
 _NEEDS_TRUST = ("untrusted", "trust-lapsed")
 _WORTH_SPELLING_OUT = ("unmapped-model", "server-unavailable")  # `harness check` starts no server, and runs no model.
@@ -48,4 +47,4 @@ def _name_of(source: str, agent: Agent) -> str:
     for plugin in agent.snapshot.plugins.values():
         if plugin.url and source.startswith(f"{plugin.dir}/"):
             return f"the plugin {plugin.name}"
-    return source.removeprefix(os.path.join(os.getcwd(), ""))
+    return short_path(source)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from harness.cli.harmless.programs import after_options, is_the_systems
-from harness.workdir import Command, Workspace
+from harness.workdir import Command, Workspace, capture
 
 _SECONDS = 5
 _SUMMARIES = r"--stat|--shortstat|--numstat|--name-only|--name-status|--no-color"
@@ -116,8 +116,7 @@ def _path(workspace: Workspace, *option: str) -> Path:
 
 def _ask(workspace: Workspace, *arguments: str) -> list[str]:
     """The fields of git's answer. It runs with the variables that the shell's own git would have."""
-    output = bytearray()
-    ended = workspace.run(Command(["git", *arguments], _SECONDS, exact=True), output.extend, lambda: False)
+    ended, output = capture(workspace, Command(["git", *arguments], _SECONDS))
     if ended.code != 0:
         raise _Failed
-    return [field for field in os.fsdecode(bytes(output)).split("\0") if field]
+    return [field for field in os.fsdecode(output).split("\0") if field]
