@@ -1,6 +1,5 @@
 """Where a hook or a server runs, and which local scripts it names, as far as reading its command can tell."""
 
-import hashlib
 import json
 import os
 import re
@@ -8,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 
+from harness.manifest import hash_of
 from resolvers import Hook, Server, Skill, project_root
 
 __all__ = ["Scripts", "filled_in", "project_of", "variables_of"]
@@ -80,7 +80,7 @@ class Scripts:
 
     @property
     def checksum(self) -> str:
-        return _hash(json.dumps(self.checksums, sort_keys=True).encode())
+        return hash_of(json.dumps(self.checksums, sort_keys=True).encode())
 
     def _add_all(self, words: Sequence[str], folders: Sequence[str]) -> None:
         waiting = [(words, folders)]
@@ -88,7 +88,7 @@ class Scripts:
             for path in self._named(*waiting.pop(0)):
                 if path not in self.checksums and any(Path(path).is_relative_to(top) for top in self._tops):
                     content = _content(path)
-                    self.checksums[path] = _hash(content)
+                    self.checksums[path] = hash_of(content)
                     its_folders = [*folders, os.path.dirname(os.path.realpath(path))]
                     waiting.append((_words_in(content.decode(errors="replace")), its_folders))
 
@@ -154,7 +154,3 @@ def _content(path: str) -> bytes:
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             return content
     return content
-
-
-def _hash(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()

@@ -5,7 +5,7 @@ from pathlib import Path
 from durable import AnyTool, Remedy, UsageError, clean, get_logger, toolbox
 from harness.build.budgets import Index
 from harness.build.idle_guards import idle_guards
-from harness.build.servers import may_offer
+from harness.build.servers import server_that_may_offer
 from harness.builtin import stand_ins
 from harness.builtin.skills.library import Library
 from harness.index.search import is_for_a_budget
@@ -103,7 +103,7 @@ def _host_tools(options: Options, role: AgentDef | None, library: Library, artif
     names = [name for name in not_forbidden(role, offered) if name not in RESERVED_TOOLS]
     if options.allow_tools is not None:
         others = options.allow_tools - {*own, *offered, *RESERVED_TOOLS, *library.function_names}
-        unknown = {name for name in others if not may_offer(artifacts, name) and not is_for_a_budget(name)}
+        unknown = {name for name in others if not server_that_may_offer(artifacts, name) and not is_for_a_budget(name)}
         if unknown:
             raise UsageError(f"allow_tools names {sorted(unknown)}, but the tools are {sorted({*own, *offered})}")
         names = [name for name in names if name in options.allow_tools]
@@ -125,7 +125,7 @@ def _check_pins(options: Options, artifacts: Artifacts) -> None:
         return
     tools = toolbox(options.tools, options.middleware)
     for name in options.pin_tools:
-        may_be_absent = is_group(name) or name.startswith("mcp__") or may_offer(artifacts, name)
+        may_be_absent = is_group(name) or name.startswith("mcp__") or server_that_may_offer(artifacts, name)
         if not may_be_absent and not any(grants(name, tool) for tool in tools.values()):
             meant = slip_for(name, tools)
             raise UsageError(f"pin_tools: there is no tool {name!r}" + (f": did you mean {meant!r}?" if meant else ""))

@@ -35,9 +35,10 @@ def connected(options: Options, artifacts: Artifacts, workdir: Path) -> tuple[Op
     return replace(options, tools=(*options.tools, *added)), _with(artifacts, problems)
 
 
-def may_offer(artifacts: Artifacts, tool: str) -> bool:
-    """Whether a tool of this name could be one of a server that is not connected."""
-    return any(isinstance(item, Server) and tool.startswith(f"{item.prefix}_") for item in artifacts.settings)
+def server_that_may_offer(artifacts: Artifacts, tool: str) -> str:
+    """The prefix of a declared server whose tools could include this one, or nothing. It need not be connected."""
+    prefixes = (item.prefix for item in artifacts.settings if isinstance(item, Server))
+    return next((prefix for prefix in prefixes if tool.startswith(f"{prefix}_")), "")
 
 
 def _wanted(artifacts: Artifacts) -> list[Server]:

@@ -12,6 +12,7 @@ from harness.build.compiler import compile_snapshot
 from harness.build.fetching import fetch_sources
 from harness.build.plan import Plan
 from harness.build.reading import read_sources, revive
+from harness.build.servers import server_that_may_offer
 from harness.builtin.updating.head import Head
 from harness.factory import Harness
 from harness.index.search import is_for_a_budget
@@ -22,7 +23,7 @@ from harness.snapshot import Artifacts, Snapshot
 from harness.tool_names import ServerTool
 from harness.workdir.remote_sources import RemoteSources
 from harness.workdir.screen import policies_among
-from resolvers import AgentDef, Catalog, Instructions, Server, Skill, far_path, fs
+from resolvers import AgentDef, Catalog, Instructions, Skill, far_path, fs
 
 N = TypeVar("N", Skill, AgentDef)
 _ANY_ARGUMENTS = {"type": "object", "properties": {}}
@@ -171,14 +172,13 @@ class Builds:
     ) -> list[AnyTool]:
         """Those of MCP servers, and those that the session's own keywords gave. Any other that is gone was removed."""
         known = toolbox(options.tools, options.middleware)
-        servers = [item.prefix for item in artifacts.settings if isinstance(item, Server)]
         needs = setup.build.get("needs", {})
         had_own_middleware = any(need.startswith("middleware ") for need in needs)
         tools: list[AnyTool] = []
         for name in recorded.manifest.tools:
             if name in known or name in RESERVED_TOOLS or is_for_a_budget(name):
                 continue
-            server = next((prefix for prefix in servers if name.startswith(f"{prefix}_")), "")
+            server = server_that_may_offer(artifacts, name)
             if server or f"tool {name}" in needs or had_own_middleware or self._as_recorded:
                 tools.append(_from_the_record(name, recorded, server))
         return tools

@@ -15,7 +15,7 @@ from prompt import quoted
 from resolvers import Catalog
 
 _READ_BY_THE_MODEL = ("skill", "agent", "instructions", "tool")
-_INSTRUCTIONS = Change("instructions", "", "changed")
+INSTRUCTIONS = Change("instructions", "", "changed")
 _PROMPT = Change("prompt", "", "changed")
 
 
@@ -58,7 +58,7 @@ class Comparison:
             after = [redact(item.content) for item in snapshot.instructions if not item.nested]
             if [item.content for item in before] != after:
                 gone = [item for item in before if item.content not in after]
-                return Seen(_INSTRUCTIONS, "\n".join(map(quoted, gone or before)))
+                return Seen(INSTRUCTIONS, "\n".join(map(quoted, gone or before)))
         if not any(kind == "tool" for kind, _ in self.changes) and self._is_written_differently():
             return Seen(_PROMPT, self.recorded.manifest.system_prompt)
         return None

@@ -12,11 +12,10 @@ from harness.builtin.skills import loading
 from harness.builtin.skills.requests import requested_by
 from harness.manifest import Change
 from harness.replay.builds import Build, Builds, overlay_of_subagent
-from harness.replay.comparison import Comparison, Seen
+from harness.replay.comparison import INSTRUCTIONS, Comparison, Seen
 from harness.replay.recording import Exchange, Recording, Step
 
 How: TypeAlias = Literal["loaded", "given", "called", "indexed", "unknown"]
-_INSTRUCTIONS = Change("instructions", "", "changed")
 
 
 @dataclass(frozen=True)
@@ -128,7 +127,7 @@ class _Search:
             if change := self.comparison.changes.get(("skill", skill_in(message))):
                 yield self._at(message, "given", Seen(change, message.text))
             elif message.pin in self.comparison.folder_instructions:
-                yield self._at(message, "given", Seen(_INSTRUCTIONS, message.text))
+                yield self._at(message, "given", Seen(INSTRUCTIONS, message.text))
 
     def in_call(self, step: Step, exchange: Exchange) -> Iterator[Exposure]:
         comparison, result = self.comparison, exchange.result
@@ -145,7 +144,7 @@ class _Search:
         elif exchange.name == "skill_search" and comparison.searchable:
             found = "indexed", comparison.searchable
         elif self._meets_new_instructions(exchange):
-            found = "given", Seen(_INSTRUCTIONS, "")
+            found = "given", Seen(INSTRUCTIONS, "")
         if found:
             yield replace(self._at(entry, *found), position=step.reply.id + 1)
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 
 from durable import (
     Call,
-    Custom,
     Entry,
     Message,
     Middleware,
@@ -23,7 +22,7 @@ from durable import (
 )
 from harness.builtin import nested
 from harness.builtin.delegation import delegate
-from harness.builtin.skills import commands
+from harness.builtin.skills import commands, suggesting
 from harness.builtin.skills.placeholders import Placeholders
 from harness.builtin.updating.middleware import OPENING
 from harness.replay.builds import Build, overlay_of_subagent
@@ -39,7 +38,7 @@ from resolvers import Skill, UnknownName
 _OVER = "the replay is over"
 _RUN_OUT = "the recording of this turn ends here"
 _NO_RESULT = ToolResult(("The log has no result for this call.",), is_error=True)
-_MADE_ANEW = (nested.PIN_PREFIX, "skill-for-paths:")
+_MADE_ANEW = (nested.PIN_PREFIX, suggesting.PIN_PREFIX)
 
 
 @dataclass(frozen=True)
@@ -279,10 +278,7 @@ class Answering(Middleware):
         """The skill tool gives this build's text. It takes a command's output from the log, as after a crash."""
         skill = self._skill_for(call)
         if skill and exchange and self._part.recording:
-            outputs = _outputs_under(exchange, self._part.recording)
-            for number, script in enumerate(skill.commands):
-                if script in outputs:
-                    run.add(Custom(commands.KIND, [call.call_id, f"{number}:{script}", outputs[script]]))
+            commands.take_over(run, call.call_id, skill, self._part.recording.log, exchange.call.call_id)
         self._loading.add(call.call_id)
         try:
             return await next(call)
@@ -301,9 +297,3 @@ class Answering(Middleware):
 
 def _task_of(child: Recording) -> str:
     return "\n".join(message.text for turn in child.turns[:1] for message in turn.input if not message.injection)
-
-
-def _outputs_under(exchange: Exchange, recording: Recording) -> dict[str, str]:
-    """What each of a skill's commands gave when this call loaded it."""
-    records = (entry.data for entry in recording.log.everywhere(Custom, commands.KIND))
-    return {step.partition(":")[2]: output for call_id, step, output in records if call_id == exchange.call.call_id}

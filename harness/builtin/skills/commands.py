@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from durable import Call, Custom, RunContext, ToolContext, ToolError, ToolResult, in_thread
+from durable import Call, Custom, Log, RunContext, ToolContext, ToolError, ToolResult, in_thread
 from harness.builtin.skills.inner_calls import through_middleware
 from harness.builtin.skills.placeholders import Placeholders
 from resolvers import Diagnostic, Skill, far_path
 
-KIND = "harness.skill_command"
+_KIND = "harness.skill_command"
 _SECONDS = 120
 _PLAIN_WORD = re.compile(r"[\w@%+=:,./-]+", re.ASCII)
 _MARK = re.compile(r"""\\[^']|\$\(|[)'"]""")
@@ -35,12 +35,25 @@ async def outputs(ctx: ToolContext, values: Placeholders) -> list[str]:
     found: list[str] = []
     recorded = dict(_recorded(ctx.run, ctx.call_id))
     for script in values.skill.commands:
-        step = f"{len(found)}:{script}"
+        step = _step(len(found), script)
         if step not in recorded:
             recorded[step] = await _output(ctx, step, script, values)
             await _record(ctx, step, recorded[step])
         found.append(recorded[step])
     return found
+
+
+def take_over(run: RunContext, call_id: str, skill: Skill, earlier: Log, earlier_call_id: str) -> None:
+    """Record for a call what a call in another log got from the same commands, so that those do not run again."""
+    records = (entry.data for entry in earlier.everywhere(Custom, _KIND))
+    by_script = {step.partition(":")[2]: output for of_call, step, output in records if of_call == earlier_call_id}
+    for number, script in enumerate(skill.commands):
+        if script in by_script:
+            run.add(Custom(_KIND, [call_id, _step(number, script), by_script[script]]))
+
+
+def _step(number: int, script: str) -> str:
+    return f"{number}:{script}"
 
 
 async def _output(ctx: ToolContext, step: str, script: str, values: Placeholders) -> str:
@@ -102,12 +115,12 @@ def _no_output(script: str, why: str) -> str:
 
 
 async def _record(ctx: ToolContext, step: str, output: str) -> None:
-    ctx.run.add(Custom(KIND, [ctx.call_id, step, output]))
+    ctx.run.add(Custom(_KIND, [ctx.call_id, step, output]))
     await ctx.run.commit()
 
 
 def _recorded(run: RunContext, call_id: str) -> Iterator[tuple[str, str]]:
     for entry in run.entries:
         match entry:
-            case Custom(kind=kind, data=[str(of_call), str(step), str(output)]) if (kind, of_call) == (KIND, call_id):
+            case Custom(kind=kind, data=[str(of_call), str(step), str(output)]) if (kind, of_call) == (_KIND, call_id):
                 yield step, output

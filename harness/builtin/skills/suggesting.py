@@ -11,6 +11,7 @@ from harness.index.listing import entry_line
 from harness.workdir import Places
 from resolvers import Globs, Skill
 
+PIN_PREFIX = "skill-for-paths:"
 _NOTE = "There is a skill for {}. When the task fits it, load it with the `skill` tool."
 
 
@@ -33,7 +34,7 @@ class Suggesting(Middleware):
         project = workspace.repository
         files = [workspace.workdir / path for path in paths]
         for skill, globs in self._skills:
-            pin = f"skill-for-paths:{skill.key}"
+            pin = PIN_PREFIX + skill.key
             if pin in run.log.pins or loading.was_loaded(run.log, skill):
                 continue
             folders = (project, project / skill.scope, workspace.workdir)
