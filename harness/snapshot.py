@@ -9,8 +9,7 @@ from pydantic_core import to_json
 
 from durable import AnyTool, Store, ToolSpec, redact_each
 from harness.index.listing import Listing
-from harness.manifest import SHORT, Change, Manifest, by_title, hash_of
-from harness.manifest import Artifacts as Artifacts
+from harness.manifest import SHORT, Artifacts, Change, Manifest, by_title, hash_of
 from prompt import Env
 from resolvers import AgentDef, Artifact, Catalog, bundle
 

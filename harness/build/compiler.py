@@ -9,9 +9,10 @@ from harness.build.servers import server_that_may_offer
 from harness.builtin import stand_ins
 from harness.builtin.skills.library import Library
 from harness.index.search import is_for_a_budget
+from harness.manifest import Artifacts
 from harness.options import RESERVED_TOOLS, Options
 from harness.roles import may_delegate_to, not_forbidden, tools_of
-from harness.snapshot import Artifacts, Snapshot
+from harness.snapshot import Snapshot
 from harness.tool_names import grants, is_group, slip_for
 from prompt import Env
 from resolvers import (

@@ -8,10 +8,10 @@ from harness.build import settings
 from harness.builtin.delegation import delegate
 from harness.builtin.skills import functions
 from harness.builtin.skills.library import Library
+from harness.manifest import Artifacts
 from harness.options import Options
 from harness.policies.diagnosis import ToolPolicy
 from harness.roles import idle_denials, idle_limits
-from harness.snapshot import Artifacts
 from resolvers import AgentDef, Diagnostic
 
 

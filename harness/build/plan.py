@@ -34,13 +34,13 @@ from harness.builtin.recording import Recording, RecordingAnyway
 from harness.builtin.seeding import Seeding
 from harness.builtin.skills.middleware import skills_middleware
 from harness.builtin.updating.middleware import Updating
-from harness.manifest import Manifest
+from harness.manifest import Artifacts, Manifest
 from harness.options import SOURCE_OPTIONS, Folder, Options, Overlay, SessionRef
 from harness.policies.bounds import Clamping
 from harness.policies.concealing import Concealing
 from harness.policies.limits import Limits
 from harness.roles import budget_of, max_steps_of
-from harness.snapshot import Artifacts, Snapshot
+from harness.snapshot import Snapshot
 from harness.workdir.checkpoints.sessions import SessionFiles
 from harness.workdir.remote_sources import RemoteSources
 from harness.workdir.site import Site, UnlessRemote, site_among, wants_checkpoints

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from durable import HarnessError, UsageError
 from harness.build.settings import broken_guards
+from harness.manifest import Artifacts
 from harness.options import Options
-from harness.snapshot import Artifacts
 from harness.workdir.loading import SourceScreen
 from harness.workdir.remote_sources import RemoteSources, reading_from
 from harness.workdir.screen import PathPolicy, policies_among

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from durable import get_logger
 from harness.build.settings import broken_guards
+from harness.manifest import Artifacts
 from harness.options import RESERVED_TOOLS, Options
-from harness.snapshot import Artifacts
 from resolvers import Diagnostic, Permission, Server
 
 logger = get_logger(__name__)

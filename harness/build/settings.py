@@ -6,8 +6,9 @@ from pathlib import Path
 
 from durable import AnyTool, Middleware, NextRun, Result, RunContext, UsageError
 from harness.builtin.skills import loading
+from harness.manifest import Artifacts
 from harness.options import Options
-from harness.snapshot import Artifacts, Snapshot
+from harness.snapshot import Snapshot
 from resolvers import AgentDef, Diagnostic, Hook, Permission
 
 _MOST_FAULTS = 3

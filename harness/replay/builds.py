@@ -16,10 +16,10 @@ from harness.build.servers import server_that_may_offer
 from harness.builtin.updating.head import Head
 from harness.factory import Harness
 from harness.index.search import is_for_a_budget
-from harness.manifest import Manifest
+from harness.manifest import Artifacts, Manifest
 from harness.options import RESERVED_TOOLS, SOURCE_OPTIONS, Folder, Options, Overlay, SessionRef
 from harness.replay.recording import Recording
-from harness.snapshot import Artifacts, Snapshot
+from harness.snapshot import Snapshot
 from harness.tool_names import ServerTool
 from harness.workdir.remote_sources import RemoteSources
 from harness.workdir.screen import policies_among

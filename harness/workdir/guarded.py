@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from harness.snapshot import Artifacts
+from harness.manifest import Artifacts
 from harness.workdir.far import FarWorkdir
 from harness.workdir.workspace import Workspace
 from resolvers import far_path, holds_secrets, mentions

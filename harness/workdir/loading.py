@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from harness.snapshot import Artifacts
+from harness.manifest import Artifacts
 from harness.workdir.disk import Disk
 from harness.workdir.far import workspace_at
 from harness.workdir.remote_sources import RemoteSources

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeVar, cast
 
 from durable import Call, RunContext, ToolError, UsageError, in_thread
 from harness.agent import Agent
-from harness.snapshot import Artifacts
+from harness.manifest import Artifacts
 from harness.workdir import guarded, questions, site
 from harness.workdir.change import FileChange
 from harness.workdir.containment import is_within, locate, store_files

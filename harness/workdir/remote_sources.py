@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.snapshot import Artifacts
+from harness.manifest import Artifacts
 from harness.workdir import guarded
 from resolvers import FarProject
 
