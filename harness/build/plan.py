@@ -42,6 +42,7 @@ from harness.policies.limits import Limits
 from harness.roles import budget_of, max_steps_of
 from harness.snapshot import Snapshot
 from harness.workdir.checkpoints.sessions import SessionFiles
+from harness.workdir.private import on_this_machine
 from harness.workdir.remote_sources import RemoteSources
 from harness.workdir.site import Site, UnlessRemote, site_among, wants_checkpoints
 
@@ -67,6 +68,7 @@ class Plan:
     recorded_prompt: str = ""
     last_build: Setup | None = None
     caller: RunContext | None = None
+    follows_its_folder: bool = False  # The session's private folder has another path on this machine.
 
     @classmethod
     def for_reading(cls, base: Options, workdir: Folder, overlay: Overlay) -> Self:
@@ -96,14 +98,16 @@ class Plan:
         """A build that carries the session on, with the keywords laid over what it remembers."""
         log, info = await _log_and_info(session, create)
         if info and info.workdir and not workdir:
-            folder = Path(info.workdir)  # Even if it is gone, since the session can still be read.
+            folder = on_this_machine(info.workdir)  # Even if it is gone, since the session can still be read.
+            follows = folder != Path(info.workdir)
         else:
-            folder = _folder(workdir or base.workdir)
+            folder, follows = _folder(workdir or base.workdir), False
         if log.meta and meta:
             await session.assign(meta)  # Another's session is refused before the hook hears of it.
         known = SessionRef(session.session_id, log.meta or meta, folder)
         configured = await configuring.awaited(base, known)
-        plan = replace(cls.of(base, known, configured, recipes.read(log, configured, overlay)), last_build=log.setup)
+        plan = cls.of(base, known, configured, recipes.read(log, configured, overlay))
+        plan = replace(plan, last_build=log.setup, follows_its_folder=follows)
         if info and info.parent:  # It is opened only to be read, and no backend is to be made for its id.
             plan = replace(plan, remote=_remote_sources(plan.options, folder, None))
         if not (recorded and log.setup and log.setup.snapshot):
@@ -190,7 +194,7 @@ class Plan:
             lacks=recipe.lacks,
             spare=spare_dispatcher,
             meta=self.meta,
-            may_move=may_move or self.caller is not None,
+            may_move=may_move or self.follows_its_folder or self.caller is not None,
             caller=self.caller,
             files=SessionFiles(options),
         )

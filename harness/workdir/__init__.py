@@ -12,6 +12,7 @@ from harness.workdir.far import workspace_at
 from harness.workdir.guarded import is_git_folder, is_guarded_name
 from harness.workdir.places import Places
 from harness.workdir.preview import preview
+from harness.workdir.private import is_private_folder, private_folder
 from harness.workdir.questions import is_only_about_changing, is_routine
 from harness.workdir.reach import Outside, Reach
 from harness.workdir.running import capture, execute
@@ -54,8 +55,10 @@ __all__ = [
     "is_git_folder",
     "is_guarded_name",
     "is_only_about_changing",
+    "is_private_folder",
     "is_routine",
     "preview",
+    "private_folder",
     "remote_root",
     "users_allowed_folder",
     "users_trust_file",

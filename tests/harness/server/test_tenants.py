@@ -1,10 +1,14 @@
 """The folder of a tenant whose `Access` names none."""
 
+import asyncio
+import shutil
 import stat
 import tempfile
 from pathlib import Path
 
-from durable import ToolResult
+import pytest
+
+from durable import ToolResult, WorkdirChanged
 from harness import Instructions, Skill
 from harness.server import ALL_SESSIONS, Access
 from harness.testing import call
@@ -80,6 +84,40 @@ async def test_a_session_leaves_the_shared_folder_but_not_one_that_the_host_gave
     assert found["acme/shared"] == found["acme/new"]
     assert found["acme/given"] == tmp_path / "given"
     assert len({tmp_path, found["acme/new"], found["other/copy"]}) == 3
+
+
+@pytest.mark.parametrize("other_state", ["first", "second"], ids=["same path", "another path"])
+async def test_a_supervisor_carries_a_run_on_where_the_tenant_has_no_folder_yet(
+    worker, refund, tmp_path, monkeypatch, other_state
+):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "first"))
+    h, server = worker([call("refund", cents=1), "Refunded."], tools=[refund[0]])
+    async with server as http:
+        await run(http, turn("Refund"))
+    name = (await folders(h))["acme/t"].name
+
+    shutil.rmtree(tmp_path / "first")
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / other_state))
+    await (await h.open("acme/t")).check(resume=True)
+    session = await h.session("acme/t")
+    await session.approve((await session.state()).pending[0].call_id)
+    async with h.supervise():
+        while (await session.state()).status != "completed":
+            await asyncio.sleep(0.05)
+
+    folder = tmp_path / other_state / "pigo-harness/workdirs" / name
+    assert (refund[1], await folders(h)) == ([1], {"acme/t": folder})
+    assert stat.S_IMODE(folder.stat().st_mode) == 0o700
+
+
+async def test_a_workdir_that_the_host_named_is_not_made_again(worker, tmp_path):
+    (tmp_path / "given").mkdir()
+    h, server = worker(["Ok."], auth=lambda request: Access("acme", workdir=tmp_path / "given"))
+    async with server as http:
+        await run(http, turn("Hi"))
+    (tmp_path / "given").rmdir()
+    with pytest.raises(WorkdirChanged, match="is gone"):
+        await (await h.open("acme/t")).run("Again")
 
 
 async def test_whoever_has_all_sessions_works_in_the_harnesss_workdir(worker, tmp_path):
