@@ -1,8 +1,9 @@
 import pytest
 
-from tests.harness.tools.test_shell_everywhere import SERVER, until, was_stopped_gently
+from tests.harness.tools.test_shell_everywhere import SERVER, was_stopped_gently
 from tests.support.provider import call
 from tests.support.servers import require
+from tests.support.waiting import until
 
 START = call("shell", command=SERVER, background=True)
 AWAIT_IT = call("shell", command="until [ -s count ]; do sleep 0.05; done")

@@ -5,7 +5,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -102,13 +101,6 @@ class Workers:
     def __exit__(self, *error):
         for process in list(self.processes):
             self.kill(process)
-
-
-async def until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "waited in vain"
-        await asyncio.sleep(0.02)
 
 
 if __name__ == "__main__":

@@ -26,9 +26,9 @@ from harness.temporal import Client, RunFailed, TemporalUnavailable, serve
 from harness.temporal.workflow import workflow_id
 from harness.testing import call
 from resolvers import code
-from tests.harness.temporal.fleet import until
 from tests.harness.temporal.site import Site
 from tests.support.servers import free_port
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.timeout(90)
 

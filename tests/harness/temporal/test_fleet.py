@@ -6,8 +6,9 @@ import pytest
 
 from durable import Message, RunEnded, ToolResult
 from durable.entries import RunResumed
-from tests.harness.temporal.fleet import App, Workers, until
+from tests.harness.temporal.fleet import App, Workers
 from tests.support.servers import Postgres, require
+from tests.support.waiting import until
 
 
 @pytest.mark.postgres

@@ -14,9 +14,9 @@ from durable import Decision, Handle, ModelUnavailable, RunEnded, SessionNotFoun
 from harness import testing, tool
 from harness.temporal import Client, RunFailed
 from tests.harness.temporal import desk
-from tests.harness.temporal.fleet import until
 from tests.support.crash import exit_code
 from tests.support.provider import MODELS, Provider, call
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.timeout(240)
 ANN = {"tenant": "acme", "user": "ann"}

@@ -5,9 +5,9 @@ import pytest
 from harness.policies.permissions import Permissions, allow, ask
 from harness.testing import call
 from harness.tools import Remote, workspace
-from tests.harness.temporal.fleet import until
 from tests.harness.tools.test_shell_everywhere import AWAIT_IT, START, is_running, was_stopped_gently
 from tests.support.servers import require
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.timeout(90)
 

@@ -13,8 +13,9 @@ import pytest
 from harness import Harness
 from harness.testing import ScriptedModel, call
 from harness.tools import workspace
-from tests.harness.tools.test_shell_everywhere import SHELL, is_running, texts, until, was_stopped_gently
+from tests.harness.tools.test_shell_everywhere import SHELL, is_running, texts, was_stopped_gently
 from tests.support.servers import require
+from tests.support.waiting import until
 
 HOST = """
 import sys

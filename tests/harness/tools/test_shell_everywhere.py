@@ -19,6 +19,7 @@ from resolvers import Hook, code
 from tests.support.calling import answer, fate, results, scripted
 from tests.support.servers import require
 from tests.support.sshd import Sshd, Wire
+from tests.support.waiting import until
 
 SHELL = [Permissions(allow("shell"))]
 # It holds a lock, by which its end can be seen from outside any namespace, and leaves a file if it gets TERM.
@@ -64,12 +65,6 @@ def is_running(workdir):
 
 def was_stopped_gently(workdir):
     return (workdir / "told").exists() and not is_running(workdir)
-
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not condition():
-            await asyncio.sleep(0.02)
 
 
 def last_told(agent):

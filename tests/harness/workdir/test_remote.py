@@ -23,6 +23,7 @@ from tests.support.calling import answer, fate, results, scripted
 from tests.support.files import skill_file, write
 from tests.support.servers import require
 from tests.support.sshd import Sshd, Wire
+from tests.support.waiting import until
 
 SHELL = [Permissions(allow("shell"))]
 
@@ -70,12 +71,6 @@ async def texts(workdir, backend, *calls, **options):
     agent = scripted(workdir, *calls, tools=workspace(backend=backend), **options)
     assert (await agent.run("go")).status == "completed"
     return [result.text for result in await results(agent)]
-
-
-async def until(condition):
-    async with asyncio.timeout(30):
-        while not condition():
-            await asyncio.sleep(0.02)
 
 
 def has_ended(pid_file):
