@@ -29,6 +29,7 @@ from resolvers import code
 from tests.durable.kit import Desk, results, stored
 from tests.support import provider as wire
 from tests.support.crash import Tapped, exit_code
+from tests.support.waiting import until
 
 
 def test_building_an_agent_does_not_touch_the_store(build, tmp_path):
@@ -155,10 +156,10 @@ def test_a_hook_that_exits_reaches_the_caller_and_spares_the_shared_loop(build):
     ids=["wait", "for", "asyncio.run"],
 )
 def test_ctrl_c_stops_the_run_keeps_the_tools_real_result_and_is_raised_again(build, finish, status):
-    def interrupted():
-        time.sleep(0.05)
+    def interrupted(ctx: ToolContext):
+        time.sleep(0.05)  # Python overlooks a signal that comes just as the main thread starts to wait for a lock.
         os.kill(os.getpid(), signal.SIGINT)
-        time.sleep(0.2)
+        asyncio.run(until(lambda: ctx.run.stopping))
         return "real"
 
     def child():
@@ -188,10 +189,9 @@ def test_a_loop_that_ends_with_a_run_in_flight_leaves_it_resumable(build):
 
 @pytest.mark.parametrize("error", [SystemExit, TimeoutError], ids=["sys.exit", "a soft time limit"])
 def test_an_error_from_a_signal_handler_lets_the_tool_finish_and_leaves_the_job_to_its_redelivery(build, error):
-    async def signalled():
-        await asyncio.sleep(0.05)
+    async def signalled(ctx: ToolContext):
         os.kill(os.getpid(), signal.SIGTERM)
-        await asyncio.sleep(0.2)
+        await until(lambda: ctx.run.stopping)
         return "real"
 
     def leave(number, frame):

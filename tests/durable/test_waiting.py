@@ -447,7 +447,7 @@ async def test_a_signal_for_a_sub_agent_whose_caller_was_closed_is_over(build):
 # Steps
 
 
-async def test_a_step_gives_the_same_json_on_every_entry(build):
+async def test_a_step_gives_the_same_json_on_every_entry(skip_time, build):
     @dataclass
     class Job:
         tags: tuple
@@ -459,14 +459,13 @@ async def test_a_step_gives_the_same_json_on_every_entry(build):
         job = await ctx.step("start", Job, tags=("a",))
         job["tags"].append("changed")
         seen_by_tool.append(job)
-        await ctx.sleep(0.05)
+        await ctx.sleep(3600)
 
     agent = build([call("export"), "Done."], tools=[export]).agent("s")
-    result = await agent.run("Go.")
-    while result.status == "paused":
-        await asyncio.sleep(0.02)
-        result = await agent.resume()
-    assert seen_by_tool in ([{"tags": ["a", "changed"]}] * entries for entries in (1, 2))
+    assert (await agent.run("Go.")).status == "paused"
+    skip_time(3600)
+    assert (await agent.resume()).text == "Done."
+    assert seen_by_tool == [{"tags": ["a", "changed"]}] * 2
 
 
 async def test_a_step_that_raised_raises_the_same_on_re_entry_and_does_not_run_again(build):

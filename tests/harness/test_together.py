@@ -1,7 +1,5 @@
 """Where the opt-in layers meet."""
 
-import asyncio
-
 import pytest
 from pydantic import BaseModel
 
@@ -103,11 +101,11 @@ async def test_notes_that_are_a_link_into_git_ask_first(tmp_path):
     assert await fate(tmp_path, call("remember", note="x"), middleware=[Notes("NOTES.md")]) == "asked"
 
 
-async def test_an_approval_does_not_lift_a_bound_and_the_wait_is_not_timed(tmp_path):
-    options = {"tools": [clamp("cents", at_most="most")(refund)], "middleware": [Timeouts(0.5)]}
+async def test_an_approval_does_not_lift_a_bound_and_the_wait_is_not_timed(tmp_path, skip_time):
+    options = {"tools": [clamp("cents", at_most="most")(refund)], "middleware": [Timeouts(600)]}
     agent = scripted(tmp_path, call("refund", cents=900), **options)
     (pending,) = (await agent.run("Go.", settings={"most": 5})).pending
-    await asyncio.sleep(0.6)
+    skip_time(3600)
     await agent.approve(pending.call_id)
     await agent.resume()
     assert (await results(agent))[0].text == "refunded 5"

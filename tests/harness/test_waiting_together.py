@@ -1,7 +1,5 @@
 """Calls that wait, late results and runs with no input, together with the other features."""
 
-import asyncio
-
 import pytest
 from pydantic import BaseModel
 
@@ -125,10 +123,10 @@ async def test_a_late_result_is_news_to_a_run_that_has_been_repeating_itself(bui
     assert (await agent.run("Well?")).status == "completed"
 
 
-async def test_waiting_counts_towards_no_timeout_or_limit(build, jobs):
-    h = build([call("export"), "Here."], middleware=[Timeouts(1), Limits(seconds=1, tool_calls=1), Unattended()])
+async def test_waiting_counts_towards_no_timeout_or_limit(skip_time, build, jobs):
+    h = build([call("export"), "Here."], middleware=[Timeouts(100), Limits(seconds=100, tool_calls=1), Unattended()])
     await h.agent("s").run("Export.")
-    await asyncio.sleep(1.1)
+    skip_time(200)
     await wake(h, jobs)
     assert await results(h.agent("s")) == ["orders.csv"]
 

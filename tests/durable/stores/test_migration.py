@@ -76,8 +76,9 @@ async def assert_works(store, tmp_path):
     async with Harness.new(model=model, store=store, tools=[pay], agents=agents, skills=skills) as h:
         waiting = await h.pending()
         assert [(item.session_id, item.arguments["cents"]) for item in waiting] == [("delegating", 7), ("paused", 5)]
-        await asyncio.sleep(1.1)
-        assert [info.id for info in await h.store.due()] == ["interrupted", "decided"]
+        while len(due := await h.store.due()) < 2:  # A decided session is due a second after its decision.
+            await asyncio.sleep(0.02)
+        assert [info.id for info in due] == ["interrupted", "decided"]
         assert [message.text for message in (await (await h.session("finished")).state()).queued] == ["Unread."]
 
         await (await h.session("finished")).delete()

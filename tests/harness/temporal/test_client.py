@@ -316,7 +316,9 @@ async def test_a_repeated_decision_that_names_its_question_does_not_answer_the_n
 
 
 @pytest.mark.parametrize("ending", ["the tool finishes", "the worker stops"])
-async def test_a_worker_whose_loop_was_blocked_past_the_lease_keeps_its_runs(site, ending):
+async def test_a_worker_whose_loop_was_blocked_past_the_lease_keeps_its_runs(site, ending, caplog):
+    caplog.set_level("DEBUG", "temporalio.worker")
+
     async def attempts():
         temporal = await temporalio.client.Client.connect(site.where["address"])
         described = await temporal.get_workflow_handle(workflow_id(site.where["task_queue"], "s")).describe()
@@ -326,7 +328,9 @@ async def test_a_worker_whose_loop_was_blocked_past_the_lease_keeps_its_runs(sit
         key = await site.client.submit("s", "slow")
         await until(lambda: site.effects)
         time.sleep(7)  # As another session's async tool might.
-        await asyncio.sleep(3)  # The worker hears that its activity is gone.
+        await until(lambda: "Cancelling activity" in caplog.text)  # The worker has heard that its activity is gone.
+        while await attempts() == 1:
+            await asyncio.sleep(0.05)
         assert (await attempts(), site.effects) == (2, ["slow"])
         if ending == "the tool finishes":
             site.gate.set()

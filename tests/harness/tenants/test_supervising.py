@@ -172,10 +172,13 @@ class Deadly:
     def __init__(self, folder, **tuning):
         self.folder, self.tuning = folder, Tuning(**tuning)
 
-    def harness(self):
+    def harness(self, awaits_company=False):
+        """With `awaits_company`, the process dies only once `slow` is running, which then never returns."""
+        has_company = asyncio.Event()
+
         @tool(idempotent=True, parallel=True)
         async def die() -> str:
-            await asyncio.sleep(0.2)
+            await (has_company.wait() if awaits_company else asyncio.sleep(0.2))
             os.kill(os.getpid(), signal.SIGKILL)
 
         @tool(resumable=True)
@@ -185,14 +188,14 @@ class Deadly:
 
         @tool(idempotent=True, parallel=True)
         async def slow() -> str:
-            await asyncio.sleep(0.8)
+            has_company.set()
+            await (asyncio.Event().wait() if awaits_company else asyncio.sleep(0.8))
             return "done"
 
         async def script(request):
             answer = named_by_the_user(request)
             if request.messages[-1].text == "nowhere":
-                await asyncio.sleep(0.2)
-                os.kill(os.getpid(), signal.SIGKILL)
+                await die()
             return answer
 
         def die_once() -> str:
@@ -209,7 +212,7 @@ class Deadly:
 
     def start(self, jobs):
         async def main():
-            h = self.harness()
+            h = self.harness(awaits_company=any("slow" in words for words in jobs.values()))
             await asyncio.gather(*(h.agent(name).run(words) for name, words in jobs.items()))
 
         assert self._exit_code(main) == -signal.SIGKILL

@@ -1,6 +1,7 @@
 """Files rewind with the conversation."""
 
 import asyncio
+import fcntl
 import os
 import shutil
 import signal
@@ -20,6 +21,7 @@ from harness.workdir import MAX_BYTES, CheckpointError
 from resolvers import code
 from tests.support.servers import require
 from tests.support.sshd import Sshd
+from tests.support.waiting import until
 
 ALLOWED = [Permissions(allow("shell"))]
 
@@ -236,12 +238,16 @@ async def test_a_file_that_cannot_be_read_is_left_alone(h, work):
     assert texts(work) == {"closed": "0", "shut/f": "0"}
 
 
-async def test_a_restore_stops_the_sessions_jobs_first(h, work):
-    job = call("shell", command="while :; do echo 1 >>log; sleep 0.01; done", background=True)
+async def test_a_restore_stops_the_sessions_jobs_first(h, work, tmp_path):
+    require("flock")
+    alive = tmp_path / "alive"
+    job = call("shell", command=f"exec 9>{alive}; flock 9; while :; do echo 1 >>log; done", background=True)
     agent = h.agent("s", model=ScriptedModel([job, "Started."]))
     await agent.run("Go.")
+    await until((work / "log").exists)
     await agent.branch(0, files=True)
-    await asyncio.sleep(0.1)
+    with alive.open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Once this is granted, the job has written all that it ever will.
     assert texts(work) == {}
 
 

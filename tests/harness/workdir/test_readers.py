@@ -263,9 +263,9 @@ def test_a_build_leaves_out_an_import_that_read_may_not_show(importing, name):
     assert faults == [(f"{importing}/AGENTS.md", 2)]
 
 
-def test_builds_with_other_rules_share_nothing_through_the_cache(importing, monkeypatch):
-    monkeypatch.setattr("resolvers.sources.local._just_changed", lambda signature: False)
+def test_builds_with_other_rules_share_nothing_through_the_cache(importing, skip_time):
     write(importing, {"skills/a/SKILL.md": skill_file("A.")})
+    skip_time(60)  # Files that have only just been written are never cached.
     h = built(importing, skills=[fs.skills("skills")])
     strict = [Permissions(deny("*", path=["private", "skills/a"]))]
     snapshots = [h.snapshot(middleware=middleware) for middleware in ([], strict, strict, [])]
