@@ -276,7 +276,7 @@ async def test_a_cancel_on_either_side_of_every_write_leaves_a_true_log_and_a_fr
             nonlocal before
             before = list(desk.done)
             for _ in range(1 + ("twice" in how)):
-                for target in {"task": [task], "loop": [run._task]}.get(how.split()[0], [run]):
+                for target in {"task": [task], "loop": [asyncio.current_task()]}.get(how.split()[0], [run]):
                     target.cancel()
                 await asyncio.sleep(0)
             await asyncio.sleep(0)

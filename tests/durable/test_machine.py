@@ -104,7 +104,11 @@ class Sessions(RuleBasedStateMachine):
         if self.accident and self.points >= self.accident[1]:
             if self.accident[0] == "crash":  # From here on nothing is written, as after a kill.
                 raise StoreError("crashed")
-            self.running._request("cancelled" if self.accident[0] == "cancel" else "suspended")
+            if self.accident[0] == "cancel":
+                self.running.cancel()
+            else:  # The run cannot wait for its own end, so another task does.
+                self.suspending = asyncio.create_task(self.running.suspend())
+                await asyncio.sleep(0)
 
     def do(self, awaitable):
         async def finish():

@@ -2,6 +2,7 @@ import asyncio
 import shutil
 import sqlite3
 import stat
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import FrozenInstanceError
@@ -168,20 +169,25 @@ async def test_a_seeders_marks_pass_through():
     assert (await agent.log()).state("tenant") == 7
 
 
-async def test_a_new_day_or_workdir_is_noted_once(tmp_path, monkeypatch):
+@pytest.fixture
+def time_zone():
+    with pytest.MonkeyPatch.context() as patch:
+        yield lambda name: (patch.setenv("TZ", name), time.tzset())
+    time.tzset()
+
+
+async def test_a_new_day_or_workdir_is_noted_once(tmp_path, time_zone):
+    time_zone("WEST+12")
     h, model = new()
     await h.agent("s", write(tmp_path / "a", {"f": ""})).run("One.")
     moved = h.agent("s", write(tmp_path / "b", {"f": ""}))
     await moved.run("Two.")
     assert str(tmp_path / "b") in said(model.requests[-1])[-2]
 
-    class Tomorrow(date):
-        today = classmethod(lambda _: date(2099, 1, 1))
-
-    monkeypatch.setattr("prompt.seed.date", Tomorrow)
+    time_zone("EAST-14")  # It is 26 hours ahead, so always on another day.
     await moved.run("Three.")
     await moved.run("Four.")
-    assert sum("2099-01-01" in text for text in said(model.requests[-1])) == 1
+    assert sum(f"Today is {date.today()}" in text for text in said(model.requests[-1])) == 1
 
 
 async def test_no_seed_means_no_notes_either(tmp_path):

@@ -9,7 +9,7 @@ import psycopg
 import pytest
 
 from durable import Agent, LeaseLost, StoreError, UsageError, tool
-from durable.stores import Commit, Lease, open_store, postgres
+from durable.stores import Commit, Lease, open_store
 from durable.stores.postgres import PostgresStore
 from harness.testing import ScriptedModel, call
 from tests.support.servers import PASSWORD, Postgres, free_port, require, sql
@@ -186,8 +186,7 @@ async def test_those_who_wait_for_locked_rows_leave_the_pool_to_others_and_then_
     assert [len((await store.read(name)).mail) for name in "abc"] == [50, 50, 50]
 
 
-async def test_a_row_that_stays_locked_is_an_error_that_says_so(postgres_url, monkeypatch):
-    monkeypatch.setattr(postgres, "_LEAST_PATIENCE", 1)
+async def test_a_row_that_stays_locked_is_an_error_that_says_so(postgres_url):
     store = PostgresStore(postgres_url, retry_seconds=0)
     await start(store, "s")
     with psycopg.connect(postgres_url) as operator:
@@ -197,9 +196,8 @@ async def test_a_row_that_stays_locked_is_an_error_that_says_so(postgres_url, mo
 
 
 @pytest.mark.postgres
-async def test_a_frozen_server_fails_every_run_lets_close_return_and_loses_nothing(monkeypatch):
+async def test_a_frozen_server_fails_every_run_lets_close_return_and_loses_nothing():
     require("initdb", "postgres")
-    monkeypatch.setattr(postgres, "_LEAST_PATIENCE", 2)
     with Postgres() as server:
         store = PostgresStore(server.new_database(), pool_size=2, retry_seconds=1)
         in_the_tool, frozen = asyncio.Barrier(61), asyncio.Event()
@@ -213,7 +211,7 @@ async def test_a_frozen_server_fails_every_run_lets_close_return_and_loses_nothi
         await in_the_tool.wait()
         with server.frozen():
             frozen.set()
-            async with asyncio.timeout(40):  # If each run waited for the server in its turn, that would take 60.
+            async with asyncio.timeout(120):  # If each run waited for the server in its turn, that would take 150.
                 assert {type(outcome) for outcome in await runs} == {StoreError}
                 await store.close()
         again = Agent("s7", model=ScriptedModel(["recovered"]), store=store, tools=agent(store).tools.values())

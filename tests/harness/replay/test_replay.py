@@ -96,10 +96,9 @@ async def test_steering_comes_where_it_came(shop):
         return shop.lookup
 
     half = call("refund", order="A1", cents=250)
-    shop.model._function = None
-    shop.model._turns.extend([shop.load, steer_and_look, half, "Done.", shop.lookup, half, "Done."])
-    await shop.record()
-    shop.will()
+    async with shop.harness(model=ScriptedModel([shop.load, steer_and_look, half, "Done."])) as h:
+        await shop.record(h=h)
+    shop.will(shop.lookup, half, "Done.")
     assert not (await replay(shop.h, "ticket", **shop.edit)).diverged
     assert (shop.sent(0)[-1], shop.sent(1)[-2:]) == (NEW_TEXT, ["A1 cost 500 cents.", "Only half."])
 
