@@ -12,6 +12,7 @@ from durable import Message, Middleware, ToolResult, Tuning
 from durable.stores import owner
 from harness import Harness, ToolContext, tool
 from harness.testing import ScriptedModel, call
+from tests.support.waiting import until
 
 
 class Witness(Middleware):
