@@ -215,6 +215,11 @@ class Setup(Entry):
     tokens: int = 0
     meta: dict[str, Json] = field(default_factory=dict)
 
+    @property
+    def has_typed_output(self) -> bool:
+        """Whether the run was given `output=`, which a resume of it then needs too."""
+        return "Output" in self.middleware
+
 
 @dataclass(frozen=True, slots=True)
 class RunStarted(Entry):

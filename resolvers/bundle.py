@@ -196,7 +196,7 @@ def _walk(skill: Skill, opened: Opened) -> Iterator[tuple[str, str]]:
         if count > MAX_FILES:
             raise OSError(f"cannot list skill {skill.key!r}: keep its folder under {MAX_FILES:,} files")
         for child, kind in entries.items():
-            if child in SKIPPED or child == ".DS_Store" or "\\" in child or not child.isprintable():
+            if child in SKIPPED or "\\" in child or not child.isprintable():
                 continue
             path = posixpath.join(folder, child)
             name = posixpath.join(relative, child)

@@ -13,6 +13,7 @@ from durable.log.waiting import can_go_on
 from durable.loop.active import ActiveRun, RunListener
 from durable.loop.drive import Loop
 from durable.middleware.hooks import Middleware
+from durable.middleware.output import Output
 from durable.result import Result
 from durable.session import endings
 from durable.session.importing import awaits_first_answer
@@ -93,14 +94,15 @@ def check_may_resume(agent: "Agent", log: Log, setup: Setup) -> None:
     if log.setup is None:
         return
     check_is_whole(agent, log)
-    missing = [f"tool {name}" for name in log.setup.tools if agent.lacks_tool(name)]
-    missing += [f"middleware {name}" for name in log.setup.middleware if name not in setup.middleware]
+    middleware = [name for name in log.setup.middleware if name not in setup.middleware]
     if not log.unfinished:  # The type of an answer was for that run alone.
-        missing = [item for item in missing if item != "middleware Output"]
+        middleware = [name for name in middleware if name != Output.__name__]
+    missing = [f"tool {name}" for name in log.setup.tools if agent.lacks_tool(name)]
+    missing += [f"middleware {name}" for name in middleware]
     if not missing:
         return
     problem = f"the unfinished run of session {agent.session_id!r} had {', '.join(missing)}, which this build lacks"
-    if "middleware Output" in missing:
+    if Output.__name__ in middleware:
         problem += " (pass output= again)"
     raise BuildChanged(problem, remedy=Remedy.ALLOW_CHANGES)
 

@@ -15,13 +15,16 @@ def fits(pattern: str, command: str) -> bool:
     return globs.fits(pattern, command) or globs.fits(pattern.removesuffix(" *"), command)
 
 
+def respelled(pattern: str) -> str:
+    """Other products write `git push:*` for `git push *`."""
+    return pattern.removesuffix(":*") + " *" if pattern.endswith(":*") else pattern
+
+
 def may_run(patterns: Sequence[str], command: str) -> bool:
     """Whether anything in the command may match one of the patterns, whatever options stand between its words."""
     if not patterns:
         return False
-    # Other products write `git push:*` for `git push *`.
-    respelled = [pattern.removesuffix(":*") + " *" for pattern in patterns if pattern.endswith(":*")]
-    patterns = [*patterns, *respelled]
+    patterns = list(dict.fromkeys([*patterns, *map(respelled, patterns)]))
     for part in commands.possible_parts(command):
         if any(fits(pattern, part) for pattern in patterns):
             return True

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from harness.policies.command_patterns import respelled
 from harness.workdir import globs
 from resolvers import Setting
 
@@ -45,30 +46,38 @@ def paths(pattern: str, anchor: Anchor, *, narrows: bool) -> list[str]:
     elif pattern.startswith("/"):
         found = [anchor.folder + pattern]
         if narrows and pattern.startswith(tuple(os.path.join(top, "") for top in (anchor.root, Path.home()) if top)):
-            found.append(pattern)  # A slash is missing, but what its author wants kept safe is plain.
+            found.append(pattern)  # Its author surely meant an absolute path, and left out the second slash.
     else:
         found = [pattern]
         if narrows and _ONE_FOLDER.fullmatch(pattern) and not pattern.startswith("./"):
             found.append(f"**/{pattern}")
         if narrows and anchor.folder.startswith(".."):  # Starting in a subfolder must not lift a project's rule.
-            found += [f"{anchor.folder}/{glob if '/' in glob.rstrip('/') else f'**/{glob}'}" for glob in found]
+            found += [_from_folder(anchor.folder, glob) for glob in found]
     for glob in found:
         globs.parse(glob)
     return found
 
 
+def _from_folder(folder: str, glob: str) -> str:
+    """As in gitignore, a glob that is only a name matches at any depth."""
+    is_a_name = "/" not in glob.rstrip("/")
+    return f"{folder}/**/{glob}" if is_a_name else f"{folder}/{glob}"
+
+
 def command(pattern: str) -> str:
     """Only `*` is a wildcard, and `:*` at the end is ` *`."""
-    if pattern.endswith(":*"):
-        pattern = pattern.removesuffix(":*") + " *"
-    return re.sub(r"[?\[]", r"[\g<0>]", pattern)
+    return re.sub(r"[?\[]", r"[\g<0>]", respelled(pattern))
 
 
 def domain(pattern: str) -> Callable[[object], bool]:
     """`*.` at the start is any subdomain. Elsewhere, a star stays between two dots."""
     wanted = pattern.removeprefix("domain:").strip().lower().removesuffix(".")
     spelt = re.escape(wanted.removeprefix("*.")).replace(r"\*", "[^.]*")
-    form = re.compile(".*" if wanted == "*" else rf".+\.{spelt}" if wanted.startswith("*.") else spelt)
+    if wanted == "*":
+        spelt = ".*"
+    elif wanted.startswith("*."):
+        spelt = rf".+\.{spelt}"
+    form = re.compile(spelt)
 
     def test(url: object) -> bool:
         parts = urlsplit(str(url).strip() if "://" in str(url) else f"//{url}")
@@ -81,7 +90,10 @@ def domain(pattern: str) -> Callable[[object], bool]:
 
 
 def name(pattern: str, *, narrows: bool) -> Callable[[object], bool]:
-    """A skill or an agent. A call may leave out its scope, so what narrows also holds where either has none."""
+    """A test for the name of a skill or an agent.
+
+    A call may leave the scope out. So a rule that `narrows` also matches if the call or the rule has only the name.
+    """
     wanted = pattern.removesuffix(" *").removeprefix("/")
 
     def test(called: object) -> bool:

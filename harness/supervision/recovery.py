@@ -38,7 +38,7 @@ async def reopen(h: "Harness", info: SessionInfo, middleware: Sequence[Middlewar
 async def carry_on(agent: "Agent") -> Result[Any]:
     """Resume the session with nobody waiting for its result."""
     log = await agent.log(lazy=True)
-    is_typed = log.unfinished and log.setup is not None and "Output" in log.setup.middleware
+    is_typed = log.unfinished and log.setup is not None and log.setup.has_typed_output
     # The type is the host's code, so all that can be asked of the answer here is that it is JSON.
     return await run_or_set_aside(agent.resume(output=object) if is_typed else agent.resume())
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from resolvers.afar import way_to_root
+from resolvers.artifacts import PLUGIN_ROOT
 from resolvers.builtin.files import LIBRARY_KINDS, FileResolver
 from resolvers.builtin.settings_file import SettingsFile
 from resolvers.diagnostics import BadFile, Diagnostic, SourceError
@@ -287,7 +288,7 @@ def _json_file(tree: Tree, path: str, guard: Guard) -> JsonFile | None:
 
 def _located(tree: Tree, root: str, written: str, file: JsonFile) -> str | None:
     """The real path that a manifest names. If that is missing or outside `root`, None and a diagnostic in the file."""
-    path = posixpath.normpath(posixpath.join(root, written.removeprefix("${CLAUDE_PLUGIN_ROOT}/")))
+    path = posixpath.normpath(posixpath.join(root, written.removeprefix(f"{PLUGIN_ROOT}/")))
     try:
         if not inside(path, root) or "\0" in path:
             raise BadFile("outside-repository", "a path here starts with ./ and stays in the plugin's folder")

@@ -11,13 +11,13 @@ from resolvers.artifacts import plain_key
 from resolvers.diagnostics import BadFile, Diagnostic
 from resolvers.formats import json_file
 from resolvers.formats.checks import Check, check_of, shown
+from resolvers.formats.fields import as_bool
 
 FOLDER = "evals"
 _LISTS = ("evals", "cases", "testcases", "tests", "queries")
 _CHECKS = ("assertions", "expectations")
 _FIELDS = ("id", "name", "prompt", "query", "should_trigger", "expected_output", "files", "follow_ups", *_CHECKS)
 _PLAIN_FIELDS = {plain_key(name): name for name in _FIELDS}
-_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def _listed(data: object) -> list[object]:
 
 
 def _position_of(written: object, text: str, start: int) -> int:
-    """Just inside its request, which is looked for after that of the case before."""
+    """Where the case's request is in the file's text, for its line number. The search begins at `start`."""
     request = written.get("prompt") or written.get("query") if isinstance(written, dict) else written
     for only_ascii in (False, True):
         found = text.find(json.dumps(request, ensure_ascii=only_ascii), start)
@@ -97,7 +97,7 @@ def _position_of(written: object, text: str, start: int) -> int:
 
 
 def _fields(written: object) -> dict[str, Any]:
-    """By their usual spelling. Other tools keep fields of their own here, so only a likely slip is refused."""
+    """The fields that we know. Other tools add their own, so an unknown one is refused only if it looks misspelt."""
     if not isinstance(written, dict):
         raise ValueError(f'write an object such as {{"query": "...", "should_trigger": true}}, not {shown(written)}')
     fields = {}
@@ -128,7 +128,7 @@ def _case(fields: Mapping[str, Any], name: str, bundled: Sequence[str], source: 
 
 
 def _truth(written: object) -> bool:
-    truth = _TRUTHS.get(str(written).strip().lower())
+    truth = as_bool(written)
     if truth is None:
         raise ValueError(f'"should_trigger" is true or false, not {shown(written)}')
     return truth

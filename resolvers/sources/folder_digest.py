@@ -38,7 +38,7 @@ def _files(tree: LocalTree, top: str) -> Iterator[tuple[str, Kind]]:
         except BadFile:
             continue
         for name, kind in sorted(entries.items()):
-            if name in SKIPPED or name == ".DS_Store" or (folder == top and name.lower() == "skill.md"):
+            if name in SKIPPED or (folder == top and name.lower() == "skill.md"):
                 continue
             if kind == "dir":
                 pending.append(f"{folder}/{name}")

@@ -9,7 +9,7 @@ from resolvers.diagnostics import BadFile
 MAX_FILE = 4_000_000
 MAX_TOTAL = 256_000_000
 MAX_ENTRIES = 250_000
-SKIPPED = frozenset({".git", ".hg", ".venv", "node_modules", "__pycache__", "__MACOSX"})
+SKIPPED = frozenset({".git", ".hg", ".venv", "node_modules", "__pycache__", "__MACOSX", ".DS_Store"})
 
 Kind = Literal["file", "dir", "link", "other"]
 
