@@ -52,13 +52,13 @@ class FarProject:
         if far is None:
             return [Known((Diagnostic("no-workspace", repr(source), 1, _NO_MACHINE, "warning"),))]
         untrusted = replace(source, trusted=False)
-        layers = _settled(far, lambda: _read(untrusted, far.workdir))
+        layers = _read_in_full(far, lambda: _read(untrusted, far.workdir))
         self.roots.update(layer.root for layer in layers if layer.root)
         return [Known(tuple(_as_far(item, far) for item in layer.items)) for layer in layers if layer.items]
 
     def way_to_root(self) -> str:
         far = self._machine
-        return _settled(far, lambda: way_to_root(far.workdir)) if far else "."
+        return _read_in_full(far, lambda: way_to_root(far.workdir)) if far else "."
 
     @cached_property
     def _machine(self) -> Machine | None:
@@ -90,8 +90,8 @@ def way_to_root(workdir: Path, project: Project | None = None) -> str:
     return relative(project.root, project.workdir)
 
 
-def _settled(far: Machine, read: Callable[[], T]) -> T:
-    """The result of the first reading in which every question was answered in full."""
+def _read_in_full(far: Machine, read: Callable[[], T]) -> T:
+    """Read again and again, until a reading has needed no path that the machine had yet to fetch."""
     with machine.looking_at(far):
         while True:
             try:

@@ -37,7 +37,7 @@ def _can_be_stored(text: str | bytes) -> bool:
 
 
 def _of_fields(item: Named) -> Iterator[Diagnostic]:
-    """What would cost a file is only a warning here: the host has made the artifact, and it works as it is."""
+    """Faults for which a file would be left out are only warnings here, since the artifact works as it is."""
     from resolvers.formats.document import check_name
     from resolvers.formats.skill import breaches_of_specification
 

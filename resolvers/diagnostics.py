@@ -8,7 +8,7 @@ _BROKEN_GUARD = "broken-guard"
 
 @dataclass(frozen=True)
 class Diagnostic:
-    """A fault in one file. An error cost that file; a warning did not. `spec` marks an Agent Skills rule."""
+    """A fault in one file. After an error the file is left out. `spec` marks an Agent Skills rule."""
 
     code: str
     source: str
@@ -27,7 +27,7 @@ class Diagnostic:
 
     @property
     def stops_runs(self) -> bool:
-        """Whether it has cost something that holds an agent back, so that no agent may run until it is mended."""
+        """Whether a deny rule, an ask rule or a blocking hook may be lost, so that no agent runs until it is mended."""
         return self.code == _BROKEN_GUARD
 
     def of_a_guard(self) -> "Diagnostic":

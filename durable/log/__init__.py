@@ -1,1 +1,1 @@
-"""A session's entries, their stored form, and all that is derived from them. Nothing here does any I/O."""
+"""A session's entries, their stored form, and all that is derived from them. Only `past.py` reads a store."""

@@ -78,7 +78,7 @@ class OpenCalls(Tree):
         return self._started_as.get(call_id)
 
     def deaths(self, call_id: str) -> int:
-        """How many times in a row the process has died under a call that is not running here, with no step finished."""
+        """How often in a row the call has started without pausing or finishing a step: each time, its process died."""
         return self._starts.get(call_id, 0)
 
     def may_have_acted(self, call_id: str) -> bool:

@@ -16,7 +16,7 @@ def outlasts_input(log: Log, call_id: str) -> bool:
 
 
 def can_go_on(log: Log, call_id: str, root: Log) -> bool:
-    """Whether it is worth entering a call that has waited. `root` is the top-level session's log, which has signals."""
+    """Whether a call that has waited can get any further. `root` is the top-level log, which has the signals."""
     paused = log.paused.get(call_id)
     if not paused:
         return True

@@ -107,7 +107,7 @@ class Account:
             raise OverBudget
 
     def _has_paid_for_a_last_answer(self, limits: "Sequence[Limit]") -> bool:
-        """Whether the agent's latest call gave no step, and came on top of a spent budget. It gets only one such."""
+        """Whether an attempt at the last answer has already been paid for beyond the budget. Only one is allowed."""
         if not self.own.charges or self.own.charges[-1].steps:
             return False
         latest = Spending(self.own.charges[-1:])

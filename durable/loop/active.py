@@ -48,7 +48,10 @@ class RunListener(Observers):
             self._copy_to_callers(copy_for_callers(self._session_id, entry))
 
     def _copy_to_callers(self, copy: Spent) -> None:
-        """So that each log alone gives the total of its run. A run that is over finds the rest when it resumes."""
+        """Record a charge in each log above, so that any one log gives the total of its run.
+
+        A caller that has stopped can take no entry. It finds the charge in the sub-agent's log when it resumes.
+        """
         above = self._caller
         while above:
             with suppress(LeaseLost):

@@ -86,14 +86,14 @@ class Calls:
         return not any(item.needs_person for item in log.paused[call.call_id])
 
     def _is_held_back(self, call: Call) -> bool:
-        """Resumable calls wait side by side. Any other call keeps its place in the order."""
+        """Whether an earlier call that is waiting keeps this one from starting. Resumable calls wait side by side."""
         log = self._run.log
         if not self._earlier or log.has_waited(call.call_id):
             return False
         return not call.tool.resumable or not all(outlasts_input(log, other.call_id) for other in self._earlier)
 
     def _runnable_calls(self, call_ids: Iterable[str]) -> list[Call]:
-        """Those that may run. The others are answered here."""
+        """The calls that are valid and may run. Each of the others is answered here, with an error."""
         run = self._run
         calls = run.log.unanswered
         runnable = []
@@ -154,7 +154,7 @@ class Calls:
         await run.commit()
 
     def _with_progress(self, call: Call, refusal: ToolResult) -> ToolResult:
-        """Neither a step's error, nor middleware that refuses a resumed call, says how far the call had come."""
+        """Add to an error how far the call had come, so that the model does not repeat what was done."""
         if call.call_id in self._entered:
             steps = steps_so_far(self._run.log, call.call_id)
             return refusal if steps in refusal.text else replace(refusal, content=(*refusal.content, steps))

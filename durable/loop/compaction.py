@@ -64,7 +64,7 @@ def _pays(run: RunContext) -> bool:
     """
     log, agent = run.log, run.agent
     history = log.tokens - agent.setup.tokens
-    if history < agent.tuning.compact_above or view.READ_RESULT not in agent.tools:  # It must stay within reach.
+    if history < agent.tuning.compact_above or not _can_read_again(run):
         return False
     compacted = max((entry.id for entry in log.trail if isinstance(entry, Compacted)), default=0)
     steps = [turn for turn in log.view if isinstance(turn, Reply) and turn.id > compacted]
@@ -113,7 +113,7 @@ def _cut(run: RunContext, window: int, *, overflowed: bool = False) -> cuts.Cut:
         tail_tokens=room // 8 if overflowed else room // 4,
         words_tokens=room // 4,
         pin_tokens=int(window * run.agent.tuning.compact_at) - prompt,
-        can_read_again=view.READ_RESULT in run.agent.tools,
+        can_read_again=_can_read_again(run),
     )
 
 
@@ -121,11 +121,16 @@ async def _carry_out(run: RunContext, call: NextModel, cut: cuts.Cut, window: in
     summary = await summarise(run, call, cut.history, window=window, focus=focus)
     if estimate_tokens(summary) >= cut.freed:
         raise CompactionFailed("the model's summary was no shorter than the history, which is unchanged")
-    return run.add(Compacted(summary, cut.keep, cut.tail, cut.set_aside, view.READ_RESULT in run.agent.tools))
+    return run.add(Compacted(summary, cut.keep, cut.tail, cut.set_aside, _can_read_again(run)))
+
+
+def _can_read_again(run: RunContext) -> bool:
+    """Whether the model has the tool with which to get back what was folded away."""
+    return view.READ_RESULT in run.agent.tools
 
 
 def _has_anything_to_fold(log: Log) -> bool:
-    """Not so at a session's first request, unless that comes with pins that could be set aside."""
+    """A session's first request has nothing to fold, unless it comes with pins that could be set aside."""
     return any(isinstance(turn, Reply) for turn in log.view) or any(map(cuts.is_foldable, log.pins.values()))
 
 
@@ -134,5 +139,5 @@ def _tokens_after(log: Log, entry_id: int) -> int:
 
 
 def _tokens_of_last_summary(log: Log) -> int:
-    """Folding it frees nothing, since the next one takes its place."""
+    """These are not freed by a compaction, since the next summary takes the last one's place."""
     return sum(estimate_tokens(view.summary(entry)) for entry in log.trail if isinstance(entry, Compacted))

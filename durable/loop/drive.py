@@ -61,7 +61,11 @@ class Loop:
         return Result("limit", blanks.best_text(run), run.usage, reason=log.limit.reason)
 
     def _can_get_past_open_calls(self) -> bool:
-        """So if a wait has ended meanwhile, or if there is steering and no person is awaited."""
+        """Whether the run can go on although some calls have no result.
+
+        It can if a wait has just ended. It also can if steering has come and no call waits for a person, and the
+        waiting calls are then moved to the background.
+        """
         run = self._run
         run.halt.check()
         if self._calls.due_among(run.log.unanswered):
@@ -124,7 +128,7 @@ class Loop:
             if run.input_is_in or not has_steering or isinstance(error, LeaseLost | StoreError):
                 raise
             refusal = error
-        if len(mail) > 1:  # Any of them may be the one. The rest stay in the mail, and are offered next.
+        if len(mail) > 1:  # It is not known which was refused, so they are offered one at a time.
             return await self._enter_middleware(mail[:1])
         # Nobody waits for this error, and steering that stayed in the mail would fail every later run too.
         logger.warning("middleware refused steering for session %r: %s", run.session_id, refusal)

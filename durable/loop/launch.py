@@ -90,7 +90,7 @@ class Launch:
 
 
 def check_may_resume(agent: "Agent", log: Log, setup: Setup) -> None:
-    """A missing tool or policy would change what the rest of a run does. `setup` describes the agent."""
+    """Raise `BuildChanged` if the agent, which `setup` describes, lacks a tool or middleware that the run had."""
     if log.setup is None:
         return
     check_is_whole(agent, log)
@@ -108,14 +108,14 @@ def check_may_resume(agent: "Agent", log: Log, setup: Setup) -> None:
 
 
 def check_is_whole(agent: "Agent", log: Log) -> None:
-    """A session never runs with another's credentials, or with less policy than it had, unless the host says so."""
+    """Raise `BuildChanged` if the agent lacks credentials or policy that the session was built with."""
     if log.setup and (missing := agent.lacks(log.setup)):
         problem = f"session {agent.session_id!r} was built with {', '.join(missing)}, which this build lacks"
         raise BuildChanged(problem, remedy=Remedy.SUPPLY)
 
 
 def check_may_run(agent: "Agent", session: SessionInfo) -> None:
-    """Any agent can read a session. To run it, the agent must be in the right place."""
+    """Raise if the agent has the wrong workdir for this session, or if only the session's caller may run it."""
     if session.parent and not agent.caller:
         raise UsageError(
             f"this sub-agent's session runs only within {session.parent!r}: resume that one, or fork this one"

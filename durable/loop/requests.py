@@ -141,7 +141,7 @@ class Requests:
         raise OverBudget
 
     def _seconds_for(self, request: Request, left: float, budget: float) -> float:
-        """The last answer comes on top of a budget of time, and may take as long again."""
+        """The time for a call. The last answer gets extra: as much as the whole budget, up to a minute."""
         if not self._is_last_answer(request):
             return left
         return max(left, min(budget, _MOST_SECONDS_FOR_A_LAST_ANSWER), self._run.agent.tuning.grace_seconds)

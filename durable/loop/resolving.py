@@ -13,7 +13,10 @@ MOST_DEATHS = 5
 
 
 def resolve_where_it_stands(run: RunContext, asked: ToolCall) -> Call:
-    """A call that was cut off or has waited goes on only if it still means the tool that started, and that is safe."""
+    """As `resolve`, for a call that may have started before.
+
+    Such a call goes on only if it still leads to the same tool, and that tool is safe to enter again.
+    """
     log, call_id = run.log, asked.call_id
     if not log.is_running(call_id) and not log.has_waited(call_id) and not log.steps(call_id):
         return resolve(run, asked)

@@ -43,7 +43,7 @@ class Subagents:
         return result
 
     async def dismiss(self, call_id: str) -> None:
-        """The call has been answered without its sub-agent, as after a timeout, so nothing will carry that on."""
+        """Cancel the call's sub-agent if it is unfinished. The call has its result, as after a timeout, without it."""
         if agent := self._unfinished.pop(call_id, None):
             await agent.cancel()
 

@@ -26,7 +26,7 @@ _SMALLEST_LISTED_WINDOW = 1024
 
 @dataclass(frozen=True, slots=True)
 class Nicety:
-    """Something that an adapter does in a request of its own accord, and does without where a server refuses it."""
+    """An optional feature that an adapter adds to requests, such as cache marks, and drops if a server refuses it."""
 
     name: str
     named_by: str
@@ -129,7 +129,7 @@ class Adapter(ABC):
         return f"{self.api}:{sha256(' '.join(where).encode()).hexdigest()[:8]}"
 
     async def _attempt(self, client: Any, request: Request, on_delta: OnDelta) -> Reply:
-        """A request that is turned away at the door costs nothing, so one that can be put right is sent again here."""
+        """Send the request. If it is refused for an expired token or a nicety, which is free, mend and resend it."""
         url = str(client.base_url)
         left_out = self._refused
         may_renew_token = self.sdk.renews_token(client)
@@ -151,7 +151,7 @@ class Adapter(ABC):
         return body.history.aliases.received(reply)
 
     def _nicety_behind(self, error: RequestRejected, request: Request, sent: Body, left_out: LeftOut) -> Nicety | None:
-        """The one that the error names, if the request did have it."""
+        """The nicety that the error names, if the request had it."""
         if error.usage or isinstance(error, FileRejected):
             return None
         for nicety in self.niceties:

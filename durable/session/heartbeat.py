@@ -81,7 +81,7 @@ class _Heartbeat:
             claims = list(self.claims)
         if not claims:
             return
-        granted = [claim for claim in claims if claim.writer]  # If another is not held, it may just not be yet.
+        granted = [claim for claim in claims if claim.writer]  # The other leases are still being acquired.
         try:
             held = await self._store.renew([claim.lease for claim in claims])
         except Exception as error:  # The next beat may get through, and each append checks the lease anyway.

@@ -82,7 +82,7 @@ class Replica:
         self._store = store
         self.session_id = session_id
         self._lease_seconds = lease_seconds
-        # Taken out while in use, by any thread, so that a second user never sees entries that are only staged.
+        # It holds at most one log. A user takes that off and puts it back, so a second never sees staged entries.
         self._shelf: deque[_Known] = deque(maxlen=1)
 
     def take_over(self, other: "Replica") -> None:

@@ -157,7 +157,7 @@ class Writer:
                 self.listener.cancel_requested()
 
     def _take_signal(self, signal: Signalled) -> None:
-        """After the last commit it is left in the mail, where it makes the session due."""
+        """Put a signal in the log. One that comes after the last commit stays in the mail, to make the session due."""
         is_wanted = signal.call_id in self.log.unanswered and not self.log.signal(signal.to, signal.name)
         if is_wanted and not self.released:
             self.add(signal)

@@ -157,8 +157,8 @@ async def _ask(gate: Gate, run: RunContext) -> Sequence[object]:
 def _comparable_report(entries: Sequence[Entry], latest: Report) -> Report | None:
     """The report on an earlier answer that the latest one must improve on, if there is one.
 
-    A true count is held against the last true count, and a partial one against the last partial one. New words from
-    the user, or an answer that passed, start afresh.
+    An exact count is compared with the last exact one, and a partial count with the last partial one. There is nothing
+    to compare with after a new message from the user, or after an answer that passed.
     """
     is_past_latest_answer = False
     for entry in reversed(entries):

@@ -1,4 +1,7 @@
-"""What gates keep in the log. Version 0.1 stored both kinds without "harness.", where a host's own may be too."""
+"""What gates keep in the log.
+
+Version 0.1 stored these as "gates" and "acknowledged". A host may use those kinds too, so their shape is checked.
+"""
 
 from typing import TypeGuard
 

@@ -16,7 +16,7 @@ _FEW_NAMES = 16
 
 
 class Clues:
-    """For each of some patterns, the number of its rule and the pieces of text that it needs."""
+    """An index of patterns. For each it has the number of its rule, and the pieces of text that any match holds."""
 
     def __init__(self) -> None:
         self.numbers: set[int] = set()

@@ -13,7 +13,7 @@ from resolvers import holds_secrets
 
 logger = get_logger(__name__)
 
-# The least that `read` can be asked for. It is put to the rules on behalf of the other readers, and never runs.
+# A stand-in for a call of `read`, which never runs. When another tool reads a file, the rules are asked about this.
 _READ: AnyTool = Tool(
     "read",
     "",
@@ -98,7 +98,7 @@ class FileJudge:
         return allows + [test for test in own if not test.allows(str(self._workdir))]
 
     def _against_other_writers(self, call: Call, file: str) -> list["_Test"]:
-        """To edit a file is to write it, and to write over one is to edit it. This is for rules on paths alone."""
+        """Rules on paths for `write` also bind `edit`. Those for `edit` also bind a `write` over an existing file."""
         if not isinstance(call.tool, FileTool) or call.tool.use not in ("write", "edit"):
             return []
         writers = ("write", "edit") if workspace_at(self._workdir).exists(Path(file)) else ("write",)
@@ -169,7 +169,7 @@ class _Test:
             return False
 
     def verdict(self, file: str) -> Verdict | None:
-        """For an `ask` or a `deny`, which is not dodged by writing the path in full."""
+        """The verdict of an `ask` or a `deny` on a file. Writing the path as an absolute one does not get past it."""
         is_absolute = self._is_written_absolute
         try:
             if not self._covers(file):
@@ -203,7 +203,7 @@ class _Test:
         return conditions.is_true(self.rule.when(_with_path(self._call, path)))
 
     def _singles_out(self, *, absolute: bool) -> bool:
-        """A `when=` that holds or fails for just any file is about something else, such as the tool."""
+        """Whether the rule picks out certain files. A `when=` that also holds for a made-up file name does not."""
         if self._has_paths:
             return True
         try:

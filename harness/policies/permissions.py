@@ -115,7 +115,10 @@ class Permissions(Middleware):
         return replace(call, approved=True)
 
     async def _objects_to(self, run: RunContext, call: Call, detour: Call) -> bool:
-        """Whether the rules are stricter about the detour than about the call that they let through."""
+        """Whether the rules are stricter about the detour than about the call that they let through.
+
+        A detour is the call as it turns out, such as a fetch with the URL to which it was redirected.
+        """
         sieves = self._sieves(self.mode(run), run, call)
         before, after = await Places.of(run).off_loop(
             lambda: [_deciding_rules(sieves, run, each) for each in (call, detour)]
@@ -126,7 +129,7 @@ class Permissions(Middleware):
         return needs_a_yes and bool(before) and (before[0].effect == "allow" or self._default.effect == "deny")
 
     def _sieves(self, mode: str, run: RunContext, call: Call | None) -> list[Sieve]:
-        """Its own rules, and then those that it takes on."""
+        """This policy's own rules, and then those of the run's settings files, skills and hooks."""
         shared: Shared | None = run.locals.get(Shared)
         others = shared.sieves(call) if shared else []
         if self._default.effect == "deny":  # Neither an allow nor an ask may open what the host keeps shut.
@@ -170,7 +173,7 @@ def _is_harmless(run: RunContext, tool: AnyTool) -> bool:
     """Whether this is a built-in that only reads the session or its skills, or that asks a person by itself."""
     if tool.function is ask_user.function or is_switch(tool) or isinstance(tool, SearchTool):
         return True
-    if tool.name == "shell_job":  # What it follows has been judged already.
+    if tool.name == "shell_job":  # It only follows a job whose command the rules have judged already.
         from harness.tools.shell import shell_job
 
         return tool.function is shell_job.function

@@ -38,7 +38,10 @@ def names(option: str, given: Collection[str]) -> tuple[str, ...]:
 
 
 def log_idle_names(policy: ToolPolicy, run: RunContext) -> None:
-    """At the start of a run, log what no build could ask the policy: it is wrapped, or the agent has no harness."""
+    """At the start of a run, warn of the policy's names that match no tool, unless a build has done so already.
+
+    No build has if the policy is inside other middleware, or if the agent was made without a harness.
+    """
     if run.caller or run.entries:
         return
     tools = list(run.agent.tools.values())

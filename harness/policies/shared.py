@@ -25,5 +25,5 @@ class Shared:
 
     def sieves(self, call: Call | None) -> list[Sieve]:
         of_call = [self.by_call[call.call_id]] if call and call.call_id in self.by_call else []
-        passing = [*self.of_skills, *of_call]
-        return [self.rules, Sieve(passing)] if passing else [self.rules]
+        of_skills_and_hooks = [*self.of_skills, *of_call]
+        return [self.rules, Sieve(of_skills_and_hooks)] if of_skills_and_hooks else [self.rules]

@@ -16,11 +16,11 @@ _FILE_TOOLS = ("read", "write", "edit")
 
 
 class Sieve:
-    """Rules, in order. It leaves one out only where that surely does not match."""
+    """Holds rules in order, and gives those that may match a call. It leaves out only those that surely do not."""
 
     def __init__(self, rules: Iterable[Rule] = ()) -> None:
         self.rules = tuple(rules)
-        self._by_tools: dict[tuple[str, ...], _Sorted] = {}
+        self._by_tools: dict[tuple[str, ...], RuleIndex] = {}
         self._misfits: dict[str, tuple[AnyTool, str | None]] = {}
 
     @cached_property
@@ -42,18 +42,18 @@ class Sieve:
         except (OSError, ValueError):  # Each rule then says for itself that it cannot judge the call.
             return rules.all
 
-    def for_files(self, call: Call | None) -> "_Sorted":
-        """Those that a `FileJudge` for this call can have a use for."""
+    def for_files(self, call: Call | None) -> "RuleIndex":
+        """The rules that a `FileJudge` needs for this call: those about the file tools, and about its own tool."""
         return self._about(*_FILE_TOOLS, call.name) if call and "path" in call.values else self._about(*_FILE_TOOLS)
 
-    def _about(self, *tools: str) -> "_Sorted":
+    def _about(self, *tools: str) -> "RuleIndex":
         if tools not in self._by_tools:
-            self._by_tools[tools] = _Sorted([rule for rule in self.rules if any(map(rule.names, tools))])
+            self._by_tools[tools] = RuleIndex([rule for rule in self.rules if any(map(rule.names, tools))])
         return self._by_tools[tools]
 
 
-class _Sorted:
-    """The rules about some tools, by what they look at. A rule's number is its place among them `all`."""
+class RuleIndex:
+    """The rules about some tools, indexed by the text in their patterns. A rule's number is its position in `all`."""
 
     def __init__(self, rules: list[Rule]) -> None:
         self.all = rules
@@ -83,7 +83,10 @@ class _Sorted:
         return [self.all[number] for number in sorted(numbers)]
 
     def _add(self, number: int, rule: Rule) -> bool:
-        """Whether the rule is of a kind that has clues. An `allow` on paths also counts where it does not match."""
+        """Index the rule if it can be, and say whether it was. A rule that is not indexed is tried on every call.
+
+        An `allow` on paths is never indexed, because it also bars reading the files that it does not match.
+        """
         clues: PathClues | CommandClues
         if isinstance(rule, InTheShell):
             clues = self._written_by_commands if rule.is_on_writing else self._read_by_commands
@@ -108,7 +111,7 @@ class SiftingJudge:
     """A `FileJudge` that puts each file only to the rules that may be about it. `judge_by` makes one for some rules."""
 
     def __init__(
-        self, groups: Sequence[_Sorted], workdir: Path, judge_by: Callable[[Sequence[Rule]], FileJudge]
+        self, groups: Sequence[RuleIndex], workdir: Path, judge_by: Callable[[Sequence[Rule]], FileJudge]
     ) -> None:
         self._groups = groups
         self._workdir = workdir
@@ -143,7 +146,7 @@ class SiftingJudge:
 
 
 def _text_in(call: Call, name: str) -> str | None:
-    """An argument, if it is the plain kind that clues are for."""
+    """The argument's value if it is plain text, and otherwise None, since the index is of no use then."""
     value = call.values.get(name)
     is_declared = name in call.tool.parameters.get("properties", {})
     is_as_usual = name == "path" or name not in call.tool.paths
@@ -163,7 +166,7 @@ def _near(clues: PathClues, paths: Collection[str], workdir: Path) -> set[int]:
 
 
 def _through_links(clues: PathClues, workdir: Path) -> set[int]:
-    """On another machine, any of them may."""
+    """The rules whose globs may name a link. In a remote workspace that is too costly to check, so it is all."""
     if not clues.numbers or not isinstance(workspace_at(workdir), Disk):
         return set(clues.numbers)
     return clues.through_links(workdir)

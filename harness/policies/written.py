@@ -27,7 +27,7 @@ class WrittenRules(Permissions):
     The host's `Permissions` take these rules on too, so that nobody is asked twice, or about what is forbidden.
     """
 
-    required = False  # A session records the rules themselves.
+    required = False  # The build records each deny and ask rule, and refuses to resume without it.
 
     def __init__(
         self, written: Iterable[Permission], workdir: Path, role: AgentDef | None = None, tools: Iterable[AnyTool] = ()
@@ -35,7 +35,8 @@ class WrittenRules(Permissions):
         self._of_settings = [_translated(item, workdir) for item in written]
         self._of_role = [*_forbidden_scopes(role), *_granted_scopes(role, tools)] if role else []
         super().__init__(*(rule for rules in self._of_settings for rule in rules), *self._of_role)
-        self._for_builds = Sieve(rules[0] for rules in self._of_settings) if self._of_role else self._of_mode[""]
+        self._all = self._of_mode[""]  # It has no modes.
+        self._for_builds = Sieve(rules[0] for rules in self._of_settings) if self._of_role else self._all
 
     def judge_files(self, workdir: Path, run: RunContext | None, call: Call | None) -> Judge | None:
         """A role's rules have no say in what a build loads, since all its agents share that."""
@@ -62,12 +63,12 @@ class WrittenRules(Permissions):
             yield rules[0].origin.warning(f"the rules for {names[:300]} do nothing, as this build has no such tool")
 
     async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
-        Shared.of(run).rules = self._of_mode[""]
+        Shared.of(run).rules = self._all
         return await super().wrap_run(run, next)
 
     def _sieves(self, mode: str, run: RunContext, call: Call | None) -> list[Sieve]:
-        _, *passing = Shared.of(run).sieves(call)
-        return [self._of_mode[""], *passing]
+        _, *of_skills_and_hooks = Shared.of(run).sieves(call)
+        return [self._all, *of_skills_and_hooks]
 
     def _as_written(self) -> Iterator[Written]:
         yield from (rules[0] for rules in self._of_settings)
@@ -102,7 +103,7 @@ def _granted_scopes(role: AgentDef, tools: Iterable[AnyTool]) -> Iterator[Outsid
 
 
 def scopes_in(entry: str) -> list[str]:
-    """The rules in one entry of an agent's tools. None if it is about every call."""
+    """The rules in one entry of an agent's tools. There are none if it is about every call."""
     _, bracket, rest = entry.partition("(")
     tool = tool_in(entry)
     _, pattern = split_rule(f"{tool}({rest.rstrip().removesuffix(')')})")

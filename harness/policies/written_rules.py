@@ -23,7 +23,7 @@ _PARAMETER = re.compile(r"(\w+)\s*:\s*(.*)", re.DOTALL)
 
 @dataclass(frozen=True)
 class Written(Rule):
-    """Its author cannot know the host's tools, so a tool that lacks its argument is no error."""
+    """A rule from a file. Its author cannot know the host's tools, so a tool that lacks its argument is no error."""
 
     text: str = ""
     fault: str = ""
@@ -56,14 +56,14 @@ class Written(Rule):
         return f"the rule {self.text} asks first"
 
     def _is_the_very_command(self, call: Call) -> bool:
-        """One with `$` or a redirection is too intricate for a glob to allow, but a rule can spell it out."""
+        """Whether the rule spells the command out in full. No glob can allow one that has `$` or a redirection."""
         pattern = split_rule(self.text)[1]
         return "command" in self.arguments and "*" not in pattern and call.values.get("command") == pattern
 
 
 @dataclass(frozen=True)
 class _OnWholeCalls(Written):
-    """It has nothing to say of each file that a tool comes to."""
+    """A rule that judges a call as a whole, and not each file that the tool then reads."""
 
     def all_hold(self, names: Iterable[str], call: Call, workdir: Path, /, **instead: object) -> bool:
         return False

@@ -25,7 +25,8 @@ from harness.workdir import Unreachable
 if TYPE_CHECKING:
     from harness import Agent, Harness
 
-MOST_DEATHS = 8  # More than the five after which a call that may be the cause is given up, and the run goes on.
+# A call is given up after five deaths, and the run then goes on. This is higher, so that the call goes first.
+MOST_DEATHS = 8
 
 
 async def reopen(h: "Harness", info: SessionInfo, middleware: Sequence[Middleware] = ()) -> "Agent":
@@ -75,7 +76,7 @@ async def _give_up(session: Handle, info: SessionInfo) -> None:
 
 
 async def _keeps_dying(store: Store, info: SessionInfo) -> bool:
-    """A sub-agent's progress is its caller's too."""
+    """Whether the session has died too often with no progress. A sub-agent's progress counts for its caller."""
     if info.status != "interrupted" or info.deaths < MOST_DEATHS:
         return False
     for child in await store.sessions(parent=info.id, status="interrupted"):

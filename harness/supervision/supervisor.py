@@ -42,7 +42,7 @@ class Supervisor:
         self._running: dict[str, asyncio.Task[None]] = {}
         self._setbacks: dict[str, _Setback] = {}
         self._left_alone: dict[str, int] = {}
-        """The newest entry of each session that is not ours to carry on, for as long as it stays as it is."""
+        """The sessions that cannot be rebuilt here, each with its newest entry. One is tried again if it changes."""
         self._suspects = Suspects(h.store)
 
     async def __aenter__(self) -> Self:
@@ -129,7 +129,7 @@ class Supervisor:
         return None
 
     async def _set_back(self, session_id: str, error: Exception) -> None:
-        """A session that is still due waits here. One whose run has failed is made due again, if that may help."""
+        """Delay the session's next try. A failed run is not due any more, so it is made due if the error may pass."""
         earlier = self._setbacks.get(session_id)
         seconds = min(earlier.seconds * 2, _LONGEST_WAIT) if earlier else 1
         wait = seconds * random.uniform(0.75, 1)

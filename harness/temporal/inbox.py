@@ -1,4 +1,8 @@
-"""Input that waits for a worker. Each letter is a child of its session, so deleting that erases it too."""
+"""Input that waits for a worker.
+
+Each call of `submit` is stored as a "letter": a small session that is a child of the one that it is for. Deleting a
+session therefore erases its letters too.
+"""
 
 import hashlib
 import json

@@ -16,7 +16,7 @@ _POLL_SECONDS = 0.25
 _LONGEST_WAIT = 15
 _SECONDS_FOR_EACH_LISTED = 0.0002  # A long list is costly to fetch, so it is fetched less often.
 _MOST_AT_ONCE = 100
-_MOST_WITHOUT_MAIL = 10  # A crowd that is due with no mail has timers, which would only be doubled.
+_MOST_WITHOUT_MAIL = 10  # Sessions that are due without mail are mostly woken by Temporal's own timers.
 _SECONDS_FOR_THE_TIMERS = 10
 _HELD_AT_ONCE = 5
 _SECONDS_FOR_THE_DECIDER = 1  # Whoever made a decision may resume the run, and should not find it busy.
@@ -24,7 +24,7 @@ _SECONDS_FOR_THE_DECIDER = 1  # Whoever made a decision may resume the run, and 
 
 @dataclass
 class _Sighting:
-    """A session that is due, for as long as it stays as it is. Each reminder comes after twice the wait of the last."""
+    """When to tell Temporal again of a session that is due and has not changed. The wait doubles each time."""
 
     next_look: float = 0.0
     wait: float = 1.0
@@ -49,7 +49,10 @@ class Lookout:
         self._held: dict[str, _Held] = {}
 
     def note_held_input(self, session_id: str, head: int) -> None:
-        """If another process finishes or cancels that run, the session is never due, though the input can go in."""
+        """Watch a session whose input waits behind a paused run.
+
+        If a process outside the fleet finishes or cancels that run, nothing else would tell Temporal to go on.
+        """
         self._held[session_id] = _Held(head)
 
     async def watch(self) -> None:
@@ -95,7 +98,7 @@ class Lookout:
         return stored is not None and bool(stored.mail)
 
     async def _look_at_held(self) -> None:
-        """A few at a time, in turn."""
+        """Look at the first few, and move each that still waits to the end of the queue."""
         for session_id, held in list(islice(self._held.items(), _HELD_AT_ONCE)):
             stored = await self._store.read(session_id, None)
             head = stored.info.head if stored else 0

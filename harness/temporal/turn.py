@@ -27,7 +27,7 @@ _POLL_SECONDS = 0.25
 
 
 class NotStarted(SessionError):
-    """An error came before the run had its say, as when the database behind `configure` is down. Time may cure that."""
+    """An error came before the run began, as when the database behind `configure` is down. It is tried again."""
 
     def __init__(self, error: Exception) -> None:
         super().__init__(_described(error))
@@ -45,7 +45,7 @@ class Turn:
         self._inbox = Inbox(h.store, session_id)
         self._mark = Mark(task_queue, session_id)
         self._session = Handle(session_id, h.store, h.options.tuning, h.options.middleware)
-        """Later the agent, which has read the log already."""
+        """Once an agent is built, it replaces this handle, so that the log is not read twice."""
 
     async def take(self) -> tuple[bool, Log]:
         """False if the letter has to wait, because the run before it waits for a person. The log is as it was left."""
@@ -60,14 +60,14 @@ class Turn:
         log, should_carry_on = await self._earlier_work(letter)
         is_held = awaits_person(log)
         if letter and not is_held and log.unfinished and log.started and log.started.key == letter.key:
-            await self._settle(letter, begun_in=log)
+            await self._run_and_file(letter, begun_in=log)
             return True
         if should_carry_on:
             is_held = await self._carry_on_earlier_run()
         if letter and is_held:
             return False
         if letter:
-            await self._settle(letter)
+            await self._run_and_file(letter)
         return True
 
     async def _marked_log(self) -> Log:
@@ -118,7 +118,7 @@ class Turn:
             return False
         return any(item.needs_person for item in result.pending)
 
-    async def _settle(self, letter: Letter, begun_in: Log | None = None) -> None:
+    async def _run_and_file(self, letter: Letter, begun_in: Log | None = None) -> None:
         """Run the letter, or carry on the run that it has begun in a log, and then put it away."""
         try:
             if begun_in:

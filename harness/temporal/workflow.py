@@ -21,7 +21,7 @@ Outcome: TypeAlias = bool | tuple[bool, float]
 """Whether the errand is done, with the time at which the session next has work, if there is one."""
 
 _MAX_EVENTS = 200
-# These find what has happened without Temporal being told, such as the deletion of the session.
+# A sleep ends after this long anyway, to notice what Temporal was not told of, such as a deleted session.
 _LOOK_AGAIN_FOR_A_LETTER = 600.0
 _LONGEST_SLEEP = 86_400.0
 _SHORTEST_SLEEP = 0.05

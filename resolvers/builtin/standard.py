@@ -189,7 +189,7 @@ class _Instructions:
 
 @dataclass(frozen=True, repr=False)
 class _Empty(OneKindResolver[Any]):
-    """It makes a view in the wrong list an error, even where no folder exists."""
+    """It has only a kind, so that `standard_skills()` among agents is an error even with no files."""
 
     def resolve(self, workdir: Path) -> tuple[()]:
         return ()
@@ -229,7 +229,11 @@ def _in_folder(folder: Folder, wanted: Sequence[Kept]) -> Iterator[_Present]:
 
 
 def _from_below(item: _Present, folder: Folder, is_the_projects: bool) -> Iterator[_Present | Diagnostic]:
-    """Instructions wait until their folder is touched. All else would bind the whole session, so less is taken."""
+    """What is used of a place below the workdir.
+
+    Instructions apply once their folder is touched. Skills and agents take the folder as their scope. Settings would
+    bind the whole session, so they are only reported.
+    """
     kind = item.kept.kind
     if kind == "instructions":
         yield item

@@ -31,7 +31,7 @@ _SHAPE = '[{"matcher": "Bash", "hooks": [{"type": "command", "command": "./check
 
 
 def hooks_in(file: JsonFile, events: object) -> list[Hook]:
-    """None if the file is not trusted. What is wrong with them is reported either way."""
+    """The hooks, or an empty list if the file is not trusted. Their faults are reported either way."""
     if not isinstance(events, dict):
         file.reject(
             "hooks", f'write "hooks" as in {{"PreToolUse": {_SHAPE}}}', is_guard=file.home.trusted and bool(events)

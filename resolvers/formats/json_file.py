@@ -100,7 +100,7 @@ def parse(text: str, make_object: Callable[[list[tuple[str, Any]]], dict[str, An
         fix = f"mend its JSON: {error.msg} at column {error.colno}"
         raise BadFile("bad-json", fix, error.lineno) from None
     except (RecursionError, ValueError):
-        raise BadFile("bad-json", "it is nested too deeply, or holds a vast number or half a character") from None
+        raise BadFile("bad-json", "it is nested too deeply, or holds a huge number or a lone surrogate") from None
     return data
 
 

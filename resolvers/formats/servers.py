@@ -10,7 +10,7 @@ _FIELDS = {"type", "command", "args", "env", "cwd", "url", "headers", "disabled"
 
 
 def servers_in(file: JsonFile, named: object) -> list[Server]:
-    """None if the file is not trusted. What is wrong with them is reported either way."""
+    """The servers, or an empty list if the file is not trusted. Their faults are reported either way."""
     if not isinstance(named, dict):
         file.reject("mcpServers", 'write the servers as in {"mcpServers": {"docs": {"command": "docs-server"}}}')
         return []

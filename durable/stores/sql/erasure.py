@@ -45,7 +45,10 @@ def erase_traces(db: Transaction, filter: Filter, keep: Collection[str]) -> None
 
 
 def _kept(filter: Filter, keep: Collection[str]) -> set[str]:
-    """A tenant leaves the bill when all of it is erased, but not with one of its users or with its old sessions."""
+    """The keys of meta whose values stay in the bill.
+
+    A tenant's name goes when the whole tenant is erased, but not when one of its users or its old sessions are.
+    """
     names = set(keep)
     if filter.before is None and names.issuperset(filter.where):
         names.difference_update(filter.where)

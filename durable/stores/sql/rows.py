@@ -66,7 +66,7 @@ class Session(NamedTuple):
         status, deaths = self.status, self.deaths
         if status == "running" and not self.is_held:
             status = "interrupted"
-            if self.is_leased:  # This one is not in the row until someone takes the lease over.
+            if self.is_leased:  # The row counts this death only when someone takes the lease over.
                 deaths += 1
         return SessionInfo(
             unescape(self.id),

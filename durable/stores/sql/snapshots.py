@@ -19,7 +19,7 @@ def load(db: Transaction, digests: Sequence[str]) -> dict[str, bytes]:
 
 
 def keep_for(db: Transaction, n: int, digests: Sequence[str]) -> None:
-    """This comes before the writer looks whether it has to save them, so no delete can slip between the two."""
+    """Record that a session uses these. This comes before they are saved, so that no delete can drop them."""
     db.execute_many("INSERT INTO uses VALUES(?, ?) ON CONFLICT DO NOTHING", [(n, digest) for digest in digests])
 
 

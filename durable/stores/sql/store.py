@@ -88,7 +88,7 @@ class SQLStore(ABC):
 
     @property
     def reads_in_parts(self) -> bool:
-        """Not so if a subclass changes how rows are read, as to decrypt them: the methods below would pass it by."""
+        """False if a subclass changes how rows are read, as to decrypt them: the methods below would skip that."""
         return all(getattr(getattr(self, name), "__func__", None) is getattr(SQLStore, name) for name in _READERS)
 
     async def read_recent(self, session_id: str) -> Recent | None:

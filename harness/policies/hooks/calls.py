@@ -10,7 +10,7 @@ from harness.tool_names import ServerTool
 
 @dataclass(frozen=True)
 class _Known:
-    """A tool's names there, of which the first is sent, and the arguments that are called otherwise."""
+    """Claude Code's names for one of our tools, of which a hook is sent the first, and for its arguments."""
 
     names: tuple[str, ...]
     arguments: dict[str, str] = field(default_factory=dict)

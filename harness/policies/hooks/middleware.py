@@ -48,7 +48,7 @@ def middleware_for(hooks: Sequence[Hook], workdir: Path) -> list[Middleware]:
 
 
 class _Hooks(Middleware):
-    required = False  # A session records the guards themselves.
+    required = False  # The build records each hook that can block, and refuses to resume without it.
 
     def __init__(self, hooks: Sequence[Hook], workdir: Path) -> None:
         self._hooks = hooks

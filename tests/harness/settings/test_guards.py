@@ -9,7 +9,7 @@ import pytest
 from durable import BuildChanged, UsageError
 from harness import AgentDef, Harness, tool
 from harness.policies.permissions import Permissions, allow
-from harness.policies.sieve import _Sorted
+from harness.policies.sieve import RuleIndex
 from harness.testing import ScriptedModel, call
 from harness.tools import workspace
 from resolvers import Hook, Permission, code, fs
@@ -226,6 +226,6 @@ async def test_picking_out_the_likely_rules_changes_no_verdict(repo, monkeypatch
 
     tools = [*(item for item in workspace() if not item.name.startswith("shell")), inert]
     sifted = await verdicts()
-    monkeypatch.setattr(_Sorted, "_add", lambda *_: False)
+    monkeypatch.setattr(RuleIndex, "_add", lambda *_: False)
     assert sifted == await verdicts()
     assert len(sifted) == len(calls) and any("forbids it" in text for text in sifted)
