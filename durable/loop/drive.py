@@ -112,7 +112,8 @@ class Loop:
 
     async def _drive_inside_middleware(self) -> Result[None]:
         run = self._run
-        mail = [] if run.carries_on else list(run.writer.mail)  # On a resume, the open calls come before any steering.
+        # Steering joins new input. A run that is resumed or woken has none, and sees to its calls first.
+        mail = list(run.writer.mail) if run.input else []
         while True:
             try:
                 return await self._enter_middleware(mail)

@@ -56,7 +56,8 @@ async def test_a_bound_holds_a_background_call_to_the_settings_of_the_run_that_m
     assert (await results(agent))[-1] == "The statement of ann."
 
 
-async def test_a_woken_run_stays_in_the_mode_that_the_session_has_come_to(build, jobs):
+@pytest.mark.parametrize("steering", [[], ["Hurry."]])
+async def test_a_woken_run_stays_in_the_mode_that_the_session_has_come_to(build, jobs, steering):
     modes = Permissions(allow("export"), modes={"build": [], "plan": []})
     script = [call("export"), call("switch_mode", mode="plan", plan="Think."), "Planning.", "Here."]
     h = build(script, middleware=[modes])
@@ -65,8 +66,11 @@ async def test_a_woken_run_stays_in_the_mode_that_the_session_has_come_to(build,
     result = await agent.run("Plan.", settings={"mode": "build"})
     await agent.approve(result.pending[-1].call_id)
     await agent.resume()
+    for words in steering:
+        await agent.steer(words)
     assert (await wake(h, jobs)).text == "Here."
     assert (await agent.log()).state("mode") == "plan"
+    assert [turn.text for turn in await agent.transcript() if turn.role == "user"] == ["Export.", "Plan.", *steering]
 
 
 async def test_the_exception_of_a_late_result_is_kept_from_an_end_users_model(build, jobs):
