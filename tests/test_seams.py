@@ -22,6 +22,8 @@ MAY_IMPORT = {
 ADD_ONS = ("cli", "gates", "memory", "policies", "server", "temporal", "testing", "tools", "viewer", "workflow")
 SOURCES = sorted(path for package in MAY_IMPORT for path in (ROOT / package).rglob("*.py"))
 MANUAL = "\n".join(page.read_text("utf-8") for page in ROOT.glob("docs/**/*.md"))
+API = (ROOT / "docs/reference/api.md").read_text("utf-8")
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*/README.md")]
 
 
 def module_of(path):
@@ -34,9 +36,21 @@ def unit_of(module):
     return f"{package}.{part}" if package == "harness" and part in ADD_ONS else package
 
 
+def code_in(path):
+    """A module's source, or all the Python on a page, whether or not the tests run it."""
+    text = path.read_text("utf-8")
+    if path.suffix == ".py":
+        return text
+    return "\n".join(re.findall(r"^```(?:py|python)\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
+
+
+def code_spans_in(page):
+    return " ".join(re.findall(r"`[^`\n]+`", page))
+
+
 def imports_in(path):
     """Each (module, name) of ours, wherever in the file it is imported. The name is None for `import module`."""
-    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+    for node in ast.walk(ast.parse(code_in(path))):
         if isinstance(node, ast.ImportFrom):
             found = [(node.module, alias.name) for alias in node.names]
         elif isinstance(node, ast.Import):
@@ -77,9 +91,37 @@ def test_imports_for_type_checkers_follow_the_arrows_too():
 
 
 def test_the_reference_lists_every_exported_name():
-    listed = set(re.findall(r"\w+", (ROOT / "docs/reference/api.md").read_text("utf-8")))
+    listed = set(re.findall(r"\w+", API))
     modules = [module_of(path) for path in SOURCES if path.name != "__main__.py"]
     assert {f"{module}.{name}" for module in modules for name in exports_of(module) if name not in listed} == set()
+
+
+def is_in_the_reference(module, name):
+    """The name must be there, and so must its module, unless the package itself exports the name."""
+    words = set(re.findall(r"\w+", API))
+    dotted = {*re.findall(r"[\w.]+", code_spans_in(API)), *MAY_IMPORT}
+    if name is None:
+        return module in dotted
+    if f"{module}.{name}" in dotted:
+        return True
+    return name in words and (module in dotted or name in exports_of(module.partition(".")[0]))
+
+
+def test_the_reference_lists_every_name_that_a_page_imports():
+    taught = {item for page in PAGES for item in imports_in(page)}
+    assert {("harness", "Harness"), ("durable.stores.postgres", "PostgresStore")} <= taught  # A `py` block counts.
+    assert [item for item in taught if not is_in_the_reference(*item)] == []
+
+
+def public_members(kind):
+    ours = [base for base in kind.__mro__ if base.__module__.partition(".")[0] in MAY_IMPORT]
+    members = {name for base in ours for name in (*vars(base), *vars(base).get("__annotations__", ()))}
+    return {name for name in members if not name.startswith("_")}
+
+
+@pytest.mark.parametrize("kind", [harness.Harness, harness.Agent, durable.ToolContext, durable.Middleware])
+def test_the_reference_lists_every_member_of_the_everyday_classes(kind):
+    assert public_members(kind) - set(re.findall(r"\w+", code_spans_in(API))) == set()
 
 
 @pytest.mark.parametrize(
@@ -100,11 +142,9 @@ def test_the_reference_lists_every_exported_name():
 )
 def test_the_manual_names_every_public_member(kind):
     """The type checker lets our own add-ons use these members and no others."""
-    ours = [base for base in kind.__mro__ if base.__module__.partition(".")[0] in MAY_IMPORT]
-    members = {name for base in ours for name in (*vars(base), *vars(base).get("__annotations__", ()))}
+    members = public_members(kind)
     members -= {"send", "throw", "close"} if kind is durable.Run else set()  # Those of any coroutine.
-    in_code = set(re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`", MANUAL))))
-    assert {name for name in members if not name.startswith("_")} - in_code == set()
+    assert members - set(re.findall(r"\w+", code_spans_in(MANUAL))) == set()
 
 
 def test_each_option_is_a_typed_keyword():
