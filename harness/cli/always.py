@@ -6,7 +6,6 @@ import os
 import re
 import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
@@ -16,7 +15,7 @@ from pydantic import TypeAdapter
 from durable import Call, Pending
 from harness.cli import rules
 from harness.policies.permissions import Rule
-from harness.workdir import is_routine, users_allowed_folder
+from harness.workdir import is_routine, make_private_folders, users_allowed_folder
 
 _SITE = re.compile(r"https?://[A-Za-z0-9.-]+(:\d+)?(?=/|\Z)")
 
@@ -86,16 +85,9 @@ def forget(workdir: Path, unwanted: Sequence[Allowance]) -> None:
     _save(workdir, [item for item in allowed_in(workdir) if item not in unwanted])
 
 
-def make_folder() -> None:
-    """The sandbox hides only what exists, and a command in it could otherwise write the first record itself."""
-    with suppress(OSError):  # Then no command can make it either.
-        for folder in (users_allowed_folder().parent, users_allowed_folder()):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-
-
 def _save(workdir: Path, allowed: Sequence[Allowance]) -> None:
     path = _file_for(workdir)
-    make_folder()
+    make_private_folders()
     with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
         json.dump({"workdir": os.path.realpath(workdir), "allowed": list(map(vars, allowed))}, file, indent=1)
     os.replace(file.name, path)

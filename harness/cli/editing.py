@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from platformdirs import user_state_path
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter, WordCompleter
 from prompt_toolkit.document import Document
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+
+from harness.workdir import users_history_file
 
 
 def keys() -> KeyBindings:
@@ -22,7 +23,7 @@ def keys() -> KeyBindings:
 
 
 def history() -> History:
-    path = user_state_path("pigo-harness") / "history"
+    path = users_history_file()
     with suppress(OSError):  # A read-only home folder costs the history, not the chat.
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         path.touch(0o600)

@@ -17,7 +17,7 @@ import click
 from durable import AnthropicModel, Json, Log, OpenAIChatModel, OpenAIModel, Remedy, UsageError
 from durable.models import from_env, resolve
 from harness import Agent, Harness, Overlay, Session
-from harness.cli import always, planning, rules, standard, startup, tiers
+from harness.cli import planning, rules, standard, startup, tiers
 from harness.cli.flags import Flags
 from harness.policies.permissions import Unattended
 from harness.workdir import FileTool, has_checkpoints, with_checkpoints
@@ -65,7 +65,6 @@ class Opener:
 
     def __init__(self, flags: Flags) -> None:
         h = _load(flags, is_users_own=True)
-        always.make_folder()
         self.flags = flags
         self._options = build_options(flags)
         self._effort = flags.effort

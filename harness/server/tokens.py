@@ -6,7 +6,7 @@ import secrets
 import time
 from contextlib import suppress
 
-from platformdirs import user_state_path
+from harness.workdir import make_private_folders, users_tokens_folder
 
 _SECONDS_UNUSED = 24 * 3600
 
@@ -19,11 +19,10 @@ class Tokens:
 
     def __init__(self, service: str, *, revoke: bool) -> None:
         self.newest = secrets.token_urlsafe(32)
-        self._folder = user_state_path("pigo-harness") / "tokens"
+        self._folder = users_tokens_folder()
         self._service = _digest(service)
+        make_private_folders()
         with suppress(OSError):  # Without a state folder, a token lasts as long as the process.
-            self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._folder.mkdir(mode=0o700, exist_ok=True)
             for file in self._folder.iterdir():
                 if _has_lapsed(file) or (revoke and file.name.startswith(self._service)):
                     file.unlink(missing_ok=True)

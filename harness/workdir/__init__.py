@@ -6,7 +6,6 @@ from harness.workdir.change import FileChange
 from harness.workdir.checkpoints.entries import has_checkpoints
 from harness.workdir.checkpoints.storage import CheckpointError
 from harness.workdir.command import Command, Exit, OnOutput, ShouldStop
-from harness.workdir.containment import users_allowed_folder, users_trust_file
 from harness.workdir.disk import Disk
 from harness.workdir.far import workspace_at
 from harness.workdir.guarded import is_git_folder, is_guarded_name
@@ -20,6 +19,14 @@ from harness.workdir.screen import Judge, PathPolicy, Screen, Verdict
 from harness.workdir.search import Search
 from harness.workdir.site import Backends, Site, UnlessRemote, remote_root, with_checkpoints
 from harness.workdir.tool import FileTool
+from harness.workdir.users_state import (
+    make_private_folders,
+    users_allowed_folder,
+    users_history_file,
+    users_state_folder,
+    users_tokens_folder,
+    users_trust_file,
+)
 from harness.workdir.workspace import MAX_BYTES, OpenFile, Unreachable, Workspace
 
 __all__ = [
@@ -57,10 +64,14 @@ __all__ = [
     "is_only_about_changing",
     "is_private_folder",
     "is_routine",
+    "make_private_folders",
     "preview",
     "private_folder",
     "remote_root",
     "users_allowed_folder",
+    "users_history_file",
+    "users_state_folder",
+    "users_tokens_folder",
     "users_trust_file",
     "with_checkpoints",
     "workspace_at",

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 from durable import SQLiteStore, Store, ToolError
+from harness.workdir.users_state import private_places
 from harness.workdir.workspace import Workspace
 
 
@@ -19,7 +20,7 @@ def locate(
     if real != workspace.real(real):  # At a loop, realpath gives up and leaves the links after it unresolved.
         raise ToolError(f"{path} leads through a loop of links.")
     if is_within(real, store):
-        raise ToolError(f"{path} belongs to the session store, which is off limits.")
+        raise ToolError(f"{path} belongs to the session store or to the user's own records, which are off limits.")
     if not real.is_relative_to(workspace.workdir) and not is_open(real):
         raise ToolError(f"{path} leads outside the workdir, {workspace.workdir}. File tools stay inside it.")
     return real
@@ -31,27 +32,9 @@ def is_within(path: Path, places: Iterable[Path]) -> bool:
     return any(str(place).casefold() in above for place in places)
 
 
-def users_trust_file() -> Path:
-    """Where `harness trust` keeps what the user has accepted. No agent's tools may touch it."""
-    from platformdirs import user_state_path
-
-    return user_state_path("pigo-harness") / "trust.json"
-
-
-def users_allowed_folder() -> Path:
-    """Where the command keeps what the user always allows. No agent's tools may touch it."""
-    return users_trust_file().with_name("allowed")
-
-
-def checkpoints_folder() -> Path:
-    """Where the checkpoints of this machine's workdirs are kept. No agent's tools may touch it."""
-    return users_trust_file().with_name("checkpoints")
-
-
 def store_files(store: Store) -> list[Path]:
     """The real paths of a local store's files, the user's own records and checkpoints, which need not exist."""
-    records = (users_trust_file(), users_allowed_folder(), checkpoints_folder())
-    files = [Path(os.path.realpath(path)) for path in records]
+    files = [Path(os.path.realpath(path)) for path in private_places()]
     if isinstance(store, SQLiteStore) and store.path:
         database = os.path.realpath(store.path)
         files += [Path(f"{database}{ending}") for ending in ("", "-wal", "-shm", "-journal")]

@@ -27,9 +27,10 @@ from harness.options import Options, Overlay, SessionRef
 from harness.workdir import site
 from harness.workdir.checkpoints.entries import KIND, Checkpoint, checkpoint_at, checkpoints_in
 from harness.workdir.checkpoints.storage import CheckpointError, Storage, folder_name
-from harness.workdir.containment import checkpoints_folder, store_files
+from harness.workdir.containment import store_files
 from harness.workdir.disk import Disk
 from harness.workdir.running import stoppable
+from harness.workdir.users_state import checkpoints_folder
 from harness.workdir.workspace import MAX_BYTES, Unreachable, Workspace
 
 logger = get_logger(__name__)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from durable import HarnessError
 from harness.workdir.command import Command, ShouldStop
-from harness.workdir.containment import checkpoints_folder
 from harness.workdir.disk import Disk
 from harness.workdir.running import capture
+from harness.workdir.users_state import checkpoints_folder
 from harness.workdir.workspace import Workspace
 
 _FAR_FOLDER = Path("~/.local/state/pigo-harness/checkpoints")

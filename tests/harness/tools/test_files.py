@@ -1,10 +1,13 @@
 import os
+import shutil
 
 import pytest
 
 from harness import File
 from harness.policies.permissions import Permissions, allow
 from harness.testing import call
+from harness.tools import workspace
+from harness.workdir import users_trust_file
 from resolvers import fs
 from tests.support.calling import answer, answers, fate, results, scripted
 
@@ -145,6 +148,19 @@ async def test_writing_what_git_or_an_agent_obeys_asks_even_when_allowed(tmp_pat
     assert await fate(tmp_path, call("write", path=path, content="x"), **options) == "asked"
     await answers(tmp_path, call("read", path=path), call("write", path=path, content="x"), **options)
     assert (tmp_path / path).read_text() == "x"
+
+
+async def test_the_servers_tokens_and_the_chats_history_are_off_limits_in_the_home_folder(home):
+    """A file among the tokens is all that `harness serve` needs to accept one."""
+    state = users_trust_file().parent
+    put(state / "history", "+HIDDEN")
+    calls = [call("write", path=f"{state}/tokens/a", content=""), call("read", path=f"{state}/history")]
+    assert ["off limits" in text for text in await answers(home, *calls)] == [True, True]
+    if shutil.which("bwrap"):
+        command = f"mkdir -p {state}/tokens; touch {state}/tokens/a ran; cat {state}/history"
+        options = {"tools": workspace(sandbox=True), "middleware": [Permissions(allow("shell"))]}
+        assert "HIDDEN" not in (await answer(home, call("shell", command=command), **options)).text
+        assert ((home / "ran").exists(), (state / "tokens/a").exists()) == (True, False)
 
 
 async def test_the_session_store_is_off_limits(tmp_path):
