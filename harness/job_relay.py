@@ -1,7 +1,7 @@
 """How other processes follow and stop a job: through a child of its root session, which is erased with that.
 
-The job's process writes that child's entries, and others leave their requests as its mail. For as long as the job
-runs, its process also holds a second, empty child, whose lease shows that it is alive.
+That child is the board. The job's process writes its entries, and other processes leave requests as its mail. While
+the job runs, its process also holds the lease of a second, empty child, the pulse, which shows that it is alive.
 """
 
 import asyncio
@@ -46,7 +46,7 @@ class Relay:
 
     @staticmethod
     def id_for(session_id: str, token: str = "") -> str:
-        """With no token, what the ids of that session's jobs start with. A fork's copy of a token leads nowhere."""
+        """With no token, the start that all the session's ids share. A fork has other ids, so it reaches no job."""
         return f"{_PREFIX}{hashlib.sha256(session_id.encode(errors='surrogatepass')).hexdigest()[:32]}-{token}"
 
     @classmethod
@@ -114,10 +114,10 @@ class Relay:
         with suppress(SessionNotFound):
             head = (await self._board.info()).head
             await self._board.steer(_LOOK)
-            await self.wait(_MOST_SECONDS_TO_ANSWER, or_for_more_than=head)
+            await self.wait(_MOST_SECONDS_TO_ANSWER, seen=head)
 
     async def stop(self, because: str) -> None:
-        """A process that is only frozen finds the request when it wakes."""
+        """Ask the job to stop, and wait for that. A process that is only frozen finds the request when it wakes."""
         with suppress(SessionNotFound):
             await self._board.steer(_STOP + because)
         if await self.wait(_MOST_SECONDS_TO_STOP):
@@ -125,11 +125,11 @@ class Relay:
         else:
             logger.warning("a job in another process was asked to stop, because %s, and has not done so yet", because)
 
-    async def wait(self, seconds: float, *, or_for_more_than: float = math.inf) -> bool:
-        """Until the job is no longer running, or there are more entries than so many. False if the time ran out."""
+    async def wait(self, seconds: float, *, seen: float = math.inf) -> bool:
+        """Wait until the job has stopped, or the board has an entry after `seen`. False if the time ran out."""
         deadline = time.monotonic() + seconds
         with suppress(SessionNotFound):
-            while await self.is_running() and (await self._board.info()).head <= or_for_more_than:
+            while await self.is_running() and (await self._board.info()).head <= seen:
                 if time.monotonic() >= deadline:
                     return False
                 await asyncio.sleep(POLL_SECONDS / 2)

@@ -81,13 +81,13 @@ class Job:
         await is_reachable.wait()
 
     async def wait(self, seconds: float = math.inf) -> None:
-        """Until it has ended, or for that long. It belongs to no event loop, as it may outlive several."""
+        """Wait until it has ended, or for that long. This polls, since a job may outlive several event loops."""
         deadline = time.monotonic() + seconds
         while self.outcome is None and time.monotonic() < deadline:
             await asyncio.sleep(_POLL_SECONDS)
 
     async def settle(self) -> None:
-        """Until it has ended, and the store says so."""
+        """Wait until it has ended, and other processes can see that in the store."""
         await self.wait()
         deadline = time.monotonic() + _SECONDS_TO_TELL_OTHERS
         task = self._attendant
@@ -124,7 +124,7 @@ class Job:
 
 
 async def stop_jobs(is_meant: Callable[[Job], bool], because: str) -> None:
-    """Stop those of this process's jobs, all at once, and wait for them."""
+    """Stop each job of this process that `is_meant`, all at once, and wait for them."""
     meant = [job for job in list(_jobs.values()) if is_meant(job)]
     for job in meant:
         job.stopped_because = job.stopped_because or because

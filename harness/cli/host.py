@@ -127,7 +127,7 @@ class Opener:
         self._options["model"] = name
 
     def choose_effort(self, level: str, agent: Agent) -> None:
-        """On the model that the build has made: a model object of our own would be one that the session then needs."""
+        """This changes the build's model. A session that was given a new model object would need one ever after."""
         if not isinstance(agent.model, AnthropicModel | OpenAIModel | OpenAIChatModel):
             raise UsageError(f"the model {agent.model.name} has no effort to set")
         agent.model.effort = None if level == "default" else level
@@ -170,7 +170,7 @@ class Opener:
         return agent
 
     def _with_tools_of(self, h: Harness, log: Log) -> Harness:
-        """As the harness's own. As the build's, every later build would need them too."""
+        """They go on the harness. A session would remember them as keywords, and refuse a build that lacks them."""
         h = h.overlaid(tools=standard.tools_for(log, self.flags))
         if self.flags.checkpoints or has_checkpoints(log):
             h = _with_checkpoints(h)
@@ -220,7 +220,7 @@ def _closing(h: Harness) -> Harness:
 
 
 def build_options(flags: Flags) -> Overlay:
-    """The flags that a session remembers, if they are laid over its own build."""
+    """The flags that a session remembers, as the keywords of a build."""
     options = Overlay()
     if flags.plugins:
         options["sources"] = [_plugin(written) for written in flags.plugins]
@@ -257,12 +257,12 @@ def _plugin(written: str) -> Resolver[Artifact]:
 
 
 def _with_tiers(h: Harness, flags: Flags, main: str | None) -> Harness:
-    """As the harness's own, so that a session does not remember them. An app has its own table."""
+    """They go on the harness, so that a session does not remember them. An app has its own table."""
     return h if flags.app else h.overlaid(models=tiers.models_for(main))
 
 
 def _becomes_the_sessions_model(h: Harness, log: Log) -> bool:
-    """Whether the environment's model is among the build's own options, which win and are remembered.
+    """Whether to pass the environment's model as a keyword, which overrides the session's and is remembered.
 
     It never takes the place of a hook's model or of a model object, since either may hold a tenant's key.
     """

@@ -35,9 +35,10 @@ _SANDBOXED = "harness.cli:sandboxed"
 
 
 def harness(flags: Flags, *, tools: bool, is_users_own: bool = False) -> Harness:
-    """The standard sources and, with `tools`, the built-in tools, of which all but the reading ones ask first.
+    """The standard sources and, with `tools`, the built-in tools. All but the reading ones ask first.
 
-    Where every input is the user's own, as it is not in a service, neither do harmless commands and what they allow.
+    `is_users_own` says that every input comes from the user, which is not so in a service. Harmless commands, and the
+    calls that the user always allows, then run unasked too.
     """
     options = Overlay(sources=fs.standard(), trust_file=users_trust_file())
     if tools:

@@ -7,7 +7,7 @@ _ABOVE_THEM_ALL = ("fable", "mythos")
 
 
 def models_for(main: str | None) -> dict[str, str]:
-    """The tiers up to that of the session's own model, so that no file can pick a dearer one. None for other vendors.
+    """The tiers up to that of the session's own model, so that no file can pick a dearer one. Other vendors have none.
 
     ANTHROPIC_DEFAULT_HAIKU_MODEL and the like name another id, as a gateway may need.
     """

@@ -42,7 +42,8 @@ class Recorded:
 class Build:
     """What is to take the place of a `recorded` snapshot.
 
-    `borrowed` names the tools that only the record can tell of. `lacks` is what the session had and this has not.
+    `borrowed` names the tools that are taken from the record, as today's options lack them. `lacks` is the code and the
+    credentials that the session had and this has not.
     """
 
     options: Options
@@ -170,7 +171,7 @@ class Builds:
     def _tools_to_borrow(
         self, options: Options, artifacts: Artifacts, recorded: Recorded, setup: Setup
     ) -> list[AnyTool]:
-        """Those of MCP servers, and those that the session's own keywords gave. Any other that is gone was removed."""
+        """Those of MCP servers, and those that the session's own keywords gave. Any other missing tool is an edit."""
         known = toolbox(options.tools, options.middleware)
         needs = setup.build.get("needs", {})
         had_own_middleware = any(need.startswith("middleware ") for need in needs)

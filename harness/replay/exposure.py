@@ -40,7 +40,10 @@ class Hit:
 
 @dataclass(frozen=True)
 class Exposure:
-    """A hit, which comes ahead of the entry `position` of the session that was searched. Not all alter a request."""
+    """A hit, and the id of the first entry that it can have influenced in the session that was searched.
+
+    `alters` is false if the model would be sent the same requests all the same.
+    """
 
     hit: Hit
     position: int
@@ -61,7 +64,7 @@ class Exposures:
         return self._comparisons[key]
 
     async def first_to_alter(self, recording: Recording, above: Build | None = None) -> Exposure | None:
-        """The one from which on the model would be sent something else."""
+        """The first exposure that would change a request to the model."""
         async for exposure in self.of(recording, above):
             if exposure.alters:
                 return exposure

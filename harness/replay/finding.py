@@ -35,8 +35,10 @@ async def affected(
     """
     exposures = Exposures(Builds(h, overlay, workdir))
     sessions = await h.sessions(status=status, prefix=prefix, where=where, before=before, limit=limit, offset=offset)
-    wanted = None if ids is None else {ids} if isinstance(ids, str) else set(ids)
-    hits = [await _first_hit(h, exposures, info.id) for info in sessions if wanted is None or info.id in wanted]
+    if ids is not None:
+        wanted = {ids} if isinstance(ids, str) else set(ids)
+        sessions = [info for info in sessions if info.id in wanted]
+    hits = [await _first_hit(h, exposures, info.id) for info in sessions]
     return [hit for hit in hits if hit and (indexed or hit.how != "indexed")]
 
 

@@ -76,7 +76,7 @@ class Outcome:
     def diverged(self) -> bool:
         """Whether the candidate strays from the log more often than the unchanged build does.
 
-        If that always strays, it is whether the candidate does so in another way.
+        If the unchanged build always strays, this is whether the candidate strays in some other way.
         """
         usual = _share_that_diverged(self.baseline)
         if usual == 1:

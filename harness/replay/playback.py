@@ -43,7 +43,7 @@ _MADE_ANEW = (nested.PIN_PREFIX, suggesting.PIN_PREFIX)
 
 @dataclass(frozen=True)
 class Cue:
-    """The recording that a sub-agent is to follow. It shares the entries before `position` with that."""
+    """The recording that a sub-agent is to follow. Its entries before `position` are copied, and not run again."""
 
     recording: Recording | None
     position: int
@@ -56,7 +56,7 @@ class Tally:
     meter: Meter
     divergences: list[Divergence] = field(default_factory=list)
     charged: list[Entry] = field(default_factory=list)
-    """The entries, recorded or new, that this way through the session consists of."""
+    """The entries, recorded or new, whose steps and cost count for this run."""
     cues: dict[str, Cue] = field(default_factory=dict)
     ending: Ending = "completed"
     error: Exception | None = None
@@ -73,7 +73,10 @@ class Tally:
 
 @dataclass(frozen=True)
 class Part:
-    """One agent's share in one turn. It runs on `build`, which is the `edited` one or the unchanged one."""
+    """One agent in one turn. `cut` is the last recorded entry that it keeps.
+
+    It runs on `build`. That is the `edited` build, except in a run of the baseline.
+    """
 
     recording: Recording | None
     turn: Turn | None
@@ -134,7 +137,7 @@ class Prompting(Middleware):
         return None
 
     def _as_they_were(self, messages: Sequence[Message]) -> Iterator[Message]:
-        """Without those that a build makes from its artifacts, since this one makes its own."""
+        """The recorded messages, less those that a build makes from its artifacts: this build makes its own."""
         recording = self._part.recording
         for message in messages:
             is_update = message.injection and message.text.startswith(OPENING)

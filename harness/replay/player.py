@@ -121,13 +121,16 @@ class Player(Middleware):
         has_decided = False
         for item in pending:
             exchange = self._exchanges.get(item.call_id)
-            recorded = self._recording.log.everywhere(Decision, exchange.call.call_id if exchange else "")
-            for decision in list(recorded)[len(list(log.everywhere(Decision, item.call_id))) :][:1]:
-                if decision.approved:
-                    await agent.approve(item.call_id, decision.text, arguments=decision.arguments, by=decision.by)
-                else:
-                    await agent.deny(item.call_id, decision.text, by=decision.by)
-                has_decided = True
+            recorded = list(self._recording.log.everywhere(Decision, exchange.call.call_id)) if exchange else []
+            given = len(list(log.everywhere(Decision, item.call_id)))  # A call may ask several questions in turn.
+            if given >= len(recorded):
+                continue
+            decision = recorded[given]
+            if decision.approved:
+                await agent.approve(item.call_id, decision.text, arguments=decision.arguments, by=decision.by)
+            else:
+                await agent.deny(item.call_id, decision.text, by=decision.by)
+            has_decided = True
         return has_decided and not self.faults
 
     async def wrap_model(self, run: RunContext, request: Request, next: NextModel) -> Reply:
@@ -147,7 +150,7 @@ class Player(Middleware):
         return await next(replace(request, model=RecordedModel(track.reply())))
 
     async def wrap_tool(self, run: RunContext, call: Call, next: NextTool) -> ToolResult:
-        """The signals that came for a call are there at once. One that would wait for more gets its recorded result."""
+        """A call gets its recorded signals at once. If it would still wait, it gets its recorded result."""
         exchange = self._exchanges.get(call.call_id)
         if exchange is None:
             return await next(call)

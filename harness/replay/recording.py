@@ -67,7 +67,7 @@ class Step:
 
 @dataclass(eq=False)
 class Turn:
-    """One run. All up to the entry `after` is history to it, and `input` has what went in ahead of it too."""
+    """One run, which comes after the entry `after`. `input` includes the messages injected before it started."""
 
     after: int
     started: RunStarted

@@ -39,7 +39,7 @@ class _Left:
 
     @property
     def is_a_barrier(self) -> bool:
-        """What was done after an answer, or after the user spoke, was not yet called for before that."""
+        """Whether later calls must wait for this step. Those after an answer, or after the user spoke, respond to it."""
         return self.step.is_answer or any(not note.injection for note in self.step.notes)
 
 
@@ -81,7 +81,7 @@ class Script:
         return exchange
 
     def notes_due(self, run: RunContext) -> list[Message]:
-        """Those that followed the steps which have been done again."""
+        """The messages that followed the recorded steps whose calls the model has now all made."""
         notes: list[Message] = []
         while self._left and not self._left[0].step.is_answer and not self._open_in(run, self._left[0]):
             step = self._pop().step
@@ -170,7 +170,7 @@ def _likeness(exchange: Exchange, call: Call) -> float:
 
 
 def _is_behaviour(exchange: Exchange) -> bool:
-    """A call that was put off until a folder's instructions had been read was made again, and counts there."""
+    """False for a malformed call, and for one that was refused until a folder's instructions had been read."""
     result = exchange.result
     was_put_off = result is not None and not exchange.started_as and nested.UNREAD in result.text
     return exchange.call.error is None and not was_put_off

@@ -1,4 +1,4 @@
-"""Rules and judges are handed the workdir as a path. This is how they tell which machine it is on."""
+"""A workdir's path that knows its workspace. Rules and judges are given only the path, which may be a remote one."""
 
 from pathlib import Path, PosixPath
 from typing import Self

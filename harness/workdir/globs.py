@@ -87,9 +87,8 @@ def possible_cover(glob: str, workdir: Path) -> Callable[[str], bool]:
         readings.update(_possible_readings(workspace, workdir, parts))
         if parts[0] == "**":
             outside.add(_Reading.of(workdir.anchor, parts))
-            readings.update(
-                _possible_readings(workspace, workdir, parts[1:])
-            )  # This finds a link in the workdir itself.
+            # This finds a link in the workdir itself.
+            readings.update(_possible_readings(workspace, workdir, parts[1:]))
         elif _is_rooted_as_in_gitignore(workspace, parts):
             readings.update(_possible_readings(workspace, workdir, parts[1:]))
     inside = os.path.join(workdir, "")

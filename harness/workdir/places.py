@@ -358,7 +358,7 @@ class Places:
         return _unique([*self._listed_policies, *self._policies])
 
     def _judges_of(self, call: Call) -> list[Judge]:
-        """Middleware that wraps a policy may keep some calls from it, so that one judges only those that it has met."""
+        """A policy that other middleware wraps judges only the calls that the wrapper has passed on to it."""
         if not _takes_a_path(call):
             return []
         policies = _unique([*self._listed_policies, *self._judging.get(call.call_id, ())])

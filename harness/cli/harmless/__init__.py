@@ -16,7 +16,7 @@ from resolvers import Hook
 _MEDDLING = ("PATH", "HOME", "ENV", "BASH", "SHELLOPTS", "LD_", "DYLD_", "GIT_", "GREP_", "XDG_", "GCONV_")
 
 FILTERS = allow("shell", command=programs.opens_no_file)
-"""Beside a command that another rule allows, only these are sure: that one may have moved a file, or changed folder."""
+"""The only harmless commands in a chain with an allowed one, which may have moved a file or changed the folder."""
 
 
 def is_possible_with(variables: Iterable[str]) -> bool:

@@ -47,7 +47,7 @@ def is_harmless(
     if not _only_shows(arguments) or not may_list(str(workspace.repository)):
         return False
     try:
-        # Settings come first: the other questions would obey them.
+        # Settings are checked first, since the git commands of the other checks would obey them.
         if not (_has_inert_settings(workspace) and _is_self_contained(workspace) and _runs_nothing_else(workspace)):
             return False
         return arguments[0] != "diff" or all(map(may_read, _changed_files(workspace)))
@@ -90,7 +90,7 @@ def _is_self_contained(workspace: Workspace) -> bool:
 
 
 def _is_a_worktree(marker: Path, own: Path, common: Path) -> bool:
-    """Only if the repository that the marker leads to says so too."""
+    """A `.git` file can name any repository, so that repository must also list this folder as its worktree."""
     return own.parent.parent == common and (own / "gitdir").read_bytes().strip() == os.fsencode(marker)
 
 

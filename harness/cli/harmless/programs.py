@@ -23,7 +23,7 @@ _OPTIONS = {
 
 
 def words_of(command: str) -> list[str]:
-    """The words of one plain command. There are none if the shell would expand one, or may be the repository's own."""
+    """The words of one plain command. Empty if the shell would expand a word, or if bash is not the system's."""
     if _EXPANDED.search(_QUOTED.sub("_", command)) or not is_the_systems("bash"):
         return []
     return shlex.split(command)

@@ -29,7 +29,9 @@ _AS_OUR_WALK = (
     *("--no-config", "--hidden", "--no-require-git", "--no-ignore-parent", "--no-ignore-dot", "--no-ignore-global"),
     *("--glob=!.git", "--null"),
 )
-_PASSED_OVER = re.compile(r": ignoring \./(.*?): (Ignore\(IgnoreMatch\(Gitignore|failed to pass|found binary)")
+# How ripgrep words its reason to pass over an ignored, an irregular and a binary file.
+_REASONS = ("Ignore(IgnoreMatch(Gitignore", "failed to pass", "found binary")
+_PASSED_OVER = re.compile(rf": ignoring \./(.*?): ({'|'.join(map(re.escape, _REASONS))})")
 _COUNTED = re.compile(r"\x00\d+\n\./")
 _TOKEN = re.compile(r"\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^]\\])*+\]|[$^]")
 _MATCHED = re.compile(r"\x00[1-9]")
@@ -73,9 +75,9 @@ def sight(
         return None
     if ended.code not in (0, 1):
         return None
-    passed_over: dict[str, list[str]] = {"Ignore": [], "failed": [], "found ": []}
+    passed_over: dict[str, list[str]] = {reason: [] for reason in _REASONS}
     for path, why in _PASSED_OVER.findall(os.fsdecode(ended.errors)):
-        passed_over[why[:6]].append(path)
+        passed_over[why].append(path)
     text = os.fsdecode(output)
     if "--files" in arguments:
         return Sighting(f"\0{text}".removesuffix("\0").split("\0./")[1:], set(), *passed_over.values())

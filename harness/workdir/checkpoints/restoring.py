@@ -67,7 +67,9 @@ class Restore:
     def apply(self) -> None:
         """After a kill at any point, a new `Restore` finishes the job."""
         self._for_each(_REMOVE, self._to_remove)
-        self._for_each(_REMOVE_IF_EMPTY, _folders_of(self._to_remove) - _folders_of(self._wanted) - self._workdir())
+        self._for_each(
+            _REMOVE_IF_EMPTY, _folders_of(self._to_remove) - _folders_of(self._wanted) - self._folders_that_stay()
+        )
         self._for_each(_MAKE_FOLDERS, _folders_of(self._to_write))
         if self._to_write:
             self._storage.run(_OTHER_INDEX + _WRITE, self._target.tree, stdin=joined(self._to_write))
@@ -86,13 +88,13 @@ class Restore:
             files[path] = (mode, blob)
         return files
 
-    def _workdir(self) -> set[str]:
-        """It and the folders above it, which stay even if they are empty."""
+    def _folders_that_stay(self) -> set[str]:
+        """The workdir and the folders above it, which stay even if they are empty."""
         top = os.fsdecode(self._storage.run('printf %s "$PWD"'))
         return _folders_of([posixpath.join(os.path.relpath(self._storage.workspace.workdir, top), "file")])
 
     def _ignored_then(self, paths: Collection[str]) -> set[str]:
-        """They may have been there, and the checkpoint would not know."""
+        """The paths that were ignored at the checkpoint. They may have existed then, so they are not removed."""
         ignored = self._for_each(_OTHER_INDEX + _IGNORED_THEN, paths, self._target.tree)
         return {path.removeprefix("./") for path in split(ignored)}
 

@@ -38,7 +38,7 @@ _MOST_NAMED = 10
 
 
 def storage_name(store: Store, meta: Mapping[str, Json], root: Path) -> str:
-    """For a session's first checkpoint in a workdir. It can be worked out again if the log never got to hold it."""
+    """The name for a session's first checkpoint in a workdir. `delete` derives it too, in case a crash lost the entry."""
     place = store.path if isinstance(store, SQLiteStore) else type(store).__name__
     return folder_name(f"{place} {sorted(meta.items())} {root}")
 
@@ -107,7 +107,7 @@ class SessionFiles:
                         await in_thread(_remove, storage)
 
     def may_have_any(self, session: SessionInfo | None = None) -> bool:
-        """Told without reading a log. With no `session`, it is asked of them all."""
+        """Whether this session, or with None any session, may have checkpoints. This reads no log."""
         if self._options.configure or site.site_among(self._options.tools):
             return True
         return (checkpoints_folder() / (folder_name(session.id) if session else "")).exists()
@@ -158,7 +158,7 @@ def _warn_of(left_alone: list[str], session_id: str) -> None:
 
 
 def _first_try(log: Log, saved: int) -> int:
-    """After a restore that was cut short, the files worth going back to are those that it had saved."""
+    """The entry to undo to. If earlier restores were cut short, the first of them saved the user's own files."""
     while (earlier := Checkpoint.of(log[saved - 1])) and earlier.for_entry is not None:
         saved -= 1
     return saved

@@ -54,7 +54,8 @@ class Facts:
         self._link = link
         self._known: dict[str, Fact] = {}
         self._expected: set[str] = set()
-        self._surprises: deque[str] = deque(maxlen=_MOST_SURPRISES)  # Such as what rules name: they will come again.
+        # Paths that were asked about unannounced, such as those that rules name. Every later look includes them.
+        self._surprises: deque[str] = deque(maxlen=_MOST_SURPRISES)
         self._asking = threading.Lock()
 
     def expect(self, paths: Iterable[Path]) -> None:

@@ -14,7 +14,7 @@ _MOST_BYTES = 512_000_000
 
 
 class NotingFacts(Facts):
-    """It asks nothing by itself. Of a path that it has not seen, it says that nothing is there."""
+    """It never asks the far side by itself. It says that an unseen path is missing, and notes it for `catch_up`."""
 
     def __init__(self, link: Link) -> None:
         super().__init__(link)
