@@ -26,7 +26,6 @@ from harness.build.compiler import compile_snapshot
 from harness.build.reading import read_sources, revive
 from harness.build.recipes import Recipe
 from harness.builtin import tracing
-from harness.builtin.checkpointing import Checkpointing
 from harness.builtin.deferring import spare_dispatcher
 from harness.builtin.nested import InstructionsBeforeQuestions, NestedInstructions
 from harness.builtin.plugin_copy import PluginCopy
@@ -226,6 +225,8 @@ class Plan:
             middleware += policies
         middleware += [Concealing(), recording]
         if self.caller is None and wants_checkpoints(self.options.tools):
+            from harness.builtin.checkpointing import Checkpointing
+
             middleware.append(Checkpointing())
         if any(map(Clamping.is_needed_by, _tools_and_functions(snapshot))):
             middleware.append(Clamping())

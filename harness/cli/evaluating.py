@@ -1,6 +1,5 @@
 """The commands that run a skill's test cases, and that make one of a stored session."""
 
-import os
 import sys
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +10,7 @@ import click
 
 from harness.cli import values
 from harness.cli.flags import APP, BUILDING, SOURCES, STORE, Flags, session_id, with_flags
-from harness.cli.output import FAILED, LIMIT, line, note, say, table
+from harness.cli.output import FAILED, LIMIT, finding, line, note, say, table
 
 if TYPE_CHECKING:
     from harness import Harness, Skill
@@ -114,9 +113,8 @@ def _show_progress(progress: "Progress") -> None:
 def _show(evaluation: "Evaluation") -> None:
     from harness import evals
 
-    here = os.path.join(os.getcwd(), "")
     for item in evaluation.diagnostics:
-        say(str(replace(item, source=item.source.removeprefix(here), code=f"{item.severity}: {item.code}")))
+        say(finding(item))
     regressions = evaluation.regressions
     for outcome in evaluation.failures:
         verdict = "REGRESSED" if outcome in regressions else "FAILED"

@@ -39,7 +39,7 @@ class _Left:
 
     @property
     def is_a_barrier(self) -> bool:
-        """Whether later calls must wait for this step. Those after an answer, or after the user spoke, respond to it."""
+        """Whether later calls must wait for this step, as they respond to an answer or to the user's words."""
         return self.step.is_answer or any(not note.injection for note in self.step.notes)
 
 

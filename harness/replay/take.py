@@ -39,7 +39,7 @@ class _Opener(Harness):
 
 
 class Take:
-    """`exposures` has the builds to run. `edit` has the edited ones, which decide what is run again in a baseline too."""
+    """`exposures` has the builds to run. `edit` has the edited ones, which decide what a baseline runs again too."""
 
     def __init__(self, h: Harness, exposures: Exposures, edit: Exposures, wording: Wording, meter: Meter) -> None:
         self._exposures = exposures

@@ -38,7 +38,7 @@ _MOST_NAMED = 10
 
 
 def storage_name(store: Store, meta: Mapping[str, Json], root: Path) -> str:
-    """The name for a session's first checkpoint in a workdir. `delete` derives it too, in case a crash lost the entry."""
+    """For a session's first checkpoint in a workdir. `delete` derives it too, in case a crash lost the entry."""
     place = store.path if isinstance(store, SQLiteStore) else type(store).__name__
     return folder_name(f"{place} {sorted(meta.items())} {root}")
 
