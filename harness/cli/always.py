@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 from durable import Call, Pending
 from harness.cli import rules
 from harness.policies.permissions import Rule
-from harness.workdir import is_routine, make_private_folders, users_allowed_folder
+from harness.workdir import is_routine, make_record_folders, users_allowed_folder
 
 _SITE = re.compile(r"https?://[A-Za-z0-9.-]+(:\d+)?(?=/|\Z)")
 
@@ -87,7 +87,7 @@ def forget(workdir: Path, unwanted: Sequence[Allowance]) -> None:
 
 def _save(workdir: Path, allowed: Sequence[Allowance]) -> None:
     path = _file_for(workdir)
-    make_private_folders()
+    make_record_folders()
     with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
         json.dump({"workdir": os.path.realpath(workdir), "allowed": list(map(vars, allowed))}, file, indent=1)
     os.replace(file.name, path)

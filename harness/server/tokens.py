@@ -6,7 +6,7 @@ import secrets
 import time
 from contextlib import suppress
 
-from harness.workdir import make_private_folders, users_tokens_folder
+from harness.workdir import make_record_folders, users_tokens_folder
 
 _SECONDS_UNUSED = 24 * 3600
 
@@ -21,7 +21,7 @@ class Tokens:
         self.newest = secrets.token_urlsafe(32)
         self._folder = users_tokens_folder()
         self._service = _digest(service)
-        make_private_folders()
+        make_record_folders()
         with suppress(OSError):  # Without a state folder, a token lasts as long as the process.
             for file in self._folder.iterdir():
                 if _has_lapsed(file) or (revoke and file.name.startswith(self._service)):

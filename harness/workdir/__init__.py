@@ -20,7 +20,7 @@ from harness.workdir.search import Search
 from harness.workdir.site import Backends, Site, UnlessRemote, remote_root, with_checkpoints
 from harness.workdir.tool import FileTool
 from harness.workdir.users_state import (
-    make_private_folders,
+    make_record_folders,
     users_allowed_folder,
     users_history_file,
     users_state_folder,
@@ -64,7 +64,7 @@ __all__ = [
     "is_only_about_changing",
     "is_private_folder",
     "is_routine",
-    "make_private_folders",
+    "make_record_folders",
     "preview",
     "private_folder",
     "remote_root",

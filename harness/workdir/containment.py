@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 from durable import SQLiteStore, Store, ToolError
-from harness.workdir.users_state import private_places
+from harness.workdir.users_state import users_records
 from harness.workdir.workspace import Workspace
 
 
@@ -34,7 +34,7 @@ def is_within(path: Path, places: Iterable[Path]) -> bool:
 
 def store_files(store: Store) -> list[Path]:
     """The real paths of a local store's files, the user's own records and checkpoints, which need not exist."""
-    files = [Path(os.path.realpath(path)) for path in private_places()]
+    files = [Path(os.path.realpath(path)) for path in users_records()]
     if isinstance(store, SQLiteStore) and store.path:
         database = os.path.realpath(store.path)
         files += [Path(f"{database}{ending}") for ending in ("", "-wal", "-shm", "-journal")]

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 from durable import UsageError
+from harness.workdir.users_state import users_state_folder
 
 _PREFIX = "pigo-tenant-"
 
@@ -16,11 +17,9 @@ def is_private_folder(workdir: str) -> bool:
 
 def private_folder(key: str) -> Path:
     """This machine's folder for the key, which is made if need be, and which no other user can read."""
-    from platformdirs import user_state_path
-
     name = _PREFIX + key
     try:
-        state = _made_private(user_state_path("pigo-harness"))
+        state = _made_private(users_state_folder())
         return _made_private(state / "workdirs" / name)
     except OSError:  # A service's account often has no home folder.
         folder = _made_private(Path(tempfile.gettempdir(), name))

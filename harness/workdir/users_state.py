@@ -36,17 +36,17 @@ def checkpoints_folder() -> Path:
     return users_state_folder() / "checkpoints"
 
 
-def private_places() -> list[Path]:
+def users_records() -> list[Path]:
     """All of the above, which no agent's tools may touch. The state folder also holds tenants' workdirs."""
-    return [users_trust_file(), users_history_file(), *_private_folders()]
+    return [users_trust_file(), users_history_file(), *_record_folders()]
 
 
-def make_private_folders() -> None:
+def make_record_folders() -> None:
     """A sandbox hides only what exists, so a command in it could otherwise make one of these, and fill it."""
     with suppress(OSError):  # Then no command can make them either.
-        for folder in (users_state_folder(), *_private_folders()):
+        for folder in (users_state_folder(), *_record_folders()):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
 
-def _private_folders() -> list[Path]:
+def _record_folders() -> list[Path]:
     return [users_allowed_folder(), users_tokens_folder(), checkpoints_folder()]

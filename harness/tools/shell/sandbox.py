@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from durable import ToolError, UsageError
 from harness.tools.shell import git_index
 from harness.tools.shell.survey import Survey, outermost
-from harness.workdir import Command, Disk, Exit, OnOutput, Places, ShouldStop, make_private_folders, users_state_folder
+from harness.workdir import Command, Disk, Exit, OnOutput, Places, ShouldStop, make_record_folders, users_state_folder
 from resolvers import repository
 
 # With --die-with-parent, a TERM that ends bubblewrap would reach the inside as KILL. The workspace ends it all instead.
@@ -59,7 +59,7 @@ class Sandbox:
     def survey(self, places: Places) -> Survey:
         """Besides the workdir, it covers the skills' folders, and the named places that are in the same repository."""
         if users_state_folder().resolve().is_relative_to(places.workdir):
-            make_private_folders()
+            make_record_folders()
         repo = repository(places.workdir)
         others = [*places.skills, *(path for path in self._named if path.is_relative_to(repo))]
         return Survey(places, [path for path in outermost(others) if not path.is_relative_to(places.workdir)])
