@@ -126,7 +126,7 @@ def test_a_session_with_harmless_commands_and_a_plan_replays_as_it_ran(cli, proj
     turns = [call("shell", command="ls"), call("shell", command="touch x"), "A plan."]
     cli.script(*turns, *turns)
     cli("run", "--plan", "Go.")
-    assert "0 of 1 sessions are affected" in cli("affected").stderr
+    assert cli("affected").stderr == "Sessions: 1, affected: 0\n"
     write(project, {"AGENTS.md": "Be kind."})
     replayed = cli("replay")
     assert "Replayed: 1, diverged: 0, errors: 0" in replayed.stdout + replayed.stderr
