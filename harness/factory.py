@@ -34,7 +34,7 @@ from harness.build import configuring
 from harness.build.fetching import fetch_sources
 from harness.build.plan import Plan
 from harness.jobs import stop_jobs
-from harness.options import Configure, Folder, Options, Overlay
+from harness.options import Configure, Folder, Options, Overlay, SessionRef
 from harness.skill_copies import removed_with_their_skills
 from harness.snapshot import Snapshot
 from harness.workdir.checkpoints.sessions import SessionFiles
@@ -91,6 +91,16 @@ class Harness:
         """A harness on which the plain calls work: it has what each async resolver yields now, in place of that."""
         plan = Plan.for_reading(self.options, workdir, {})
         return replace(self.overlaid(), options=await fetch_sources(plan.options, plan.workdir, plan.remote))
+
+    @verb
+    async def configured(self, meta: Meta = None, workdir: Folder = None, *, session_id: str = "preview") -> Self:
+        """As `fetched`, with what `configure` gives for this meta laid over, and no hook.
+
+        It is for looking at one tenant's build, as `snapshot` does. Run sessions on the harness that has the hook.
+        """
+        session = SessionRef(session_id, _checked(meta), Plan.for_reading(self.options, workdir, {}).workdir)
+        h = self.overlaid(**await configuring.awaited(self.options, session))
+        return await replace(h, options=replace(h.options, configure=None)).fetched(workdir)
 
     def agent(self, session_id: str, workdir: Folder = None, *, meta: Meta = None, **overlay: Unpack[Overlay]) -> Agent:
         """An agent for a new or existing session, from these keywords alone: this never reads the store."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from harness.cli import values
+from harness.cli.blind_spots import tell_of_changed_code, tell_of_missing_meta
 from harness.cli.flags import APP, BUILDING, SOURCES, STORE, Flags, session_id, with_flags
 from harness.cli.output import FAILED, LIMIT, finding, line, note, say, table
 
@@ -54,7 +55,9 @@ def evaluate(
     # Nothing outside the scratch folder can be written, whatever these rules say.
     allow = flags.allow if flags.app else ("write", "edit", *flags.allow)
     h = host.for_service(replace(flags, allow=allow, store="memory://")).fetched(flags.workdir).wait()
-    old = _old_skills(h, against, flags) if against else None
+    tell_of_missing_meta(h, meta)
+    owners = values.parsed(meta)
+    old = _old_skills(h.configured(owners, flags.workdir).wait(), against, flags) if against else None
     try:
         evaluation = evals.evaluate(
             h,
@@ -62,7 +65,7 @@ def evaluate(
             workdir=flags.workdir,
             old=old,
             approve=flags.yes,
-            meta=values.parsed(meta),
+            meta=owners,
             on_progress=_show_progress,
             **options,
         ).wait()
@@ -89,6 +92,7 @@ def _old_skills(h: "Harness", against: str, flags: Flags) -> "dict[str, Skill | 
     if against.startswith(("/", ".", "~")):
         raise click.BadParameter(f"{folder} is no folder with a copy of any skill here", param_hint="--against")
     then = click.get_current_context().with_resource(snapshot_at(h, against, flags.workdir)).skills
+    tell_of_changed_code(flags, against)
     return {key: then.get(key) for key in (*then, *now)}
 
 

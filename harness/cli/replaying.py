@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from harness.cli import values
+from harness.cli.blind_spots import tell_of_changed_code, tell_of_missing_meta
 from harness.cli.flags import APP, SOURCES, STORE, Flags, as_json, by_age, by_meta, by_prefix, with_flags
 from harness.cli.output import FAILED, LIMIT, line, note, say, say_json, table
 
@@ -73,7 +74,7 @@ class _WorkingTree:
     def hits(self) -> list["Hit"]:
         from harness.replay import affected
 
-        ids = self._ids()
+        ids = self.ids()
         groups: dict[Harness, list[str]] = {}
         for session_id in ids:
             groups.setdefault(self.harness_for(session_id), []).append(session_id)
@@ -84,7 +85,7 @@ class _WorkingTree:
         note(f"Sessions: {len(ids):,}, affected: {len(found):,}")
         return [found[session_id] for session_id in ids if session_id in found]
 
-    def _ids(self) -> list[str]:
+    def ids(self) -> list[str]:
         """The default store has the sessions of all the user's projects. An app's store is its own."""
         from resolvers import repository
 
@@ -103,21 +104,27 @@ class _WorkingTree:
 @click.command()
 @click.argument("ref")
 @click.option("--exit-code", is_flag=True, help="Exit with 1 if anything has changed.")
+@values.pairs_option("--meta", help="Whose snapshot it is, for an app's configure hook.")
 @as_json
 @with_flags(*SOURCES, APP)
-def diff(flags: Flags, ref: str, exit_code: bool, as_json: bool) -> None:
+def diff(flags: Flags, ref: str, exit_code: bool, meta: dict[str, str], as_json: bool) -> None:
     """Show what the working tree changes in the snapshot, since a git ref."""
     from harness import replay
     from harness.cli import host
 
-    found = replay.diff(host.for_project(flags), ref, flags.workdir).wait()
+    h = host.for_project(flags)
+    tell_of_missing_meta(h, meta)
+    if meta:
+        h = h.configured(values.parsed(meta), flags.workdir).wait()
+    found = replay.diff(h, ref, flags.workdir).wait()
+    has_changed_code = tell_of_changed_code(flags, ref)
     if as_json:
         say_json([{**asdict(item.change), "lines": item.lines} for item in found])
-    elif not found:
-        note(f"the snapshot is as it was at {ref}")
-    else:
+    elif found:
         say("\n\n".join("\n  ".join([line(str(item.change)), *item.lines]) for item in found))
-    if found and exit_code:
+    elif not has_changed_code:
+        note(f"the snapshot is as it was at {ref}")
+    if exit_code and (found or has_changed_code):
         sys.exit(FAILED)
 
 
@@ -173,7 +180,9 @@ def replay(
     choice = _Choice(**filters)
     tree = _WorkingTree(flags, choice)
     how = {"repeats": repeats, "baseline": baseline, "ignore": ignore, "from_start": from_start}
-    ids = session_ids or _most_recent(tree.hits(), choice.limit)
+    ids = session_ids or _most_recent(
+        tree.ids() if from_start else [hit.session_id for hit in tree.hits()], choice.limit
+    )
     report = _Report(as_json)
     for session_id in ids:
         left = None if max_cost is None else max(0.0, max_cost - (report.spent or 0))
@@ -182,11 +191,11 @@ def replay(
     sys.exit(report.finish())
 
 
-def _most_recent(hits: Sequence["Hit"], limit: int | None) -> list[str]:
+def _most_recent(ids: list[str], limit: int | None) -> list[str]:
     """Each costs money, so a large store is not replayed whole by accident."""
-    if limit is None and len(hits) > _REPLAYED_UNASKED:
+    if limit is None and len(ids) > _REPLAYED_UNASKED:
         note(f"only the latest {_REPLAYED_UNASKED} are replayed: raise --limit for more")
-    return [hit.session_id for hit in hits[: _REPLAYED_UNASKED if limit is None else limit]]
+    return ids[: _REPLAYED_UNASKED if limit is None else limit]
 
 
 class _Report:
@@ -245,7 +254,7 @@ def _in_words(outcome: "Outcome") -> Iterator[str]:
         yield f"strayed: {_share(outcome.runs)} runs{unchanged}"
     yield f"old answer: {line(outcome.old_answer, 400) or '(none)'}"
     yield f"new answer: {line(outcome.new_answer, 400) or '(none: the replay stopped first)'}"
-    cost = "" if outcome.cost_change is None else f", cost: {outcome.cost_change:+.4f} dollars"
+    cost = "" if outcome.cost_change is None else f", cost: {outcome.cost_change:+z.4f} dollars"
     yield f"steps: {outcome.steps_change:+d}{cost}"
 
 

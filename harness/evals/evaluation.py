@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import get_args
 
 from durable import Json, MemoryStore, Model, Usage, UsageError, in_thread, verb
+from harness.build.plan import Plan
 from harness.evals.arms import Arms
 from harness.evals.choosing import chosen_cases
 from harness.evals.journal import Journal
@@ -61,7 +62,10 @@ async def evaluate(
     """
     _check_arguments(skills, cases, repeat=repeat, trigger_steps=trigger_steps, jobs=jobs)
     h = await h.fetched(workdir)
-    snapshot = await in_thread(h.snapshot, workdir)
+    if h.options.sources_in is None and site_among(h.options.tools) is None:
+        project = Plan.for_reading(h.options, workdir, {}).workdir
+        h = h.overlaid(sources_in=project)  # Each trial's own workdir is an empty folder.
+    snapshot = await in_thread((await h.configured(meta, workdir)).snapshot, workdir)
     chosen, diagnostics = await in_thread(chosen_cases, snapshot, skills, cases, exact_only)
     work = [
         Job(skill, case, arm, number)
@@ -71,8 +75,6 @@ async def evaluate(
     ]
     store = MemoryStore()
     h = h.overlaid(store=store)
-    if h.options.sources_in is None and site_among(h.options.tools) is None:
-        h = h.overlaid(sources_in=snapshot.env.workdir)  # Each trial's own workdir is an empty folder.
     try:
         with tempfile.TemporaryDirectory(prefix="harness-eval-skills-") as copies:
             arms = await in_thread(Arms, snapshot.skills, old or {}, Path(copies))

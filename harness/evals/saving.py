@@ -2,10 +2,24 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from durable import File, Handle, Json, Log, Message, Reply, ToolCall, ToolResult, UsageError, in_thread, verb
+from durable import (
+    CallPaused,
+    File,
+    Handle,
+    Json,
+    Log,
+    Message,
+    Reply,
+    ToolCall,
+    ToolResult,
+    UsageError,
+    in_thread,
+    verb,
+)
 from harness.builtin.deferring import as_meant
 from harness.builtin.skills import loading
 from harness.evals.files import write_whole
@@ -46,8 +60,9 @@ async def save_case(
         raise UsageError(f"a file of cases has a name such as triggers.json, with no folder, not {file!r}")
     session = await h.session(session_id)
     log = await session.log()
-    snapshot = await in_thread((await h.fetched(workdir)).snapshot, workdir)
-    tested = _skill_of(log, snapshot, skill)
+    snapshot = await in_thread((await h.configured(log.meta, workdir, session_id=session_id)).snapshot, workdir)
+    tested = _skill_of(await _with_subagents(session, log), snapshot, skill)
+    _check_is_the_users_own(tested, snapshot)
     turns = [turn for turn in log.transcript() if isinstance(turn, Message)]
     if not turns or any(isinstance(part, File) for turn in turns for part in turn.content):
         raise UsageError(f"session {session_id!r} has no request, or one with an attachment: write this case yourself")
@@ -60,26 +75,49 @@ async def save_case(
     return await in_thread(_add, tested, file, {**data, "session": session_id})
 
 
-def _skill_of(log: Log, snapshot: Snapshot, name: str | None) -> Skill:
+async def _with_subagents(session: Handle, log: Log) -> list[Log]:
+    """This log first, and then those of its sub-agents, to any depth."""
+    logs = [log]
+    for call in _successful_calls(log):
+        child = session.subagent(call.call_id)
+        below = await child.log()
+        if below.started:
+            logs += await _with_subagents(child, below)
+    return logs
+
+
+def _skill_of(logs: list[Log], snapshot: Snapshot, name: str | None) -> Skill:
     if name is not None:
         try:
             return snapshot.skills.find(name)
         except UnknownName as error:
             raise UsageError(str(error)) from None
-    loaded = [skill for skill in snapshot.skills.values() if any(loading.loads(entry, skill) for entry in log.trail)]
+    entries = [entry for log in logs for entry in log.trail]
+    loaded = [skill for skill in snapshot.skills.values() if any(loading.loads(entry, skill) for entry in entries)]
     if len(loaded) != 1:
         which = ", ".join(skill.key for skill in loaded) or "none of the skills here"
         raise UsageError(f"the session loaded {which}: name the skill that this case is for")
     return loaded[0]
 
 
+def _check_is_the_users_own(skill: Skill, snapshot: Snapshot) -> None:
+    """A plugin from git is read from a cache, which must stay as its commit has it."""
+    for plugin in snapshot.plugins.values():
+        if plugin.url and skill.source.startswith(f"{plugin.dir}/"):
+            raise UsageError(
+                f"the skill {skill.key!r} comes from {plugin.url}, so its cases belong in that repository: "
+                "clone it, and give the clone as a plugin, as in --plugin PATH"
+            )
+
+
 async def _as_task(session: Handle, log: Log, turns: list[str], skill: Skill, snapshot: Snapshot) -> dict[str, Json]:
     if log.ended is None or log.ended.status != "completed":
         raise UsageError("the session's last run has not completed: finish it, or save only its request as a trigger")
+    _check_never_waited(log)
     data: dict[str, Json] = {"prompt": turns[0]}
     if turns[1:]:
         data["follow_ups"] = turns[1:]
-    if any(isinstance(entry, ToolResult) and loading.loads(entry, skill) for entry in log.trail):
+    if _was_chosen_by_the_model(skill, log, turns, snapshot):
         data["should_trigger"] = True
     data["expected_output"] = log.ended.text
     checks: list[Json] = []
@@ -88,6 +126,26 @@ async def _as_task(session: Handle, log: Log, turns: list[str], skill: Skill, sn
             checks.append(check)
     data["assertions"] = [*checks, _AGREES]
     return data
+
+
+def _check_never_waited(log: Log) -> None:
+    pauses = [entry for entry in log.trail if isinstance(entry, CallPaused)]
+    if waits := [pending for pause in pauses for pending in pause.pending if not pending.needs_person]:
+        raise UsageError(
+            f"the session waited for a {waits[0].kind}, which no case can give: "
+            "save only its request as a trigger, or test it with replay or rerun"
+        )
+
+
+def _was_chosen_by_the_model(skill: Skill, log: Log, turns: list[str], snapshot: Snapshot) -> bool:
+    """The harness itself calls `skill` for a user who asks for one that forks or runs commands."""
+    if any(turn.split()[:1] == [loading.as_typed(skill, "").text] for turn in turns):
+        return False
+    for call in (call for call in _successful_calls(log) if call.name == "skill"):
+        with suppress(UnknownName):
+            if snapshot.skills.find(str(call.arguments.get("name"))).key == skill.key:
+                return True
+    return False
 
 
 async def _calls_that_acted(session: Handle, log: Log, snapshot: Snapshot) -> list[ToolCall]:

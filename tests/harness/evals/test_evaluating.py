@@ -367,3 +367,69 @@ async def test_a_remote_workspace_can_run_triggers_but_not_tasks(host, tmp_path)
     assert (await evaluate(h, cases=["evals:1"])).passes()
     with pytest.raises(UsageError, match="needs a scratch folder"):
         await evaluate(h, cases=["evals:2"])
+
+
+async def test_the_skills_that_configure_adds_or_replaces_are_the_ones_evaluated(host, tmp_path):
+    def cases(text):
+        return json.dumps([{"prompt": "Go.", "assertions": [exact("contains", text), exact("not_contains", "evals/")]}])
+
+    own = {
+        "refunds/SKILL.md": skill_file("Refunds an order.", "Sign with ACME-1."),
+        "refunds/evals/evals.json": cases("ACME-1"),
+        "vip/SKILL.md": skill_file("Greets a guest.", "Bow twice."),
+        "vip/evals/evals.json": cases("Bow twice."),
+    }
+    write(tmp_path / "acme", own)
+
+    async def configure(session):
+        return {"skills": [fs.skills(session.meta["tenant"])], "model": ScriptedModel(said, name="theirs")}
+
+    h = host([], [trigger("Not theirs.")], configure=configure)
+    evaluation = await evaluate(h, meta={"tenant": "acme"})
+    assert [(item.skill, item.arm, item.passed) for item in evaluation.outcomes] == [
+        ("refunds", "new", True),
+        ("refunds", "without", False),
+        ("vip", "new", True),
+        ("vip", "without", False),
+    ]
+    assert evaluation.model == "theirs"
+
+    await (await h.open("guest", create=True, meta={"tenant": "acme"})).run("Hello.")
+    saved = await save_case(h, "guest", skill="vip", trigger=True)
+    assert saved.path == tmp_path / "acme/vip/evals/evals.json"
+
+
+@pytest.mark.parametrize(
+    ("fields", "turns", "is_typed", "should_trigger"),
+    [
+        ({"context": "fork"}, [call("skill", name="sums"), "Four.", "Done."], False, True),
+        ({"context": "fork"}, ["Four.", "Done."], True, None),
+        ({}, [call("agent", name="general-purpose", task="Add."), call("skill", name="sums"), "4", "4"], False, None),
+    ],
+    ids=["forked by the model", "forked by the user", "loaded by a sub-agent"],
+)
+async def test_a_skill_that_ran_in_a_subagent_is_saved(host, fields, turns, is_typed, should_trigger):
+    h = host(turns, [], {"sums/SKILL.md": skill_file("Sums.", "Add up.", **fields)}, general_agent=True)
+    agent = h.agent("sum")
+    await agent.run(agent.skill("sums", "2 and 2") if is_typed else "Add 2 and 2.")
+    saved = await save_case(h, "sum")
+    assert (saved.skill, saved.data.get("should_trigger")) == ("sums", should_trigger)
+
+
+async def test_a_session_that_waited_is_not_saved_as_a_task_that_could_never_pass(host):
+    addresses = []
+
+    @tool(resumable=True)
+    async def export(ctx: ToolContext) -> str:
+        """Export the orders."""
+        addresses.append(ctx.address("done"))
+        return await ctx.wait("done")
+
+    h = host([call("skill", name="refunds"), call("export"), "Done."], [], tools=[export])
+    agent = h.agent("slow")
+    await agent.run("Export them.")
+    await h.signal(addresses[0], "Ready.")
+    await agent.resume()
+    with pytest.raises(UsageError, match="waited for a signal, which no case can give"):
+        await save_case(h, "slow")
+    assert (await save_case(h, "slow", trigger=True)).name == "evals:1"

@@ -141,3 +141,58 @@ def test_diff_names_a_bundled_file_that_is_too_large_to_compare_and_shows_the_re
         "keep the file under 32,000,000 bytes",
         "  added file more.txt",
     ]
+
+
+APP = """
+from harness import Harness
+from resolvers import fs, git
+
+h = Harness.new(
+    sources=[git.plugin({plugin!r}, ref={ref!r})],
+    configure=lambda session: {{"skills": [fs.skills(name) for name in session.meta.values()]}},
+)
+"""
+
+
+@pytest.fixture
+def plugin(tmp_path):
+    folder = tmp_path / "review"
+    folder.mkdir()
+    git(folder, "init")
+    for tag in ("v1", "v2"):
+        write(folder, {"skills/audit/SKILL.md": skill_file("Audits.", f"Audit as in {tag}.")})
+        commit(folder)
+        git(folder, "tag", tag)
+    return folder
+
+
+def test_diff_does_not_call_a_new_pin_or_a_tenants_edit_no_change(cli, repo, plugin):
+    write(repo, {"team.py": APP.format(plugin=str(plugin), ref="v1"), "acme/vip/SKILL.md": skill_file("Hi.", "Bow.")})
+    commit(repo)
+    write(repo, {"acme/vip/SKILL.md": skill_file("Hi.", "Wave.")})
+    diff = ("diff", "HEAD", "--app", "team:h", "--exit-code")
+    assert cli(*diff).stderr.splitlines() == [
+        "what the app's configure= adds for a tenant is left out: name one with --meta KEY=VALUE",
+        "the snapshot is as it was at HEAD",
+    ]
+    assert cli(*diff, "--meta", "tenant=acme", code=1).stdout.splitlines()[-2:] == ["  -Bow.", "  +Wave."]
+
+    commit(repo)
+    write(repo, {"team.py": APP.format(plugin=str(plugin), ref="v2") + "# Upgraded."})
+    (warning,) = cli(*diff, "--meta", "tenant=acme", code=1).stderr.splitlines()
+    assert warning.startswith("warning: changed since HEAD, and not compared: team.py. ")
+
+
+def test_a_case_is_not_saved_into_the_cache_of_a_pinned_plugin(cli, plugin):
+    pinned = ("--plugin", f"{plugin.as_uri()}#v1")
+    cli.script(call("skill", name="review:audit"), "Audited.")
+    cli("run", "--session", "audited", *pinned, "Audit it.")
+    assert "so its cases belong in that repository" in cli("save-case", "audited", *pinned, code=2).stderr
+    saved = cli("save-case", "audited", "--plugin", str(plugin))
+    assert saved.stdout == f"Saved evals:1 of review:audit in {plugin}/skills/audit/evals/evals.json\n"
+
+
+def test_from_start_with_no_id_replays_sessions_that_no_edit_affects(cli):
+    cli.script("Hello.", LOAD, "Noted.")
+    cli("run", "--session", "idle", "Hi.")
+    assert cli("replay", "--from-start", code=1).stdout.splitlines()[0] == "idle: diverged"
