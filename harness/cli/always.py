@@ -15,6 +15,7 @@ from pydantic import TypeAdapter
 from durable import Call, Pending
 from harness.cli import rules
 from harness.policies.permissions import Rule
+from harness.tools.shell import has_sandbox
 from harness.workdir import is_routine, make_record_folders, users_allowed_folder
 
 _SITE = re.compile(r"https?://[A-Za-z0-9.-]+(:\d+)?(?=/|\Z)")
@@ -24,12 +25,14 @@ _SITE = re.compile(r"https?://[A-Za-z0-9.-]+(:\d+)?(?=/|\Z)")
 class Allowance:
     """`text` is a whole tool's name, one exact shell command, or a rule as --allow takes it."""
 
-    kind: Literal["tool", "command", "rule"]
+    kind: Literal["tool", "command", "sandboxed command", "rule"]
     text: str
 
     def __str__(self) -> str:
         if self.kind == "command":
             return f"exactly the command: {self.text}"
+        if self.kind == "sandboxed command":
+            return f"only in the sandbox, exactly the command: {self.text}"
         if self.kind == "rule":
             return f"the calls that match {self.text}"
         if self.text in ("edit", "write"):
@@ -37,12 +40,12 @@ class Allowance:
         return f"every call of {self.text}"
 
     @classmethod
-    def covering(cls, pending: Pending) -> Self | None:
+    def covering(cls, pending: Pending, *, in_sandbox: bool) -> Self | None:
         """What "always" would allow. None if the call asks for a reason that no allow rule would take away."""
         if not is_routine(pending):
             return None
         if pending.name == "shell":
-            return cls("command", str(pending.arguments.get("command")))
+            return cls("sandboxed command" if in_sandbox else "command", str(pending.arguments.get("command")))
         if pending.name == "fetch":
             site = _SITE.match(str(pending.arguments.get("url")))
             return cls("rule", f"fetch:{site[0]}/*") if site else None
@@ -53,6 +56,8 @@ class Allowance:
             return rules.allowing(self.text).matches(call, workdir, **instead)
         if self.kind == "tool":
             return call.name == self.text
+        if self.kind == "sandboxed command" and not has_sandbox(call.tool):
+            return False
         return call.name == "shell" and (call.values | instead).get("command") == self.text
 
 

@@ -4,7 +4,7 @@ import sys
 
 from durable import Pending
 from harness import Agent
-from harness.cli import always, calls, host, planning, stdin
+from harness.cli import always, calls, host, planning, standard, stdin
 from harness.cli.always import Allowance
 from harness.cli.flags import Flags
 from harness.cli.output import note
@@ -13,7 +13,8 @@ from harness.cli.screen import Screen
 
 def decide(agent: Agent, pending: Pending, screen: Screen, flags: Flags) -> bool:
     """Commit a decision on the call. False if nobody is there to make one."""
-    offer = None if flags.app else Allowance.covering(pending)
+    in_sandbox = standard.is_sandboxed(agent.log(lazy=True).wait())
+    offer = None if flags.app else Allowance.covering(pending, in_sandbox=in_sandbox)
     is_waived = flags.yes and pending.kind == "approval" and (bool(flags.app) or not planning.would_end(pending))
     # A call of the same step may have paused before the person said "always" to another.
     if is_waived or (offer and offer in always.allowed_in(agent.workdir)):

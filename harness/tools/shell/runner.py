@@ -27,6 +27,11 @@ class _ShellTool(Tool[..., Any]):
     sandbox: Sandbox | None
 
 
+def has_sandbox(tool: AnyTool) -> bool:
+    """Whether this is a shell whose commands run in the sandbox."""
+    return _sandbox_of(tool) is not None
+
+
 def _sandbox_of_agent(run: RunContext) -> Sandbox | None:
     tools = list(run.agent.tools.values())
     if isinstance(run.agent, Agent):  # An agent with no shell may still write what is run.

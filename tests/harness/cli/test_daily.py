@@ -55,6 +55,20 @@ def test_always_says_what_it_allows_and_allows_no_more(cli, terminal, repo, tmp_
     terminal.see(rf"Again.\n(.|\n)*{ASKS}")
 
 
+@pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+def test_a_command_that_is_always_allowed_in_the_sandbox_still_asks_outside_it(cli, terminal, repo):
+    cli.script(call("shell", command="touch a"), "Done.")
+    terminal.start("chat", "--sandbox")
+    terminal.enter("Go.")
+    assert f"Always allows, in {repo}, only in the sandbox, exactly the command: touch a\n" in terminal.see(ASKS)
+    terminal.enter("always", at=ASKS)
+    terminal.see(after("Done."))
+
+    cli.script(call("shell", command="touch a | tail -1"), "Done.", call("shell", command="touch a"))
+    cli("run", "--sandbox", "Again.")
+    cli("run", "Outside.", code=3)
+
+
 def test_no_tool_can_write_what_is_always_allowed(cli, home):
     record = ".local/state/pigo-harness/allowed/any.json"
     calls, flags = [("write", {"path": record, "content": "{}"})], []
