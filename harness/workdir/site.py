@@ -46,15 +46,18 @@ class Site:
     def mark(self, tool: AnyTool) -> AnyTool:
         return _marked(tool, _ATTRIBUTE, self)
 
-    def connect(self, session: SessionRef) -> "RemoteWorkspace":
-        """This blocks. Nothing is kept from one call to the next, so no session can be given another's backend."""
+    def connect(self, session: SessionRef, root: str | None = None) -> "RemoteWorkspace":
+        """This blocks. Nothing is kept from one call to the next, so no session can be given another's backend.
+
+        `root` is a folder to work in on that machine, in place of the backend's own.
+        """
         from harness.workdir.remote.workspace import RemoteWorkspace
 
         if self.is_fixed:
             self._claim(session)
-            return RemoteWorkspace(_check(self._backends))
+            return RemoteWorkspace(_check(self._backends), root)
         assert callable(self._backends)
-        return RemoteWorkspace(_check(self._backends(session)))
+        return RemoteWorkspace(_check(self._backends(session)), root)
 
     def _claim(self, session: SessionRef) -> None:
         with self._claiming:

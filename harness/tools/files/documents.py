@@ -27,7 +27,7 @@ def is_notebook(path: str) -> bool:
 
 
 def without_pictures(notebook: str) -> str:
-    """It stays JSON and each line keeps its number, so that what the model reads is what `edit` and `grep` find."""
+    """Each line keeps its number, so that what the model reads is what `edit` and `grep` find."""
     return _INLINE_DATA.sub(_note_on_data, _PICTURE.sub(_note_on_data, notebook))
 
 

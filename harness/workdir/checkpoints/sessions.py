@@ -135,10 +135,10 @@ class SessionFiles:
         workdir = Path((await session.info()).workdir)
         workspaces: list[Workspace] = [Disk("/")]  # The workdir may be gone, and the session may have moved.
         if await in_thread(site.recorded_session, log):
-            workspaces.append(await self._workspace(SessionRef(session.session_id, log.meta, workdir), log))
+            workspaces.append(await self._workspace(SessionRef(session.session_id, log.meta, workdir), log, "/"))
         return [Storage(workspace, session.session_id, name) for workspace in workspaces for name in names]
 
-    async def _workspace(self, session: SessionRef, log: Log) -> Workspace:
+    async def _workspace(self, session: SessionRef, log: Log, far_root: str | None = None) -> Workspace:
         if await in_thread(site.recorded_session, log) is None:
             return Disk(session.workdir)
         options = self._options
@@ -147,7 +147,7 @@ class SessionFiles:
         remote = site.site_among(options.tools)
         if remote is None:
             raise CheckpointError("its files are on another machine, and this build has no workspace with a backend")
-        return await in_thread(remote.connect, session)
+        return await in_thread(remote.connect, session, far_root)
 
 
 def _warn_of(left_alone: list[str], session_id: str) -> None:

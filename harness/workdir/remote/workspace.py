@@ -40,8 +40,8 @@ _EXCLUDE = ".git/info/exclude"
 class RemoteWorkspace:
     """Making one takes a round trip. What it has seen of a path holds until `expect`, a change or a command."""
 
-    def __init__(self, backend: Backend) -> None:
-        self.named_workdir = Path(checked_root(getattr(backend, "root", None)))
+    def __init__(self, backend: Backend, root: str | None = None) -> None:
+        self.named_workdir = Path(checked_root(root or getattr(backend, "root", None)))
         self._link = Link(backend)
         self._facts = Facts(self._link)
         self._fetched: dict[str, bytes] = {}

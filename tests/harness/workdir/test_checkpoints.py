@@ -494,6 +494,15 @@ async def test_a_remote_session_is_never_restored_on_the_host(far, work, store, 
     assert (texts(work), stored(sshd.folder)) == ({"a": "1"}, [])
 
 
+async def test_a_remote_sessions_checkpoints_are_forked_and_erased_after_its_root_was_removed(far, work, sshd):
+    agent, _ = await after(far, "printf 1 >a", meta={"tenant": "a"})
+    shutil.rmtree(work)
+    await agent.fork("copy")
+    assert len(stored(sshd.folder)) == 2
+    await far.erase(where={"tenant": "a"})
+    assert stored(sshd.folder) == []
+
+
 async def test_a_workdir_that_was_removed_comes_back_once_its_folder_is_there(h, work):
     sh(work, "echo kept >a")
     agent, start = await after(h, 'rm -r "$PWD"')
