@@ -1,5 +1,6 @@
 """The runtime's numbers."""
 
+import math
 from dataclasses import dataclass, fields
 
 from durable.errors import UsageError
@@ -37,6 +38,8 @@ class Tuning:
     def __post_init__(self) -> None:
         for field in fields(self):
             value = getattr(self, field.name)
+            if not isinstance(value, int | float) or math.isnan(value):
+                raise UsageError(f"Tuning.{field.name} must be a number, not {value!r}")
             if field.name in _NEVER_ZERO and value <= 0:
                 raise UsageError(f"Tuning.{field.name} must be above 0, not {value}")
             if value < 0:

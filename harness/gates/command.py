@@ -32,7 +32,10 @@ def command(
     script = line if isinstance(line, str) else shlex.join(line)
     shell = Shell(sandbox, timeout, env)
     forms = [pattern] if pattern else KNOWN_FORMS
-    patterns = [re.compile(form, re.MULTILINE) for form in forms]
+    try:
+        patterns = [re.compile(form, re.MULTILINE) for form in forms]
+    except re.error as error:
+        raise UsageError(f"command(pattern=) takes a regular expression, and {pattern!r} is none: {error}") from None
     if not script.strip() or "subject" not in patterns[0].groupindex:
         raise UsageError("command() takes a command line, and a pattern= needs the group (?P<subject>...)")
 

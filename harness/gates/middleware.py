@@ -149,6 +149,8 @@ async def _ask(gate: Gate, run: RunContext) -> Sequence[object]:
         return outcome
     if isinstance(outcome, AsyncIterable):
         return [item async for item in outcome]
+    if isinstance(outcome, str) and outcome:  # A mistake, which is quoted whole and not by its first letter.
+        return [outcome]
     if isinstance(outcome, Iterable):
         return await in_thread(list, outcome)
     return [outcome]  # One failure, or a mistake such as False, which must not pass for "no failures".

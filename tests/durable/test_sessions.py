@@ -395,3 +395,9 @@ async def test_what_was_withheld_stays_so_on_a_branch_from_before_the_mark(build
     await agent.branch(question.parent)
     await agent.run("Edited.")
     assert [turn.text for turn in agent.model.requests[-1].messages if "Secret" in turn.text] == []
+
+
+@pytest.mark.parametrize("seconds", ["10", None, float("nan"), 0, -1])
+def test_a_tuning_that_is_no_positive_number_is_refused_by_name(seconds):
+    with pytest.raises(UsageError, match=r"Tuning\.lease_seconds must be"):
+        Tuning(lease_seconds=seconds)

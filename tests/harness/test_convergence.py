@@ -144,7 +144,13 @@ async def test_named_roles_are_bound_instead_of_the_root():
 
 
 @pytest.mark.parametrize(
-    "wrong", [lambda: MinToolCalls(tools="search"), lambda: StopRepeats(1), lambda: Timeouts({"nap": 1})]
+    "wrong",
+    [
+        lambda: MinToolCalls(tools="search"),
+        lambda: StopRepeats(1),
+        lambda: Timeouts({"nap": 1}),
+        lambda: MinToolCalls(retries="2"),
+    ],
 )
 def test_a_mistaken_option_is_refused(wrong):
     with pytest.raises(UsageError):

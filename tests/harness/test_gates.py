@@ -140,6 +140,13 @@ async def test_a_broken_gate_does_not_pass(build, gate, error):
         await build(["Done."], Gates(gate)).run("Go.")
 
 
+async def test_a_gate_that_returns_text_and_a_bad_pattern_get_errors_that_quote_them(build):
+    with pytest.raises(UsageError, match="not 'it is broken'"):
+        await build(["Done."], Gates(lambda _: "it is broken")).run("Go.")
+    with pytest.raises(UsageError, match=r"'\(' is none"):
+        command("pytest", pattern="(")
+
+
 async def test_each_failing_test_of_a_real_suite_counts(build, tmp_path):
     (tmp_path / "test_it.py").write_text("from it import *\ndef test_a(): assert A\ndef test_b(): assert B\n")
     script = [

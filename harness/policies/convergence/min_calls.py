@@ -32,6 +32,8 @@ class MinToolCalls(Middleware):
     ) -> None:
         if not isinstance(count, int) or count < 1:
             raise UsageError(f"MinToolCalls takes a whole number from 1, not {count!r}")
+        if not isinstance(retries, int) or retries < 0:
+            raise UsageError(f"MinToolCalls(retries=) takes a whole number from 0, not {retries!r}")
         self._count = count
         self._retries = retries
         self._tools = names("tools", tools)
