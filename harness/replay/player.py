@@ -144,7 +144,7 @@ class Player(Middleware):
             return Reply(_ENDS_HERE)
         step = track.steps[0]
         if run.caller is None and isinstance(run.agent, Agent):
-            was_typed = step.is_answer and "Output" in step.setup.middleware  # Its type is not stored, only its vetoes.
+            was_typed = step.is_answer and step.setup.has_typed_output  # Its type is not stored, only its vetoes.
             if steering := list(step.notes if was_typed else self._from_outside(step.notes, run.agent)):
                 await run.agent.steer(steering)
         return await next(replace(request, model=RecordedModel(track.reply())))
