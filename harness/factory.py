@@ -202,7 +202,8 @@ class Harness:
     async def erase(self, *, where: Meta = None, before: Time = None, keep: Collection[str] = ("tenant",)) -> list[str]:
         """Erase the sessions that `sessions` would list, and all that names their owners. Returns their ids.
 
-        `usage` goes on knowing their values of the keys in `keep`, unless `where` picks sessions by those alone.
+        The bill keeps their values of the meta keys in `keep`, so that erasing a user leaves the tenant's total.
+        If `where` has only such keys, as when a whole tenant is erased, the bill forgets those values too.
         """
         chosen = Filter(where=_checked(where, "where"), before=_seconds(before, "before"))
         if not chosen.where and chosen.before is None:

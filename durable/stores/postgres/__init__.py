@@ -24,6 +24,8 @@ from durable.stores.sql import migration, schema
 from durable.stores.sql.rows import Transaction
 from durable.stores.sql.store import Access, SQLStore
 
+__all__ = ["PostgresStore"]
+
 T = TypeVar("T")
 logger = get_logger(__name__)
 _LEAST_PATIENCE = 5
