@@ -9,6 +9,7 @@ from pathlib import Path
 from resolvers.artifacts import Access, Skill, lend
 from resolvers.code import CodeResolver
 from resolvers.diagnostics import BadFile, SourceError
+from resolvers.formats.cases import is_case_file
 from resolvers.sources.carried import ROOT, CarriedTree
 from resolvers.sources.folder_digest import MAX_FILES, folder_digest
 from resolvers.sources.guard import Guard
@@ -20,14 +21,18 @@ from resolvers.sources.tree import MAX_TOTAL, SKIPPED, Kind, Tree, read_one
 MAX_BYTES = 32_000_000
 
 
-def files(skill: Skill) -> list[str]:
-    """The sorted paths of a skill's files, relative to its folder, without its SKILL.md."""
+def files(skill: Skill, *, cases: bool = True) -> list[str]:
+    """The sorted paths of a skill's files, relative to its folder, without its SKILL.md.
+
+    `cases=False` leaves out its files of test cases, which hold answers and may hold other users' words.
+    """
     if skill.dir is None and not skill.files:
         return []
-    return sorted(name for name, _ in _walk(skill, _open(skill)) if name.lower() != "skill.md")
+    names = (name for name, _ in _walk(skill, _open(skill)) if name.lower() != "skill.md")
+    return sorted(name for name in names if cases or not is_case_file(name))
 
 
-def read(skill: Skill, path: str, *, read_local: Callable[[str], bytes] | None = None) -> bytes:
+def read(skill: Skill, path: str, *, cases: bool = True, read_local: Callable[[str], bytes] | None = None) -> bytes:
     """One bundled file. Raises FileNotFoundError, PermissionError outside the folder, or OSError if too large.
 
     If the file is on the local disk, `read_local` is given its absolute path, and reads it instead. If it is in a
@@ -41,7 +46,7 @@ def read(skill: Skill, path: str, *, read_local: Callable[[str], bytes] | None =
     try:
         written = posixpath.join(opened.root, name)
         found = opened.guard.follow(opened.tree, written)
-        if found is None or found.kind == "dir":
+        if found is None or found.kind == "dir" or (is_case_file(name) and not cases):
             raise FileNotFoundError(f"skill {skill.key!r} has no file {path!r}: choose one of those that it lists")
         if read_local and isinstance(opened.tree, LocalTree):
             return read_local(written)
@@ -55,7 +60,7 @@ def read(skill: Skill, path: str, *, read_local: Callable[[str], bytes] | None =
 
 
 def digest(skill: Skill) -> str:
-    """A digest of the files in a skill's folder, which is the same wherever that is. Empty if there are none.
+    """A digest of a skill's files but its test cases, which is the same wherever they are. Empty if there are none.
 
     Of a remote file it takes what the listing says: a content tag, or else the size.
     """
@@ -63,7 +68,14 @@ def digest(skill: Skill) -> str:
         return skill.access.files_digest
     if skill.dir is None or "://" in skill.dir:
         return ""
-    return folder_digest(_local_folder(skill.dir, skill.source))
+    return folder_digest(_local_folder(skill.dir, skill.source)).files
+
+
+def cases_digest(skill: Skill) -> str:
+    """A digest of its files of test cases. Empty if it has none in a local folder."""
+    if skill.dir is None or "://" in skill.dir or skill.access.files_digest == "":
+        return ""
+    return folder_digest(_local_folder(skill.dir, skill.source)).cases
 
 
 def cache_dir() -> Path:

@@ -92,10 +92,15 @@ class _WorkingTree:
         choice = self._choice
         where = values.parsed(choice.where)
         listed = self._h.sessions(status=choice.status, prefix=choice.prefix, where=where, before=choice.before).wait()
-        if choice.everywhere or self._flags.app:
+        if "workdir" in self.options:
             return [info.id for info in listed]
         project = repository(Path(os.path.expanduser(self._flags.workdir or ".")))
         ids = [info.id for info in listed if info.workdir and Path(info.workdir).resolve().is_relative_to(project)]
+        if self._flags.app:
+            here = set(ids)
+            if away := sum(os.path.isdir(info.workdir or "") for info in listed if info.id not in here):
+                note(f"Sessions from other folders may read their sources there ({away:,}): --everywhere uses this one")
+            return [info.id for info in listed]
         if others := len(listed) - len(ids):
             note(f"Sessions from other folders are left out ({others:,}): --everywhere compares them with this one")
         return ids

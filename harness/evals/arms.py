@@ -81,4 +81,5 @@ def _without_evals(skill: Skill, folder: Path) -> Skill:
 
 
 def _digests(skills: Mapping[str, Skill | None]) -> list[str]:
-    return [skill.content_digest + bundle.digest(skill) for skill in skills.values() if skill]
+    present = filter(None, skills.values())
+    return [skill.content_digest + bundle.digest(skill) + bundle.cases_digest(skill) for skill in present]

@@ -14,9 +14,9 @@ def examples_of(artifact: Skill | AgentDef) -> tuple[str, ...]:
     """Those in its frontmatter, and in a skill's `evals` folder unless that is remote. This may read files."""
     found = in_frontmatter(artifact)
     if isinstance(artifact, Skill) and "://" not in (artifact.dir or ""):
-        files_digest = bundle.digest(artifact)
-        if files_digest or artifact.files:
-            found += _in_evals(artifact, files_digest)
+        cases_digest = bundle.cases_digest(artifact)
+        if cases_digest or artifact.files:
+            found += _in_evals(artifact, cases_digest + bundle.digest(artifact))
     return found[:_MOST]
 
 

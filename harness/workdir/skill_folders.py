@@ -56,7 +56,8 @@ class RemoteFolders:
             return Path(there)
         screen = self._host_screen()
         folder = skill.dir if skill.dir and not _is_at_a_url(skill) else os.sep
-        names = [name for name in bundle.files(skill) if not _is_kept_back(screen, Path(folder, name))]
+        bundled = bundle.files(skill, cases=False)
+        names = [name for name in bundled if not _is_kept_back(screen, Path(folder, name))]
         files = {name: bundle.read(skill, name) for name in names}
         return copying.copy_once(self._workspace, files, self._cache / skill.digest)
 

@@ -43,6 +43,11 @@ class Case:
         return self.should_trigger is not None and not self.checks
 
 
+def is_case_file(name: str) -> bool:
+    """Whether this path in a skill's folder is one that cases are read from."""
+    return posixpath.dirname(name.lower()) == FOLDER and name.lower().endswith(".json")
+
+
 def parse_cases(text: str, source: str, bundled: Sequence[str]) -> Iterator[Case | Diagnostic]:
     """A bad case costs that case alone. Raises `BadFile` if the text is no JSON, or holds no list of cases."""
     stem = posixpath.splitext(posixpath.basename(source))[0]

@@ -1,12 +1,12 @@
 """Which files under a source's folder are its skills or agents."""
 
-import hashlib
 import posixpath
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from resolvers.diagnostics import BadFile, Diagnostic, SourceError
 from resolvers.formats.vocabulary import PLUGIN_FOLDER, SKILL_POLICY
+from resolvers.sources.folder_digest import digests_of
 from resolvers.sources.guard import admit
 from resolvers.sources.machine import DiskTree
 from resolvers.sources.places import Opened
@@ -180,7 +180,7 @@ class Layout:
         if not isinstance(tree, RemoteTree):
             return None
         marks = sorted((name, mark) for name, mark in tree.marks_below(folder) if name != main)
-        return hashlib.sha256(repr(marks).encode()).hexdigest() if marks else ""
+        return digests_of(marks).files
 
     def _admitted(self, written: str, candidate: Candidate) -> Candidate | Diagnostic:
         try:

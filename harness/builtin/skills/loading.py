@@ -103,7 +103,7 @@ def appendix(values: Placeholders, functions: Mapping[str, AnyTool]) -> str:
         schema = json.dumps(function.parameters, ensure_ascii=False)
         text += f"\n{function.description} Call: {call} where ARGS fits {schema}"
     try:
-        files = [name for name in bundle.files(skill) if name != "impl.py" or skill.code is None]
+        files = [name for name in bundle.files(skill, cases=False) if name != "impl.py" or skill.code is None]
         if files:
             text += f"\nRead its files with the skill tool's `file`:\n{_listing(files)}"
         if any(name.startswith("scripts/") or name.endswith(_SCRIPTS) for name in files):
@@ -155,10 +155,10 @@ def read(ctx: ToolContext, skill: Skill, path: str) -> str | File:
     if _is_off_the_disk(skill) and holds_secrets(path.replace("\\", "/")):
         ctx.ask(f"{path!r} usually holds secrets")
     try:
-        data = bundle.read(skill, path, read_local=through_the_gate)
+        data = bundle.read(skill, path, cases=False, read_local=through_the_gate)
     except FileNotFoundError as error:
         folder = path.rstrip("/") + "/"
-        inside = [name for name in bundle.files(skill) if name.startswith(folder)]
+        inside = [name for name in bundle.files(skill, cases=False) if name.startswith(folder)]
         if inside:
             return "\n".join(inside)
         raise ToolError(str(error)) from None

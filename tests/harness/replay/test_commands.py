@@ -196,3 +196,34 @@ def test_from_start_with_no_id_replays_sessions_that_no_edit_affects(cli):
     cli.script("Hello.", LOAD, "Noted.")
     cli("run", "--session", "idle", "Hi.")
     assert cli("replay", "--from-start", code=1).stdout.splitlines()[0] == "idle: diverged"
+
+
+def test_a_new_case_affects_no_session_and_is_kept_from_the_model(cli, repo):
+    folder = ".agents/skills/notes"
+    write(repo, {f"{folder}/evals/files/a.txt": "A."})
+    cli.script(LOAD, "Noted.")
+    cli("run", "--session", "ann", "My card is 4242.")
+    cli("save-case", "ann")
+    assert cli("affected", "--indexed").stdout == ""
+
+    paths = ["evals/evals.json", "./evals/files/../evals.json", str(repo / folder / "evals/evals.json")]
+    cli.script(LOAD, *(call("skill", name="notes", file=path) for path in (*paths, "evals")), "No.")
+    cli("run", "What have others said?")
+    loaded, *refusals, listing = cli.provider.requests[-1].results
+    assert "evals.json" not in loaded
+    assert refusals == [f"skill 'notes' has no file {path!r}: choose one of those that it lists" for path in paths]
+    assert listing == "evals/files/a.txt"
+
+
+def test_an_app_in_a_second_checkout_says_that_sessions_read_their_own(cli, repo, tmp_path):
+    write(repo, {"team.py": "import harness, resolvers.fs as fs\nh = harness.Harness.new(sources=fs.standard())"})
+    commit(repo)
+    cli.script(LOAD, "Noted.")
+    cli("run", "--app", "team:h", "--session", "noted", "Note milk.")
+    git(tmp_path, "clone", "repo", "second")
+    second = write(tmp_path / "second", {SKILL: skill_file("Take notes.", "Write to todo.txt.")})
+    assert cli("affected", "--app", "team:h", cwd=second).stderr.splitlines() == [
+        "Sessions from other folders may read their sources there (1): --everywhere uses this one",
+        "Sessions: 1, affected: 0",
+    ]
+    assert "changed skill notes" in cli("affected", "--app", "team:h", "--everywhere", cwd=second).stdout
