@@ -13,7 +13,9 @@ _CHARS_AT_A_TIME = 250_000
 _LATEST_CHARS = 2000
 _LINES_IN_A_NOTE = 5
 _CHARS_IN_A_NOTE = 500
-_MOST_SECONDS_BETWEEN_NOTES = 30
+_QUICK_NOTES = 120
+_SECONDS_BETWEEN_QUICK_NOTES = 1
+_SECONDS_BETWEEN_LATER_NOTES = 5
 
 
 class Output:
@@ -73,15 +75,15 @@ class Output:
 
 @contextmanager
 def shown_live(ctx: ToolContext, output: Output) -> Iterator[None]:
-    """Meanwhile the latest lines are the call's progress. Each note is stored, so they come ever more rarely."""
+    """Meanwhile the latest lines are the call's progress. Each note is stored, so the later ones come more rarely."""
 
     async def show() -> None:
-        seconds, shown = 1.0, ""
+        count, shown = 0, ""
         while True:
-            await asyncio.sleep(seconds)
+            await asyncio.sleep(_SECONDS_BETWEEN_QUICK_NOTES if count < _QUICK_NOTES else _SECONDS_BETWEEN_LATER_NOTES)
             if (lines := output.latest_lines()) and lines != shown:
                 ctx.progress(lines)
-                seconds, shown = min(seconds * 1.25, _MOST_SECONDS_BETWEEN_NOTES), lines
+                count, shown = count + 1, lines
 
     showing = asyncio.create_task(show())
     try:
