@@ -31,6 +31,7 @@ function open(thread) {
     current = { thread, transcript, decisions };
   }
   list?.mark(thread);
+  showTab("transcript"); // That is where a call waits for a decision.
   document.title = $("name").textContent = thread ?? "Choose a session";
   document.body.classList.toggle("reading", !!current);
   $("bar").hidden = !current;
@@ -53,6 +54,7 @@ async function refresh() {
 }
 
 function drawPanels() {
+  if (!current) return;
   const { transcript } = current;
   drawIfChanged($("status"), transcript.status ?? null, () => (transcript.status ? [badge(transcript.status)] : []));
   const sums = totals(transcript);

@@ -89,9 +89,14 @@ class Call {
     this.state.replaceChildren(badge(status));
   }
 
-  decide(approved) {
+  /** After an edit, the row shows the arguments that the call runs with. The decision's note has the original ones. */
+  decide({ approved, arguments: edits }) {
     this.wasDenied = !approved;
     this.mark(approved ? "approved" : "denied");
+    if (!Object.keys(edits).length) return;
+    this.asked = { ...this.asked, arguments: { ...this.asked.arguments, ...edits } };
+    this.gist.textContent = gistOf(this.asked.arguments);
+    if (this.isBuilt && !this.child) this.drawInside();
   }
 
   start(at) {

@@ -149,7 +149,7 @@ class Transcript {
         return call && this.result(entry, call);
       case "decision": {
         const decided = this.calls.get(entry.pending.call_id);
-        decided?.decide(entry.approved);
+        decided?.decide(entry);
         return el("div.note.decision", outcomeOf(entry));
       }
       case "forked":

@@ -1,6 +1,7 @@
 """A person decides in the served page, and exactly what they meant happens."""
 
 import asyncio
+import re
 import shutil
 
 import pytest
@@ -204,6 +205,7 @@ async def test_arguments_are_edited_exactly_and_a_bad_edit_decides_nothing(page,
             await page.get_by_label("charge").fill(typed)
         await press(page, "Approve as edited").click()
         await expect(page.locator("#status")).to_have_text("completed")
+        await expect(page.locator(".call .gist")).to_have_text(re.compile(f" · {2**63 + 1}$"))
     assert shop.paid == [(typed or charge, 2**63 + 1)]
 
 
@@ -229,6 +231,17 @@ async def test_a_card_names_the_sub_agent_that_asks_and_shows_queued_steering(pa
         await page.locator(".agent > summary").click()
         await page.locator(".agent .agent > summary").click()
         await expect(page.locator(".agent .agent .call .badge")).to_have_text("denied")
+
+
+async def test_a_session_opens_on_its_cards_whichever_tab_was_on_show(page, shop):
+    h = await shop.paused(TWO_REFUNDS, "Hello.")
+    await h.agent("other").run("Hi")
+    async with serving(app_for(h)) as http:
+        await visit(page, http, "other")
+        await page.get_by_role("tab", name="Steps").click()
+        await page.get_by_role("link").filter(has_text="paused").click()
+        await expect(page.get_by_role("tab", name="Transcript")).to_have_attribute("aria-selected", "true")
+        await expect(page.locator(".ask").first).to_be_visible()
 
 
 async def test_a_frozen_server_is_reported_and_holds_the_buttons_until_it_answers(page, shop):
