@@ -9,9 +9,10 @@ from pathlib import Path
 
 from rich.text import Text
 
-from durable import Json, Log, Pending, ToolCall, ToolResult
+from durable import Handle, Json, Log, Pending, ToolCall, ToolResult
 from harness import Options
 from harness.cli.output import line, spelt_out
+from harness.viewer import askers
 from harness.workdir import is_only_about_changing, preview
 
 _STYLES = {"+": "green", "-": "red", "@": "cyan"}
@@ -37,12 +38,14 @@ def wait(pending: Pending) -> str:
     return f'{what} waits for the signal "{line(pending.reason)}"{until}'
 
 
-def request(pending: Pending, workdir: Path, options: Options, log: Log) -> Text:
+def request(pending: Pending, session: Handle, log: Log, workdir: Path, options: Options) -> Text:
     """All that a person is asked to decide on, with nothing cut. A change is compared with the file that is there."""
     question = pending.reason
     if not question.startswith(f"{pending.name} "):
         question = f"{pending.name}: {question}"
     heading = Text(f"? {exact(question)}", "bold yellow")
+    if agents := askers(session, log, pending).wait():
+        heading.append(f" (asked by the sub-agent {line(' › '.join(agents))})")
     arguments = {key: value for key, value in pending.arguments.items() if value != pending.reason}
     if not arguments:
         return heading

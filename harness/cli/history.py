@@ -6,6 +6,7 @@ from durable import (
     Decision,
     Detached,
     Forked,
+    Handle,
     Log,
     Message,
     Progress,
@@ -22,7 +23,7 @@ from harness.cli.output import line, say
 from harness.workdir import remote_root
 
 
-def show(info: SessionInfo, log: Log, state: State, options: Options, *, full: bool) -> None:
+def show(session: Handle, info: SessionInfo, log: Log, state: State, options: Options, *, full: bool) -> None:
     """Print the transcript, and then where the session stands. `full` adds entry ids, and cuts nothing."""
     if info.title:
         say(line(info.title))
@@ -66,7 +67,7 @@ def show(info: SessionInfo, log: Log, state: State, options: Options, *, full: b
     say(f"\n{standing}")
     for pending in state.pending:
         if pending.needs_person:
-            say(f"\ncall {pending.call_id}\n{calls.request(pending, Path(state.workdir), options, log)}")
+            say(f"\ncall {pending.call_id}\n{calls.request(pending, session, log, Path(state.workdir), options)}")
         else:
             say(f"\n… {calls.wait(pending)}")
 

@@ -38,7 +38,7 @@ def show(flags: Flags, session_id: str, html: Path | None, force: bool, full: bo
     state = session.state().wait()
     log = session.log().wait()
     if not as_json:
-        history.show(info, log, state, h.options, full=full)
+        history.show(session, info, log, state, h.options, full=full)
         return
     say_json(
         {

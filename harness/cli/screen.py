@@ -19,6 +19,7 @@ from durable import (
     Detached,
     Entry,
     Event,
+    Handle,
     Log,
     Pending,
     Progress,
@@ -123,13 +124,12 @@ class Screen:
             case Compacted():
                 self.remark(f"{agent}summarised the older history")
 
-    def recall(self, log: Log) -> None:
-        """Learn the calls that earlier runs have left, so that they can be shown with their arguments."""
-        for call in log.unanswered.values():
+    def recall(self) -> None:
+        """Learn the calls that earlier runs have left, sub-agents' too, so that they are shown with their arguments."""
+        log = self._agent.log(lazy=True).wait()
+        for call in _unanswered(self._agent, log):
             meant = as_meant(call, self._tools)
-            for decision in log.decisions(call.call_id):  # A person may have changed some.
-                meant = replace(meant, arguments={**meant.arguments, **(decision.arguments or {})})
-            self._calls[call.call_id] = meant
+            self._calls[call.call_id] = replace(meant, arguments={**meant.arguments, **log.edits(call.call_id)})
 
     def _learn(self, made: Iterable[ToolCall]) -> None:
         self._calls |= {call.call_id: as_meant(call, self._tools) for call in made}
@@ -147,7 +147,7 @@ class Screen:
         self._presented.add(pending.call_id)
         self._calls[pending.call_id] = ToolCall(pending.name, pending.arguments)
         agent = self._agent
-        self._print(calls.request(pending, agent.workdir, self._options(), agent.log(lazy=True).wait()))
+        self._print(calls.request(pending, agent, agent.log(lazy=True).wait(), agent.workdir, self._options()))
 
     def make_way(self) -> None:
         self._footer.make_way()
@@ -271,6 +271,14 @@ class Screen:
             return Group(markdown(text), self._spinner)
         tail = safe("\n".join(text.split("\n")[-room:]))
         return Group(Text(tail, no_wrap=True, overflow="ellipsis"), self._spinner)
+
+
+def _unanswered(session: Handle, log: Log) -> Iterator[ToolCall]:
+    for call in log.unanswered.values():
+        yield call
+        if log.started_as(call.call_id):
+            subagent = session.subagent(call.call_id)
+            yield from _unanswered(subagent, subagent.log(lazy=True).wait())
 
 
 def _tokens(usage: Usage) -> str:

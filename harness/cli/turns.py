@@ -87,7 +87,7 @@ def finish(agent: Agent, run: Run[None], screen: Screen, flags: Flags) -> Result
 
     The result's `pending` has what is undecided, and every wait for a signal or a time, in the background too.
     """
-    screen.recall(agent.log(lazy=True).wait())
+    screen.recall()
     while True:
         result = _watch(run, screen)
         asked = _for_people(result.pending)

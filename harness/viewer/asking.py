@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pydantic_core import to_json
 
-from durable import Handle, Json, Log, Pending
+from durable import Handle, Json, Log, Pending, verb
 from harness.viewer.audience import questions, waits
 
 
@@ -41,7 +41,7 @@ async def undecided(session: Handle, log: Log) -> list[Question]:
     for name, item in questions(log).items():
         if item in pending:
             in_json = [key for key, value in item.arguments.items() if not isinstance(value, str)]
-            agents = await _agents_down_to(item, session, log)
+            agents = await askers(session, log, item)
             arguments = as_text(item.arguments)
             found.append(Question(name, item.call_id, item.name, arguments, item.reason, item.kind, in_json, agents))
     return found
@@ -56,7 +56,9 @@ def as_text(arguments: dict[str, Json]) -> dict[str, str]:
     return {name: item if isinstance(item, str) else to_json(item).decode() for name, item in arguments.items()}
 
 
-async def _agents_down_to(asked: Pending, session: Handle, log: Log) -> list[str]:
+@verb
+async def askers(session: Handle, log: Log, asked: Pending) -> list[str]:
+    """The names of the sub-agents from the session down to the one that made this call. Empty for its own call."""
     for call_id, paused in log.paused.items():
         if call_id != asked.call_id and any(item.call_id == asked.call_id for item in paused):
             call = log.unanswered[call_id]
@@ -64,6 +66,6 @@ async def _agents_down_to(asked: Pending, session: Handle, log: Log) -> list[str
             child = session.subagent(call_id)
             below = []
             if child.session_id != asked.session_id:
-                below = await _agents_down_to(asked, child, await child.log(lazy=True))
+                below = await askers(child, await child.log(lazy=True), asked)
             return [str(name or call.name), *below]
     return []

@@ -3,6 +3,8 @@
 import base64
 import json
 import shutil
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +14,7 @@ from tests.support.provider import MODELS, Call, Turn, call, say
 ASKS = "instead:$"
 STEERS = "Esc to stop$"
 FORTY_LINES = "".join(f"v{number} = 0\n" for number in range(1, 41))
+MCP_SERVER = Path(__file__).parent.parent / "tools" / "mcp" / "sdk_server.py"
 PNG = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 )
@@ -67,6 +70,35 @@ def test_a_command_that_is_always_allowed_in_the_sandbox_still_asks_outside_it(c
     cli.script(call("shell", command="touch a | tail -1"), "Done.", call("shell", command="touch a"))
     cli("run", "--sandbox", "Again.")
     cli("run", "Outside.", code=3)
+
+
+def test_always_allows_one_site_of_fetch_and_one_tool_of_a_server(cli, terminal, repo, tmp_path):
+    ledger, site = tmp_path / "ledger", cli.provider.url
+    other_site = site.replace("127.0.0.1", "localhost")
+    shop = {"command": sys.executable, "args": [str(MCP_SERVER), str(ledger)]}
+    write(repo, {".mcp.json": json.dumps({"mcpServers": {"shop": shop}})})
+    cli("trust", "--yes")
+    cli.script(*(call("fetch", url=url) for url in (f"{site}/a", f"{site}/b/c?d=e", site, f"{other_site}/a")))
+    cli.script(call("shop_refund", order="A1"), call("shop_refund", order="B2"), call("shop_photo"), "Done.")
+    terminal.start("chat")
+    terminal.enter("Go.")
+    terminal.enter("a", at=rf"the calls that match fetch:{site}/\*\n.*{ASKS}")
+    terminal.enter("n", at=rf"the calls that match fetch:{other_site}/\*\n.*{ASKS}")
+    terminal.enter("a", at=rf"every call of shop_refund\n.*{ASKS}")
+    terminal.enter("n", at=rf"every call of shop_photo\n.*{ASKS}")
+    assert terminal.see(after("Done.")).count("needs approval") == 4
+    assert ledger.read_text() == "A1 100\nB2 100\n"
+
+
+def test_a_sub_agents_call_says_who_asks_and_keeps_its_arguments_in_another_process(cli, repo):
+    write(repo, {".agents/agents/clerk.md": skill_file("Files.", name="clerk")})
+    cli.script(call("agent", name="clerk", task="File it."), call("shell", command="touch draft"))
+    cli.script("Filed.", "Done.")
+    asked = "? shell needs approval (asked by the sub-agent clerk)\n  command: touch draft\n"
+    assert asked in cli("run", "-s", "s1", "Go.", code=3).stderr
+    assert asked in cli("show", "s1").stdout
+    cli("approve", "s1", "--set", "command=touch final")
+    assert "✓ clerk › shell touch final\n" in cli("resume", "s1").stderr
 
 
 def test_no_tool_can_write_what_is_always_allowed(cli, home):
