@@ -11,6 +11,8 @@ from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
 from harness.workdir import users_history_file
 
+ESCAPE_SECONDS = 0.1  # How long Esc waits to be sure that it does not begin an arrow key or Alt-Enter.
+
 
 def keys() -> KeyBindings:
     bindings = KeyBindings()

@@ -72,7 +72,16 @@ def _ask(question: str) -> str:
     from prompt_toolkit import PromptSession
     from prompt_toolkit.input import create_input
     from prompt_toolkit.input.typeahead import clear_typeahead
+    from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
     from prompt_toolkit.output import create_output
+
+    from harness.cli.editing import ESCAPE_SECONDS
+
+    keys = KeyBindings()
+
+    @keys.add("escape")
+    def act_as_ctrl_c(event: KeyPressEvent) -> None:
+        event.app.exit(exception=KeyboardInterrupt)
 
     # Keys typed before the question was shown must not answer it.
     keyboard = create_input()
@@ -80,4 +89,6 @@ def _ask(question: str) -> str:
     with keyboard.raw_mode():
         while keyboard.read_keys():
             pass
-    return PromptSession[str](input=keyboard, output=create_output(sys.stderr)).prompt(question).strip()
+    editor = PromptSession[str](input=keyboard, output=create_output(sys.stderr), key_bindings=keys)
+    editor.app.ttimeoutlen = editor.app.timeoutlen = ESCAPE_SECONDS
+    return editor.prompt(question).strip()

@@ -97,6 +97,10 @@ def _rewind(chat: Chat, entry: str) -> None:
 
 def _resume(chat: Chat, _: str) -> None:
     chat.rebuild()
+    state = chat.agent.state().wait()
+    has_more = chat.agent.log(lazy=True).wait().unanswered or state.queued
+    if state.status in ("idle", "completed", "cancelled") and not has_more:
+        raise UsageError("there is no unfinished turn to carry on")
     chat.resume()
 
 

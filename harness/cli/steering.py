@@ -23,7 +23,6 @@ from harness.cli.output import note
 
 _MARK = "» "
 _HINT = FormattedText([("fg:ansibrightblack", "type to steer, or Esc to stop")])
-_ESCAPE_SECONDS = 0.1  # How long Esc waits to be sure that it does not begin an arrow key or Alt-Enter.
 
 
 class SteeringLine:
@@ -130,7 +129,7 @@ class SteeringLine:
         editor = PromptSession[str](
             history=self._history, key_bindings=keys, placeholder=_HINT, erase_when_done=True, refresh_interval=0.1
         )
-        editor.app.ttimeoutlen = editor.app.timeoutlen = _ESCAPE_SECONDS
+        editor.app.ttimeoutlen = editor.app.timeoutlen = editing.ESCAPE_SECONDS
         return editor
 
     def _was_sent(self, typed: str) -> bool:

@@ -81,6 +81,16 @@ def test_sigterm_ends_a_chat_and_leaves_its_turn_resumable(cli, terminal, turn, 
     assert status(cli) == left
 
 
+def test_esc_at_a_question_cancels_the_turn_and_leaves_nothing_to_resume(cli, terminal, repo):
+    cli.script(call("shell", command="touch made"))
+    terminal.start("chat")
+    terminal.type("Go.", "Enter")
+    terminal.type("y", "Left", "Escape", at=r"Allow\?.*:$")
+    terminal.type("/resume", "Enter", at="stopped: cancelled\n›$")
+    terminal.see("/resume\nerror: there is no unfinished turn to carry on\n›$")
+    assert not (repo / "made").exists()
+
+
 def test_the_end_of_input_at_a_question_decides_nothing_and_cancels_nothing(cli, terminal, repo):
     cli.script(call("shell", command="touch made"), "Done.")
     terminal.start("chat")
