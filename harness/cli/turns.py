@@ -110,7 +110,7 @@ def _watch(run: Run[None], screen: Screen) -> Result[None]:
             for event in run:
                 screen.show(event)
                 if isinstance(event, Message) and event.injection is None:
-                    _give_title(run.agent, event)
+                    _give_title(run.agent)
     except KeyboardInterrupt:
         run.cancel()
         result = run.wait()
@@ -119,11 +119,12 @@ def _watch(run: Run[None], screen: Screen) -> Result[None]:
     return run.wait()
 
 
-def _give_title(session: Handle, message: Message) -> None:
+def _give_title(session: Handle) -> None:
     """From the first input as it was stored, which is after keys were blanked and middleware had its say."""
     with suppress(HarnessError):  # The run is still going, and has to be watched.
         if isinstance(session.store, Directory) and not session.info().wait().title:
-            session.rename(line(message.text.strip().partition("\n")[0], _TITLE_WIDTH)).wait()
+            first = next(turn for turn in session.transcript().wait() if isinstance(turn, Message))
+            session.rename(line(first.text.strip().partition("\n")[0], _TITLE_WIDTH)).wait()
 
 
 def _text_mode(stream: bool, as_json: bool) -> TextMode:

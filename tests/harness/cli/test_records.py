@@ -153,3 +153,13 @@ def test_show_names_the_remote_folder_of_a_session_that_has_one(cli, repo, tmp_p
     assert cli("show", "near", "--store", store).stdout.endswith(f"\ncompleted in {repo}\n")
     shown = json.loads(cli("show", "far", "--json", "--store", store).stdout)
     assert (shown["workdir"], shown["remote_root"]) == (str(repo), str(box))
+
+
+def test_a_session_that_began_elsewhere_is_titled_by_its_first_message_and_not_its_latest(cli, repo, tmp_path):
+    store = f"sqlite:///{tmp_path}/sessions.db"
+    with Harness.new(store=store, model=cli.provider.model("openai-chat")) as h:
+        cli.script("Looking.", "Found.")
+        h.agent("s1", repo).run("Where is my parcel?\nIt is late.").wait()
+    cli("run", "-s", "s1", "--store", store, "--allow-changes", "And now?")
+    (session,) = json.loads(cli("sessions", "--json", "--store", store).stdout)
+    assert session["title"] == "Where is my parcel?"
