@@ -81,6 +81,12 @@ def _count(options: "Options", name: str, value: Any) -> int:
     return value
 
 
+def _depth(options: "Options", name: str, value: Any) -> Any:
+    if not isinstance(value, int | float) or not value >= 0:
+        raise UsageError(f"{name}= takes a number from 0, not {value!r}")
+    return value
+
+
 def _size(options: "Options", name: str, value: Any) -> Any:
     if not isinstance(value, int | float):
         raise UsageError(f"{name}= takes a number of bytes, not {value!r}")
@@ -169,7 +175,7 @@ class Options:
     agent_budget: Annotated[int, _size] = 10_000
     ranker: Annotated[Ranker | None, _ranker] = None
     models: Annotated[Mapping[str, Model], _model_table] = field(default_factory=dict)
-    max_depth: Annotated[int, _replaces] = 2
+    max_depth: Annotated[int, _depth] = 2
     max_subagents: Annotated[int, _count] = 4
     general_agent: Annotated[bool, _replaces] = False
     tuning: Annotated[Tuning, _replaces] = Tuning()

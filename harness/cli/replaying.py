@@ -115,13 +115,14 @@ class _WorkingTree:
 def diff(flags: Flags, ref: str, exit_code: bool, meta: dict[str, str], as_json: bool) -> None:
     """Show what the working tree changes in the snapshot, since a git ref."""
     from harness import replay
-    from harness.cli import host
+    from harness.cli import host, startup
 
     h = host.for_project(flags)
     tell_of_missing_meta(h, meta)
     if meta:
         h = h.configured(values.parsed(meta), flags.workdir).wait()
     found = replay.diff(h, ref, flags.workdir).wait()
+    startup.tell_of_errors(h.snapshot(flags.workdir).diagnostics)  # A file that is broken shows as removed.
     has_changed_code = tell_of_changed_code(flags, ref)
     if as_json:
         say_json([{**asdict(item.change), "lines": item.lines} for item in found])

@@ -1,9 +1,11 @@
 """What a person is told before a run: briefly, what of their files is not in effect, and what has changed."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from harness import Agent
 from harness.cli.output import line, note, short_path
+from resolvers import Diagnostic
 
 _NEEDS_TRUST = ("untrusted", "trust-lapsed")
 _WORTH_SPELLING_OUT = ("unmapped-model", "server-unavailable")  # `harness check` starts no server, and runs no model.
@@ -19,8 +21,7 @@ def tell_of_faults(agent: Agent) -> None:
     diagnostics = agent.snapshot.diagnostics
     if any(item.stops_runs for item in diagnostics):
         return  # The run's error says what to mend, and all else would only follow from that.
-    if errors := sum(item.severity == "error" for item in diagnostics):
-        note(f"warning: {errors} of your files could not be loaded: `harness check` says why")
+    tell_of_errors(diagnostics)
     warnings = [item for item in diagnostics if item.severity == "warning" and not item.spec]
     untrusted = [item for item in warnings if item.code.startswith(_NEEDS_TRUST)]
     if untrusted:
@@ -33,6 +34,11 @@ def tell_of_faults(agent: Agent) -> None:
     if codes := Counter(item.code for item in warnings if item not in untrusted and item not in spelt_out):
         counts = ", ".join(f"{count} {code}" for code, count in codes.items())
         note(f"warning: not all in your files takes effect ({line(counts, 200)}): `harness check` says why")
+
+
+def tell_of_errors(diagnostics: Iterable[Diagnostic]) -> None:
+    if errors := sum(item.severity == "error" for item in diagnostics):
+        note(f"warning: {errors} of your files could not be loaded: `harness check` says why")
 
 
 def tell_of_changes(agent: Agent) -> None:

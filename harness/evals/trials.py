@@ -3,6 +3,7 @@
 import tempfile
 import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from durable import (
@@ -14,6 +15,7 @@ from durable import (
     ModelError,
     ModelUnavailable,
     Result,
+    SessionNotFound,
     Spending,
     UsageError,
     in_thread,
@@ -64,7 +66,8 @@ class Bench:
                 spent = Spending(await agent.entries())
             finally:
                 await agent.cancel()  # Its background jobs too, before their folder goes.
-            await agent.delete()
+                with suppress(SessionNotFound):  # Its first input may have been refused.
+                    await agent.delete()
             files = await in_thread(scratch.written)
             calls = tuple(watching.calls.values())
             trial = Trial((), answer, tuple(watching.loaded), calls, files, error, spent.usage, spent.cost)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 from durable import SQLiteStore, Store, ToolError
-from harness.workdir.users_state import users_records
+from harness.workdir.users_state import users_records, users_state_folder
 from harness.workdir.workspace import Workspace
 
 
@@ -33,9 +33,11 @@ def is_within(path: Path, places: Iterable[Path]) -> bool:
 
 
 def store_files(store: Store) -> list[Path]:
-    """The real paths of a local store's files, the user's own records and checkpoints, which need not exist."""
+    """The real paths of this store's files and the default store's, and of the user's records. They need not exist."""
     files = [Path(os.path.realpath(path)) for path in users_records()]
+    databases = [users_state_folder() / "sessions.db"]
     if isinstance(store, SQLiteStore) and store.path:
-        database = os.path.realpath(store.path)
+        databases.append(Path(store.path))
+    for database in dict.fromkeys(map(os.path.realpath, databases)):
         files += [Path(f"{database}{ending}") for ending in ("", "-wal", "-shm", "-journal")]
     return files

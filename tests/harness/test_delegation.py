@@ -291,3 +291,9 @@ async def test_a_definition_takes_the_general_purpose_agents_place():
 def test_a_role_can_do_without_the_general_purpose_agent(fields):
     h = new(play(), define("own", **fields), tools=[named("look")], general_agent=True, role="own")
     assert "agent" not in h.snapshot().tools
+
+
+@pytest.mark.parametrize("depth", ["2", -1, None])
+def test_a_depth_that_is_no_number_from_zero_is_refused(depth):
+    with pytest.raises(durable.UsageError, match="max_depth= takes a number from 0"):
+        Harness.new(max_depth=depth)

@@ -130,6 +130,13 @@ def test_diff_shows_what_changed_in_the_snapshot_since_a_ref(cli, repo):
     assert "is in no git repository" in cli("diff", "HEAD", cwd=repo.parent, code=2).stderr
 
 
+def test_diff_says_that_a_skill_which_shows_as_removed_could_not_be_loaded(cli, repo):
+    write(repo, {SKILL: "---\nname: notes\n---\nNo description."})
+    done = cli("diff", "HEAD")
+    assert "removed skill notes" in done.stdout
+    assert done.stderr == "warning: 1 of your files could not be loaded: `harness check` says why\n"
+
+
 def test_diff_names_a_bundled_file_that_is_too_large_to_compare_and_shows_the_rest(cli, repo):
     data = (repo / SKILL).with_name("data.bin")
     data.touch()

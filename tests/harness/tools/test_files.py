@@ -163,6 +163,13 @@ async def test_the_servers_tokens_and_the_chats_history_are_off_limits_in_the_ho
         assert ((home / "ran").exists(), (state / "tokens/a").exists()) == (True, False)
 
 
+async def test_the_default_store_is_off_limits_to_a_session_in_another_store(home):
+    await scripted(home, store=None).run("A secret.")
+    [database] = home.rglob("sessions.db")
+    calls = [call("read", path=str(database)), call("write", path=f"{database}-wal", content="")]
+    assert ["off limits" in text for text in await answers(home, *calls)] == [True, True]
+
+
 async def test_the_session_store_is_off_limits(tmp_path):
     calls = [call("read", path="s.db"), call("write", path="s.db-journal", content=""), call("list")]
     agent = scripted(tmp_path, calls, store=f"sqlite:///{tmp_path}/s.db")
