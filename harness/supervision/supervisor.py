@@ -96,7 +96,15 @@ class Supervisor:
             while len(self._running) >= self._max_runs:
                 await asyncio.wait(self._running.values(), return_when=asyncio.FIRST_COMPLETED)
             if await self._suspects.admit(info):
-                self._running[info.id] = asyncio.create_task(self._attend_to(info))
+                self._take_up(info)
+
+    def _take_up(self, info: SessionInfo) -> None:
+        def let_go(task: asyncio.Task[None]) -> None:
+            self._suspects.dismiss(info.id)
+            del self._running[info.id]
+
+        task = self._running[info.id] = asyncio.create_task(self._attend_to(info))
+        task.add_done_callback(let_go)  # A task that is cancelled before its first step would run no `finally`.
 
     async def _attend_to(self, listed: SessionInfo) -> None:
         try:
@@ -115,9 +123,6 @@ class Supervisor:
             pass
         except Exception as error:
             await asyncio.shield(self._set_back(listed.id, error))  # Or a failed run might never be due again.
-        finally:
-            self._suspects.dismiss(listed.id)
-            del self._running[listed.id]
 
     async def _reopen(self, session: Handle, info: SessionInfo) -> "Agent | None":
         """None if neither the log nor the `configure` hook can say how the session was built."""

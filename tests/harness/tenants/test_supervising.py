@@ -9,7 +9,7 @@ import time
 import pytest
 
 from durable import OUTCOME_UNKNOWN, Agent, ModelUnavailable, Refused, RunResumed, ToolResult, Tuning
-from durable.stores import owner
+from durable.stores import Lease
 from harness import AgentDef, Harness, ToolContext, tool
 from harness.testing import ScriptedModel, call
 from resolvers import code
@@ -42,6 +42,19 @@ async def interrupt(agent):
     await asked.wait()
     running.cancel()
     await asyncio.gather(running, return_exceptions=True)
+
+
+def watch_listing(h, monkeypatch):
+    """An event that is set as the store says which sessions are due."""
+    real, is_listed = h.store.due, asyncio.Event()
+
+    async def due():
+        sessions = await real()
+        is_listed.set()
+        return sessions
+
+    monkeypatch.setattr(h.store, "due", due)
+    return is_listed
 
 
 def named_by_the_user(request):
@@ -100,7 +113,7 @@ async def test_several_supervisors_do_each_job_once_as_its_tenant_and_within_the
     assert (sorted(done), max(most) <= 2) == (expected, True)
 
 
-async def test_a_session_that_cannot_be_built_waits_and_goes_on_once_it_can(build, caplog):
+async def test_a_session_that_cannot_be_built_waits_and_goes_on_once_it_can(build, caplog, skip_time):
     asked = []
 
     def configure(session):
@@ -112,8 +125,10 @@ async def test_a_session_that_cannot_be_built_waits_and_goes_on_once_it_can(buil
     h = build(["Done."], configure=configure)
     await interrupt(await h.open("s", create=True, meta={"tenant": "acme"}))
     async with h.supervise():
-        await until(h, {"s": "completed"})
-    assert (len(asked), asked[3] - asked[2] >= 1.5) == (4, True)
+        while await statuses(h) != {"s": "completed"}:
+            skip_time(0.1)
+            await asyncio.sleep(0.01)
+    assert (len(asked), asked[3] - asked[2] >= 1.5) == (4, True)  # By the clock that the test moves.
     assert [record.levelno for record in caplog.records] == [logging.ERROR] * 2
 
 
@@ -153,6 +168,18 @@ async def test_leaving_the_block_sets_a_run_aside_and_counts_as_no_death(build):
         await desk.entered.wait()
     [info] = await h.sessions()
     assert (info.status, info.deaths) == ("interrupted", 0)
+
+
+async def test_a_supervisor_that_was_stopped_just_as_it_took_a_session_up_takes_it_up_again(build, monkeypatch):
+    h = build(["Done."])
+    await interrupt(h.agent("s"))
+    is_listed = watch_listing(h, monkeypatch)
+    supervisor = h.supervise()
+    async with supervisor:
+        await is_listed.wait()
+    assert await statuses(h) == {"s": "interrupted"}
+    async with supervisor:
+        await until(h, {"s": "completed"})
 
 
 def test_ordinary_code_can_supervise(build):
@@ -314,13 +341,15 @@ def test_deaths_with_progress_between_them_are_not_held_against_a_session(tmp_pa
         assert asyncio.run(statuses(h)) == {"s": "completed"}
 
 
-async def test_a_session_whose_lease_runs_out_only_later_is_found_then(tmp_path, monkeypatch):
-    app = Deadly(tmp_path, lease_seconds=3)
-    with monkeypatch.context() as elsewhere:
-        elsewhere.setattr(owner, "me", lambda: "unknown 1 0")  # As in a container that is gone.
-        app.start({"s": "die_once"})
+async def test_a_session_whose_lease_runs_out_only_later_is_found_then(tmp_path, monkeypatch, skip_time):
+    app = Deadly(tmp_path)
+    app.start({"s": "die_once"})
+    async with app.harness() as h:
+        await h.store.acquire(Lease("s", "token", "unknown 1 0", 3600))  # As by a container that is gone.
     async with app.harness() as h, h.supervise():
+        await watch_listing(h, monkeypatch).wait()
         assert await statuses(h) == {"s": "running"}
+        skip_time(3600)
         await until(h, {"s": "completed"})
         assert len(await stored(h.agent("s"), RunResumed)) == 1
 
