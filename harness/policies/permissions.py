@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import get_args
 
@@ -24,12 +23,12 @@ from durable import (
 from harness import Agent, SearchTool, detours
 from harness.policies import idle_rules
 from harness.policies.bounds import clamped
-from harness.policies.files import FileJudge, InEveryMode
+from harness.policies.files import InEveryMode
 from harness.policies.modes import Modes, is_switch
 from harness.policies.rules import Effect, Rule, allow, allow_each_command, ask, deny
 from harness.policies.scope import log_idle_names
 from harness.policies.shared import Shared
-from harness.policies.sieve import Sieve, SiftingJudge
+from harness.policies.sieve import Sieve, file_judge
 from harness.policies.unattended import Unattended
 from harness.tools import ask_user
 from harness.workdir import Judge, Places
@@ -68,6 +67,14 @@ class Permissions(Middleware):
         """The mode that binds this run: for a sub-agent, the root's. Empty if there are no modes."""
         return self._modes.current(run)
 
+    def rules_in_force(self, run: RunContext, call: Call | None) -> list[Sieve]:
+        """This policy's own rules, and then those of the run's settings files, skills and hooks."""
+        shared: Shared | None = run.locals.get(Shared)
+        others = shared.sieves(call) if shared else []
+        if self._default.effect == "deny":  # Neither an allow nor an ask may open what the host keeps shut.
+            others = [sieve.of_denials for sieve in others]
+        return [self._of_mode.get(self.mode(run)) or Sieve(self._common), *others]
+
     def diagnose_tools(self, tools: Sequence[AnyTool]) -> Iterator[Diagnostic]:
         for rule in self._of_any_mode:
             yield from idle_rules.diagnose(rule, tools)
@@ -75,8 +82,8 @@ class Permissions(Middleware):
     def judge_files(self, workdir: Path, run: RunContext | None, call: Call | None) -> Judge | None:
         """With no run, a file is judged by the rules of every mode, since the session may come to be in any."""
         if run is not None:
-            return self._judge(self._sieves(self.mode(run), run, call), workdir, call)
-        judges = [self._judge([sieve], workdir, None) for sieve in self._of_mode.values()]
+            return file_judge(self.rules_in_force(run, call), self._default, workdir, call)
+        judges = [file_judge([sieve], self._default, workdir, None) for sieve in self._of_mode.values()]
         return InEveryMode(judges) if any(judge.limits_reading for judge in judges) else None
 
     async def wrap_run(self, run: RunContext, next: NextRun) -> Result[None]:
@@ -96,7 +103,7 @@ class Permissions(Middleware):
         """The call as it may go ahead. Raises if it may not, or not yet."""
         detours.watch(run, self._objects_to)
         mode = self.mode(run)
-        sieves = self._sieves(mode, run, call)
+        sieves = self.rules_in_force(run, call)
         _check_arguments(sieves[:1], call.tool)  # A skill's function is not among the agent's tools.
         call = clamped(run, call)
         deciding = await Places.of(run).off_loop(lambda: _deciding_rules(sieves, run, call))
@@ -119,7 +126,7 @@ class Permissions(Middleware):
 
         A detour is the call as it turns out, such as a fetch with the URL to which it was redirected.
         """
-        sieves = self._sieves(self.mode(run), run, call)
+        sieves = self.rules_in_force(run, call)
         before, after = await Places.of(run).off_loop(
             lambda: [_deciding_rules(sieves, run, each) for each in (call, detour)]
         )
@@ -127,21 +134,6 @@ class Permissions(Middleware):
             return after[0].effect != "allow" and any(rule not in before for rule in after)
         needs_a_yes = self._default.effect != "allow" or bool(call.tool.approval)
         return needs_a_yes and bool(before) and (before[0].effect == "allow" or self._default.effect == "deny")
-
-    def _sieves(self, mode: str, run: RunContext, call: Call | None) -> list[Sieve]:
-        """This policy's own rules, and then those of the run's settings files, skills and hooks."""
-        shared: Shared | None = run.locals.get(Shared)
-        others = shared.sieves(call) if shared else []
-        if self._default.effect == "deny":  # Neither an allow nor an ask may open what the host keeps shut.
-            others = [sieve.of_denials for sieve in others]
-        return [self._of_mode.get(mode) or Sieve(self._common), *others]
-
-    def _judge(self, sieves: Sequence[Sieve], workdir: Path, call: Call | None) -> FileJudge | SiftingJudge:
-        groups = [sieve.for_files(call) for sieve in sieves]
-        judge_by = partial(FileJudge, default=self._default, workdir=workdir, call=call)
-        if any(group.paths.numbers for group in groups):
-            return SiftingJudge(groups, workdir, judge_by)
-        return judge_by([rule for group in groups for rule in group.all])
 
 
 def _deciding_rules(sieves: Sequence[Sieve], run: RunContext, call: Call) -> list[Rule]:

@@ -1,7 +1,7 @@
 """Picking out the few rules that may match a call or a file, so that a step costs little more with hundreds."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from durable import AnyTool, Call
@@ -143,6 +143,15 @@ class SiftingJudge:
         if key not in self._judges:
             self._judges[key] = self._judge_by(rules)
         return self._judges[key]
+
+
+def file_judge(sieves: Sequence[Sieve], default: Rule, workdir: Path, call: Call | None) -> FileJudge | SiftingJudge:
+    """A judge of files by the rules of these sieves, and by `default` where none of them matches."""
+    groups = [sieve.for_files(call) for sieve in sieves]
+    judge_by = partial(FileJudge, default=default, workdir=workdir, call=call)
+    if any(group.paths.numbers for group in groups):
+        return SiftingJudge(groups, workdir, judge_by)
+    return judge_by([rule for group in groups for rule in group.all])
 
 
 def _text_in(call: Call, name: str) -> str | None:

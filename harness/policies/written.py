@@ -8,8 +8,9 @@ from pathlib import Path
 from durable import AnyTool, Call, NextRun, Result, RunContext
 from harness.policies.diagnosis import Origin
 from harness.policies.permissions import Permissions
+from harness.policies.rules import allow
 from harness.policies.shared import Shared
-from harness.policies.sieve import Sieve
+from harness.policies.sieve import Sieve, file_judge
 from harness.policies.written_patterns import Anchor
 from harness.policies.written_rules import Outside, Written, rules_for
 from harness.tool_names import grants
@@ -32,17 +33,17 @@ class WrittenRules(Permissions):
     def __init__(
         self, written: Iterable[Permission], workdir: Path, role: AgentDef | None = None, tools: Iterable[AnyTool] = ()
     ) -> None:
+        super().__init__()
         self._of_settings = [_translated(item, workdir) for item in written]
         self._of_role = [*_forbidden_scopes(role), *_granted_scopes(role, tools)] if role else []
-        super().__init__(*(rule for rules in self._of_settings for rule in rules), *self._of_role)
-        self._all = self._of_mode[""]  # It has no modes.
+        self._all = Sieve([*(rule for rules in self._of_settings for rule in rules), *self._of_role])
         self._for_builds = Sieve(rules[0] for rules in self._of_settings) if self._of_role else self._all
 
     def judge_files(self, workdir: Path, run: RunContext | None, call: Call | None) -> Judge | None:
         """A role's rules have no say in what a build loads, since all its agents share that."""
         if run is not None:
             return super().judge_files(workdir, run, call)
-        judge = self._judge([self._for_builds], workdir, None)
+        judge = file_judge([self._for_builds], allow("*"), workdir, None)
         return judge if judge.limits_reading else None
 
     def diagnose_tools(self, tools: Sequence[AnyTool]) -> Iterator[Diagnostic]:
@@ -66,7 +67,7 @@ class WrittenRules(Permissions):
         Shared.of(run).rules = self._all
         return await super().wrap_run(run, next)
 
-    def _sieves(self, mode: str, run: RunContext, call: Call | None) -> list[Sieve]:
+    def rules_in_force(self, run: RunContext, call: Call | None) -> list[Sieve]:
         _, *of_skills_and_hooks = Shared.of(run).sieves(call)
         return [self._all, *of_skills_and_hooks]
 
