@@ -7,7 +7,7 @@ from durable.budget import Budget
 from durable.calling.op import Op, background_loop, verb
 from durable.calling.run import Run, live_runs
 from durable.calling.threads import in_thread
-from durable.content.input import Input, as_messages
+from durable.content.input import Input, as_messages, check_key, spoken_parts
 from durable.content.media import visual_type
 from durable.content.meta import as_meta
 from durable.content.secrets import REDACTED, get_logger, looks_like_a_key, names_a_secret, redact, redact_each
@@ -217,6 +217,7 @@ __all__ = [
     "as_meta",
     "as_tool",
     "background_loop",
+    "check_key",
     "clean",
     "describe_invalid",
     "erase",
@@ -235,6 +236,7 @@ __all__ = [
     "redact_each",
     "resolve_call",
     "signal",
+    "spoken_parts",
     "text",
     "tool",
     "toolbox",

@@ -124,7 +124,8 @@ class Agent(Handle):
         self, input: Input, *, output: Any = None, key: str | None = None, settings: Mapping[str, Json] | None = None
     ) -> Run[Any]:
         """Send input and work until the model has answered. A repeat with its `key` carries that run on."""
-        check_key(key)
+        if key is not None:
+            check_key(key)
         messages = as_messages(input)
         digest = "" if key is None else digest_of(messages)
         _, started = codec.for_storing(RunStarted(key, dict(settings or {}), digest))

@@ -33,10 +33,16 @@ def as_messages(input: Input) -> list[Message]:
     return messages
 
 
-def check_key(key: str | None) -> None:
+def check_key(key: str) -> None:
     """Raise `UsageError` unless this can be the key of a run or of steering."""
-    if not isinstance(key, str | None):
+    if not isinstance(key, str):
         raise UsageError(f"key is a string, not {key!r}")
+
+
+def spoken_parts(messages: Sequence[Message]) -> list[Part]:
+    """What the user said, without what the host injects beside it. A key must always come with the same."""
+    spoken = [item for item in messages if not item.injection] or messages
+    return [part for item in spoken for part in item.content]
 
 
 def digest_of(messages: Sequence[Message]) -> str:
@@ -44,9 +50,8 @@ def digest_of(messages: Sequence[Message]) -> str:
 
     It is taken before middleware can redact anything, so it is kept too short to give a text away.
     """
-    spoken = [item for item in messages if not item.injection] or messages
     checksum = 0
-    for part in (part for item in spoken for part in item.content):
+    for part in spoken_parts(messages):
         data = part.data if isinstance(part, File) else clean(part).encode()
         checksum = zlib.crc32(b"%d:" % len(data) + data, checksum)
     return f"{checksum:08x}"

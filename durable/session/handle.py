@@ -203,7 +203,8 @@ class Handle:
         messages = as_messages(input)
         if any(message.injection == "ephemeral" for message in messages):
             raise UsageError("steering is stored, so it cannot be ephemeral")
-        check_key(key)
+        if key is not None:
+            check_key(key)
         await self._check_claim()
         known_keys = set() if key is None else await self._steering_keys()
         for body in steering_to_post(messages, key, known_keys):

@@ -22,6 +22,7 @@ from durable import (
     UsageError,
     as_messages,
     as_meta,
+    check_key,
     clean,
     in_thread,
     verb,
@@ -185,8 +186,7 @@ class Client:
 
 
 def _as_key(key: str) -> str:
-    if not isinstance(key, str):
-        raise UsageError(f"key is a string, not {key!r}")
+    check_key(key)
     return str(clean(key))
 
 

@@ -19,7 +19,6 @@ from durable import (
     LeaseLost,
     Log,
     Message,
-    Part,
     RunEnded,
     RunStarted,
     SessionNotFound,
@@ -27,6 +26,7 @@ from durable import (
     Tuning,
     clean,
     redact,
+    spoken_parts,
 )
 from durable.stores import Directory
 
@@ -138,7 +138,9 @@ class Inbox:
         session_log = await Handle(self.session_id, self.store).log(lazy=True)
         await session_log.recall(RunStarted, letter.key)
         has_run = session_log.find_run(letter.key, messages) is not None
-        if not has_run and earlier_letter.head and _words(Letter.of(earlier_letter).messages) != _words(messages):
+        if has_run or not earlier_letter.head:
+            return
+        if spoken_parts(Letter.of(earlier_letter).messages) != spoken_parts(messages):
             raise KeyConflict(f"the key {letter.key!r} was used for other input: give each request a key of its own")
 
     def _letter(self, letter_id: str) -> Handle:
@@ -148,9 +150,3 @@ class Inbox:
 def _as_stored(message: Message) -> Message:
     content = tuple(redact(clean(part)) if isinstance(part, str) else part for part in message.content)
     return replace(message, content=content)
-
-
-def _words(messages: Sequence[Message]) -> list[Part]:
-    """What the user said. As in `Log.find_run`, what the host injects beside that does not count."""
-    spoken = [message for message in messages if not message.injection] or messages
-    return [part for message in spoken for part in message.content]
