@@ -156,14 +156,19 @@ def test_a_hook_that_exits_reaches_the_caller_and_spares_the_shared_loop(build):
     ids=["wait", "for", "asyncio.run"],
 )
 def test_ctrl_c_stops_the_run_keeps_the_tools_real_result_and_is_raised_again(build, finish, status):
+    def is_noticed(run):
+        """Python overlooks a signal that comes just as the main thread starts to wait for a lock, until the next."""
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        return run.stopping
+
     def interrupted(ctx: ToolContext):
-        time.sleep(0.05)  # Python overlooks a signal that comes just as the main thread starts to wait for a lock.
         os.kill(os.getpid(), signal.SIGINT)
-        asyncio.run(until(lambda: ctx.run.stopping))
+        asyncio.run(until(lambda: is_noticed(ctx.run)))
         return "real"
 
     def child():
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGUSR1, lambda *_: None)
         with pytest.raises(KeyboardInterrupt):
             finish(agent.run("Go."))
         os._exit(7)

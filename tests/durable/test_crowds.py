@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from durable.stores import Commit, Lease, open_store
-from durable.stores.sql import sessions
 from tests.support.provider import Provider
+from tests.support.statements import before_each_statement
 
 CROWD = """
 import asyncio, resource, sys
@@ -44,24 +44,27 @@ ON_SERVERS_TOO = pytest.mark.parametrize(
 
 @ON_SERVERS_TOO
 async def test_leases_are_renewed_ahead_of_a_backlog(store_url, monkeypatch):
-    store = open_store(store_url)
-    await store.acquire(lease := Lease("s", "token", "elsewhere", 60))
     is_queued = threading.Event()
     is_renewed = threading.Event()
     places = itertools.count()
+    let_through = []
 
-    def read(*arguments):
+    def hold_reads(sql):
         """All but the first few are stuck until the renewal is through."""
-        return (is_queued if next(places) < 64 else is_renewed).wait(30)
+        if "'backlog'" in sql:
+            let_through.append((is_queued if next(places) < 64 else is_renewed).wait(30))
 
-    monkeypatch.setattr(sessions, "read", read)
-    backlog = [asyncio.create_task(store.read(f"s{n}")) for n in range(500)]
+    before_each_statement(monkeypatch, store_url, hold_reads)
+    store = open_store(store_url)
+    await store.acquire(lease := Lease("s", "token", "elsewhere", 60))
+    backlog = [asyncio.create_task(store.read("backlog")) for _ in range(500)]
     renewal = asyncio.create_task(store.renew([lease]))
     await asyncio.sleep(0)
     is_queued.set()
     assert await renewal == {"token": []}
     is_renewed.set()
-    assert all(await asyncio.gather(*backlog))
+    await asyncio.gather(*backlog)
+    assert let_through == [True] * 500
     await store.close()
 
 

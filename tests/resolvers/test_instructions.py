@@ -6,7 +6,7 @@ import time
 import pytest
 
 from resolvers import fs, gather
-from resolvers.sources import instructions, project
+from resolvers.sources import instructions
 from tests.resolvers.files import codes, write
 
 
@@ -102,8 +102,10 @@ def test_the_walk_skips_ignored_and_linked_folders(repo):
     assert load(repo) == ([(folder, folder) for folder in kept], ())
 
 
-def test_a_walk_that_stops_early_says_so_and_keeps_the_shallowest(repo, monkeypatch):
-    monkeypatch.setattr(project, "MAX_FOLDERS", 3)
+def test_a_walk_that_stops_early_says_so_and_keeps_the_shallowest(repo):
+    (repo / "a").mkdir()
+    for number in range(10_000):
+        (repo / f"a/{number}").mkdir()
     for folder in "a/deep", "z":
         write(repo / folder / "AGENTS.md", folder)
     items, diagnostics = load(repo)

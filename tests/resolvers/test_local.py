@@ -5,7 +5,7 @@ import time
 import pytest
 
 from resolvers import Skill, bundle, fs, layer
-from resolvers.sources import library, local
+from resolvers.sources import library
 from tests.resolvers.files import codes, document, skill, write
 
 
@@ -110,7 +110,13 @@ def test_a_rebuild_reparses_only_what_changed_and_misses_nothing(repo, settle):
 
 def test_an_edit_within_one_tick_of_a_coarse_clock_is_seen(repo, monkeypatch):
     second = time.time_ns() // 10**9 * 10**9
-    monkeypatch.setattr(local, "_signature", lambda path: (second, second, 1, 1))
+    real = os.stat
+
+    def stat(*arguments, **options):
+        return os.stat_result(real(*arguments, **options), {"st_mtime_ns": second, "st_ctime_ns": second})
+
+    monkeypatch.setattr(os, "stat", stat)
+    monkeypatch.setattr(time, "time_ns", lambda: second + 900_000_000)
     for body in "one", "two":
         skill(repo / "skills/a", body)
         assert load(repo)["a"].body == body

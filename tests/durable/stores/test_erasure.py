@@ -10,12 +10,12 @@ import pytest
 
 from durable import Usage
 from durable.stores import Charge, Commit, Filter, Lease, SQLiteStore, open_store
-from durable.stores.sql import erasure, snapshots
 from harness import AgentDef, Harness, Instructions, Skill, tool
 from harness.testing import ScriptedModel, call
 from resolvers import code
 from tests.durable.stores.conftest import on_disk
 from tests.durable.stores.kit import TABLES, raw
+from tests.support.statements import before_each_statement
 
 
 def everything_in(url):
@@ -97,22 +97,26 @@ async def test_no_scrap_is_left_where_sqlite_once_moved_a_row_from(tmp_path):
     await store.close()
 
 
+def start_before(statement, thread):
+    """A hook that gives the thread a head start on the statement. A store that is right keeps the thread waiting."""
+
+    def hook(sql):
+        if statement in sql and thread.ident is None:
+            thread.start()
+            thread.join(0.5)
+
+    return hook
+
+
 @on_disk
 @pytest.mark.parametrize("verb", ["delete", "erase"])
 async def test_a_run_that_starts_while_its_snapshot_is_being_dropped_keeps_it(store_url, tmp_path, monkeypatch, verb):
+    starting = threading.Thread(target=lambda: theirs.agent("new", tmp_path).run("Hi.").wait())
+    before_each_statement(monkeypatch, store_url, start_before("DELETE FROM blobs", starting))
     skills = [code.skills(Skill(name="notes", description="Take notes.", body="For everyone."))]
     ours, theirs = (Harness.new(model=ScriptedModel(["Hi."]), store=store_url, skills=skills) for _ in range(2))
     await ours.agent("old", tmp_path, meta={"user": "ann"}).run("Hi.")
     await theirs.sessions()
-    starting = threading.Thread(target=lambda: theirs.agent("new", tmp_path).run("Hi.").wait())
-    real = snapshots._drop_unless_needed
-
-    def drop_once_another_has_started(db, digests):
-        real(db, digests)
-        starting.start()
-        starting.join(0.5)
-
-    monkeypatch.setattr(snapshots, "_drop_unless_needed", drop_once_another_has_started)
     await ((await ours.session("old")).delete() if verb == "delete" else ours.erase(where={"user": "ann"}))
     await asyncio.to_thread(starting.join)
     assert (await ours.open("new", recorded=True)).snapshot.skills["notes"].body == "For everyone."
@@ -128,16 +132,7 @@ async def test_a_session_that_starts_while_its_users_last_is_being_erased_can_be
 
     await add(ours, "old")
     starting = threading.Thread(target=lambda: asyncio.run(add(theirs, "new")))
-    real = erasure.query_among
-
-    def start_another_once_none_is_found(db, sql, values):
-        rows = real(db, sql, values)
-        if "DISTINCT kin" in sql:
-            starting.start()
-            starting.join(0.5)
-        return rows
-
-    monkeypatch.setattr(erasure, "query_among", start_another_once_none_is_found)
+    before_each_statement(monkeypatch, postgres_url, start_before("DELETE FROM labels", starting))
     assert await ours.erase(Filter(before=2**40), []) == ["old"]
     await asyncio.to_thread(starting.join)
     assert [info.id for info in await ours.find(Filter(where={"user": "ann"}))] == ["new"]

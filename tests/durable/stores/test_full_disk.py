@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import sqlite3
+import time
 from contextlib import closing
 from itertools import count
 
@@ -12,7 +13,6 @@ import pytest
 
 from durable import LeaseLost, Op, StoreError
 from durable.stores import Lease, MemoryStore, SQLiteStore, transfer
-from durable.stores.sqlite import file
 from tests.durable.stores.kit import as_released, chat, close, files_with, ids_in, on_a_small_disk, sqlite
 from tests.support.crash import die, exit_code, forked
 
@@ -132,12 +132,11 @@ def test_a_kill_at_any_step_of_a_delete_on_a_full_disk_loses_no_other_session(tm
     on_a_small_disk(tmp_path, scenario)
 
 
-def test_a_full_disk_lets_no_delete_past_a_lease_or_another_programs_connection(tmp_path, monkeypatch):
-    monkeypatch.setattr(file, "_SECONDS_FOR_OTHERS_TO_LEAVE", 0)
-
+def test_a_full_disk_lets_no_delete_past_a_lease_or_another_programs_connection(tmp_path, monkeypatch, skip_time):
     def scenario(disk):
+        monkeypatch.setattr(time, "sleep", lambda seconds: skip_time(1))  # The store waits a while for others to leave.
         store = three_sessions(disk)
-        Op(store.acquire(Lease("b", "theirs", "unknown 0 0", 60))).wait()
+        Op(store.acquire(Lease("b", "theirs", "unknown 0 0", 3600))).wait()
         close(store)
         with closing(sqlite3.connect(store.path)) as dashboard:
             dashboard.execute("SELECT count(*) FROM entries").fetchall()

@@ -7,12 +7,12 @@ from itertools import count
 
 from durable import Reply, Usage
 from durable.stores import Bill, MemoryStore, transfer
-from durable.stores.sql import sessions
 from harness import AgentDef, Harness
 from harness.testing import ScriptedModel, call
 from resolvers import code
 from tests.durable.stores.conftest import on_disk
 from tests.support.crash import die, exit_code
+from tests.support.statements import before_each_statement
 
 ANN = {"tenant": "acme", "user": "ann"}
 
@@ -89,18 +89,17 @@ def test_a_kill_inside_or_after_any_commit_neither_loses_nor_doubles_a_charge(st
             return await tokens(h)
 
     def killed_at(point):
-        points, real = count(1), sessions.append
+        points, is_appending = count(1), False
 
-        def append(db, lease, commit):
-            if next(points) == point:
-                die()
-            mail = real(db, lease, commit)
-            db.query("SELECT 1")  # PostgreSQL's statements are sent only now.
-            if next(points) == point:
-                die()
-            return mail
+        def hook(sql):
+            """The points are just before a transaction's first entry, and just before its commit."""
+            nonlocal is_appending
+            if sql == "COMMIT" if is_appending else "INSERT INTO entries" in sql:
+                is_appending = not is_appending
+                if next(points) == point:
+                    die()
 
-        monkeypatch.setattr(sessions, "append", append)
+        before_each_statement(monkeypatch, store_url, hook)
         asyncio.run(run(f"s{point}"))
 
     for point in count(1):

@@ -16,8 +16,6 @@ import pytest
 from durable import StoreError, Usage
 from durable.models import prices
 from durable.stores import MemoryStore, SQLiteStore, open_store, postgres, transfer
-from durable.stores.sql import migration, snapshots
-from durable.stores.sqlite import connection
 from harness import AgentDef, Harness, Skill, tool
 from harness.testing import ScriptedModel
 from resolvers import code
@@ -35,6 +33,7 @@ from tests.durable.stores.kit import (
     until,
 )
 from tests.support.crash import die, exit_code, forked
+from tests.support.statements import before_each_statement
 
 EXPORTED = ["decided", "delegating", "finished", "fork", "interrupted", "paused", "private"]
 ALL = ["damaged", *EXPORTED]
@@ -142,32 +141,43 @@ def test_a_process_of_the_older_version_can_write_no_more(old):
 
 
 def test_workers_wait_out_a_migration_that_outlasts_their_patience(old, monkeypatch):
-    monkeypatch.setattr(postgres, "_LEAST_PATIENCE", 0.5)
-    monkeypatch.setattr(connection.Connection.__init__, "__defaults__", (0.5,))
     migrations = multiprocessing.Value("i", 0)
-    real = migration._fill_in_from_the_logs
+    connect, has_stalled = sqlite3.connect, False
 
-    def slow(db, words):
-        migrations.value += 1
-        real(db, words)
-        time.sleep(2 if old.startswith("sqlite") else 5.5)  # PostgreSQL ends other transactions after 5 idle seconds.
+    def impatient(*arguments, timeout=5, **options):
+        return connect(*arguments, timeout=timeout / 60, **options)
+
+    def stall_once(sql):
+        """On PostgreSQL, both a worker's patience and an ordinary transaction's idle time end after 5 seconds."""
+        nonlocal has_stalled
+        if "INSERT INTO spending" in sql and not has_stalled:
+            has_stalled = True
+            migrations.value += 1
+            time.sleep(2 if old.startswith("sqlite") else 6.5)
 
     def worker():
         assert_billed(
             open_store(old) if old.startswith("sqlite") else postgres.PostgresStore(old, retry_seconds=0), 255
         )
 
-    monkeypatch.setattr(migration, "_fill_in_from_the_logs", slow)
+    monkeypatch.setattr(sqlite3, "connect", impatient)
+    before_each_statement(monkeypatch, old, stall_once)
     with forked(worker) as a, forked(worker) as b, forked(worker) as c:
         until(lambda: all(child.exitcode is not None for child in (a, b, c)))
         assert ([a.exitcode, b.exitcode, c.exitcode], migrations.value) == ([0, 0, 0], 1)
 
 
 def test_a_kill_in_mid_migration_leaves_format_1_for_the_next_process(old, monkeypatch):
+    is_at_the_last_step = False
+
+    def die_with_all_but_the_commit_done(sql):
+        nonlocal is_at_the_last_step
+        is_at_the_last_step |= "max(seq)" in sql
+        if sql == "COMMIT" and is_at_the_last_step:
+            die()
+
     def killed():
-        monkeypatch.setattr(migration, "_BATCH", 2)
-        real = snapshots.keep_for
-        monkeypatch.setattr(snapshots, "keep_for", lambda db, n, digests: die() if n == 6 else real(db, n, digests))
+        before_each_statement(monkeypatch, old, die_with_all_but_the_commit_done)
         ids_in(open_store(old))
 
     assert exit_code(killed) == -signal.SIGKILL

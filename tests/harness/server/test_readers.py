@@ -16,9 +16,9 @@ import httpx2 as httpx
 import pytest
 
 from harness import tool
-from harness.server import delivery
 from harness.testing import call
 from tests.harness.server.web import parse, run, said, turn
+from tests.support.waiting import until
 
 T = {"thread": "t"}
 MEGABYTE = 1 << 20
@@ -129,24 +129,20 @@ async def test_a_slow_reader_holds_no_run_up_and_misses_nothing(worker, flood, t
     assert all(file.closed for file in files)
 
 
-async def test_a_reader_that_takes_nothing_for_long_is_dropped_and_can_rejoin(worker, flood, monkeypatch):
-    monkeypatch.setattr(delivery, "_STALL_SECONDS", 0.5)
+async def test_a_reader_that_takes_nothing_for_long_is_dropped_and_can_rejoin(worker, flood, skip_time):
     dump, script = flood
     h, server = worker(script, tools=[dump])
     body = turn("Go")
     async with server as http:
         with stalled(http.base_url.port, "/run", body):
-            while not await h.sessions():
-                await asyncio.sleep(0.02)
-            uvicorn = signal.getsignal(signal.SIGTERM).__self__
-            while uvicorn.server_state.connections:
-                await asyncio.sleep(0.02)
-        monkeypatch.setattr(delivery, "_STALL_SECONDS", 60)
+            await until(lambda: h.sessions(status="completed"))
+            connections = signal.getsignal(signal.SIGTERM).__self__.server_state.connections
+            assert len(connections) == 1
+            await until(lambda: skip_time(10) or not connections)
         assert (await run(http, body))[-1]["result"]["text"] == "Done."
 
 
-async def test_a_silent_stream_is_pinged_between_its_events(worker, gate, monkeypatch):
-    monkeypatch.setattr(delivery, "_PING_SECONDS", 0.01)
+async def test_a_silent_stream_is_pinged_between_its_events(worker, gate, skip_time):
     opened, slow, _ = gate
     _, server = worker([call("slow"), "Done."], tools=[slow])
     received = ""
@@ -155,4 +151,6 @@ async def test_a_silent_stream_is_pinged_between_its_events(worker, gate, monkey
             received += chunk
             if "\n\n: ping\n\n" in received:
                 opened.set()
+            elif "TOOL_CALL_END" in received:
+                skip_time(15)
     assert said(parse(received)) == "Done."

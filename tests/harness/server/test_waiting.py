@@ -2,7 +2,6 @@
 
 import asyncio
 import gzip
-import time
 
 import pytest
 from fastapi import FastAPI
@@ -135,15 +134,15 @@ async def test_a_wait_is_reported_but_is_no_interrupt_and_cannot_be_decided(work
         assert (decided.status_code, resumed.status_code) == (409, 409)
 
 
-async def test_a_client_carries_on_a_sleep_that_is_over_and_a_wait_that_it_has_steered(worker, jobs):
+async def test_a_client_carries_on_a_sleep_that_is_over_and_a_wait_that_it_has_steered(worker, jobs, skip_time):
     @tool(resumable=True)
     async def nap(ctx: ToolContext) -> None:
-        await ctx.sleep(0.5)
+        await ctx.sleep(3600)
 
     _, app = worker([call("nap"), call("export"), "Not yet."], tools=[nap, *jobs.tools])
     async with app as http:
-        events = await run(http, turn("Nap."))
-        await asyncio.sleep(events[-1]["result"]["waits"][0]["until"] - time.time() + 0.01)
+        assert (await run(http, turn("Nap.")))[-1]["result"]["waits"][0]["name"] == "nap"
+        skip_time(3600)
         assert (await run(http, turn()))[-1]["result"]["waits"][0]["name"] == "export"
         await http.post("/steer", params=THREAD, json={"text": "Well?"})
         assert (await run(http, turn()))[-1]["result"]["text"] == "Not yet."

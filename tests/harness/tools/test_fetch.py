@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import json
+import os
 import socket
 import ssl
 import subprocess
@@ -18,7 +19,7 @@ import pytest
 from durable import UsageError
 from harness import Harness
 from harness.testing import ScriptedModel, call
-from harness.tools.fetch import FetchError, cache, fetch, fetch_tool, is_public, pages_read
+from harness.tools.fetch import FetchError, fetch, fetch_tool, is_public, pages_read
 from resolvers import Permission, code
 from tests.support.calling import answer
 
@@ -29,9 +30,16 @@ ARTICLE = f"""<!doctype html><html><head><title>Ferry &amp; tide</title><link re
 <footer>Small print</footer></body></html>"""
 
 
+USED_PORTS = set()
+
+
 class Site(ThreadingHTTPServer):
     def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), Handler)
+        while self.server_port in USED_PORTS:  # The process may still have an earlier test's pages under that URL.
+            self.server_close()
+            super().__init__(("127.0.0.1", 0), Handler)
+        USED_PORTS.add(self.server_port)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.pages, self.seen, self.release = {}, [], threading.Event()
@@ -83,7 +91,6 @@ def other():
 def lookups(monkeypatch):
     """A mock resolver, for which every name is loopback."""
     asked = []
-    monkeypatch.setattr(cache, "_in_memory", {})  # A port, and so a URL, may come up again in a later test.
 
     def getaddrinfo(host, port, *_, **__):
         asked.append(host)
@@ -303,14 +310,17 @@ async def test_an_old_or_damaged_page_is_fetched_again(site, tmp_path):
     assert len(site.seen) == 3
 
 
-async def test_the_cache_is_private_and_bounded_and_removes_only_its_own_files(site, tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "MAX_PAGES", 2)
+async def test_the_cache_is_private_and_bounded_and_removes_only_its_own_files(site, tmp_path):
     folder = tmp_path / "pages"
-    for number in range(4):
-        await fetch(site.add(f"/{number}", ARTICLE), allow=[site.host], cache=folder)
-        (folder / "notes.txt").touch()
-    assert [path.stat().st_mode & 0o777 for path in (folder, *folder.glob("*.fetched"))] == [0o700, 0o600, 0o600]
-    assert (folder / "notes.txt").exists()
+    await fetch(site.add("/first", ARTICLE), allow=[site.host], cache=folder)
+    assert [path.stat().st_mode & 0o777 for path in (folder, *folder.iterdir())] == [0o700, 0o600]
+    for age, name in enumerate([*(f"{number}.fetched" for number in range(1999)), "notes.txt"]):
+        (folder / name).touch()
+        os.utime(folder / name, (0, 10_000 - age))
+    before = set(os.listdir(folder))
+    await fetch(site.add("/second", ARTICLE), allow=[site.host], cache=folder)
+    after = set(os.listdir(folder))
+    assert (before - after, len(after - before)) == ({"1998.fetched"}, 1)
 
 
 def reader(url, store="memory://", **options):
@@ -376,13 +386,13 @@ async def test_the_host_reads_each_sessions_own_pages_from_its_log(site, tmp_pat
     assert [(page.url, page.text) for page in pages] == [(url, "code 1"), (url, "code 3")]
 
 
-async def test_the_oldest_pages_leave_memory_first(site, monkeypatch):
-    monkeypatch.setattr(cache, "MAX_CHARS_IN_MEMORY", 20)
-    urls = [site.add(f"/{number}", "old!") for number in range(3)]
+async def test_the_oldest_pages_leave_memory_first(site):
+    """Memory holds 30 million characters, and so all but one of these pages."""
+    urls = [site.add(f"/{number}", "old!" * 500_000, content_type="text/plain") for number in range(8)]
     for number, url in enumerate(urls):
         await fetch(url, allow=[site.host])
         site.add(f"/{number}", "new!")
-    assert [(await fetch(url, allow=[site.host])).text for url in reversed(urls)] == ["old!", "old!", "new!"]
+    assert [(await fetch(url, allow=[site.host])).text[:4] for url in reversed(urls)] == ["old!"] * 7 + ["new!"]
 
 
 async def test_no_cookie_is_ever_sent_back(site):

@@ -10,7 +10,6 @@ from harness import AgentDef, Harness
 from harness.memory import Notes
 from harness.policies.permissions import Permissions, allow, ask, deny
 from harness.testing import ScriptedModel, call
-from harness.workdir import disk
 from resolvers import code, fs
 from tests.support.calling import answer, fate, results, scripted
 from tests.support.files import skill_file, write
@@ -223,15 +222,15 @@ async def test_a_link_put_in_after_the_rules_have_judged_a_call_gets_past_none(w
 )
 async def test_a_link_put_in_just_before_the_opening_leads_nowhere(work, tmp_path, monkeypatch, made):
     write(tmp_path, {"outside/a.txt": "OUTSIDE"})
-    open_below = disk.open_below
+    real = os.open
 
-    def swap_and_open(*arguments, **options):
-        if not (work / "src").is_symlink():
+    def swap_and_open(path, *arguments, **options):
+        if "src" in os.fspath(path).split("/") and not (work / "src").is_symlink():
             (work / "src").rename(work / "moved")
             (work / "src").symlink_to(tmp_path / "outside")
-        return open_below(*arguments, **options)
+        return real(path, *arguments, **options)
 
-    monkeypatch.setattr(disk, "open_below", swap_and_open)
+    monkeypatch.setattr(os, "open", swap_and_open)
     assert "Not a directory" in (await answer(work, made)).text
     assert {path.name: path.read_text() for path in (tmp_path / "outside").iterdir()} == {"a.txt": "OUTSIDE"}
 
