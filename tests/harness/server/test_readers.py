@@ -138,7 +138,9 @@ async def test_a_reader_that_takes_nothing_for_long_is_dropped_and_can_rejoin(wo
             await until(lambda: h.sessions(status="completed"))
             connections = signal.getsignal(signal.SIGTERM).__self__.server_state.connections
             assert len(connections) == 1
-            await until(lambda: skip_time(10) or not connections)
+            while connections:
+                skip_time(10)
+                await asyncio.sleep(0.02)
         assert (await run(http, body))[-1]["result"]["text"] == "Done."
 
 
