@@ -42,13 +42,16 @@ class Trial:
                 requests = json.load(log)
         return json.loads(output.stdout.splitlines()[-1]), requests
 
-    def per_step(self, steps):
-        times, requests = self.run(steps)
+    def per_step(self, steps, *options):
+        times, requests = self.run(steps, *options)
         assert len(requests) == steps + 1
         return (times["ended"] - times["built"]) / len(requests) * 1e3
 
     def short(self):
         yield "Per step, 10-step run (ms)", self.per_step(10)
+
+    def second(self):
+        yield "The same, in a store that already exists (ms)", self.per_step(10, "--rebuild")
 
     def long(self):
         yield "Per step, 500-step run (ms)", self.per_step(500)
@@ -137,7 +140,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--python", required=True, help="the Python that has pigo-harness")
     parser.add_argument(
-        "--experiments", nargs="+", default=["short", "long", "concurrent", "cold", "skills", "rebuild"]
+        "--experiments", nargs="+", default=["short", "second", "long", "concurrent", "cold", "skills", "rebuild"]
     )
     parser.add_argument("--contenders", nargs="+", default=["harness", "floor", "pi_durable", *PYTHON_PEERS])
     parser.add_argument("--reps", type=int, default=7)

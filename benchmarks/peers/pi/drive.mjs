@@ -69,7 +69,8 @@ async function run(harness, number, prompt) {
 const now = () => Number(process.hrtime.bigint()) / 1e9;
 
 const text = { type: "string" };
-const options = { url: text, dir: text, sessions: { ...text, default: "1" }, "warmup-url": text };
+const rebuild = { type: "boolean" }; // It changes nothing, as the database is always made before the clock starts.
+const options = { url: text, dir: text, sessions: { ...text, default: "1" }, "warmup-url": text, rebuild };
 const { values: cfg } = parseArgs({ options });
 mkdirSync(cfg.dir, { recursive: true });
 if (cfg["warmup-url"]) {
