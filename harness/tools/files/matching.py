@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     import regex  # type: ignore[import-untyped, unused-ignore]
 
 _LINE_CHARS = 300
-_BLOCK_CHARS = 1000
+_BLOCK_CHARS = 4000
+# With these, a line may match by itself and not among others: a text's ends, negations, and what never backtracks.
+_NEEDS_LINES_ALONE = re.compile(r"\\[AGZz]|\(\?(?:<?!|>|\w*-)|[*+?}]\+")
 _MOST_UNROLLED = 500_000
 
 
@@ -41,6 +43,7 @@ class Matcher:
     def __init__(self, pattern: str, *, ignore_case: bool, multiline: bool, check_time: Callable[[], None]) -> None:
         self._pattern = _compile(pattern, ignore_case, multiline)
         self._is_multiline = multiline
+        self._block_chars = 0 if _NEEDS_LINES_ALONE.search(pattern) else _BLOCK_CHARS
         self._check_time = check_time
 
     def lines(self, texts: Iterable[str], context: int = 0) -> Iterator[Line]:
@@ -58,17 +61,31 @@ class Matcher:
                 recent.append(line)
 
     def _line_by_line(self, texts: Iterable[str], context: int) -> Iterator[Line]:
-        """Lines are tried only in a block that matches, which is quicker. A whole file could take quadratic time."""
+        """Blocks are searched, which is quicker than lines. A whole file could take quadratic time."""
         first_line = 1
         for text in texts:
-            for block in _blocks(text):
-                self._check_time()
-                has_match = self._search(block) is not None
-                if has_match or context:
+            for block in _blocks(text, self._block_chars):
+                matching = {line.number: line for line in self._matching_in(block, first_line)}
+                if context:
                     for number, line in enumerate(block.split("\n"), first_line):
-                        match = self._search(line) if has_match else None
-                        yield Line(number, line, match.start() if match else None)
+                        yield matching.get(number) or Line(number, line, None)
+                else:
+                    yield from matching.values()
                 first_line += block.count("\n") + 1
+
+    def _matching_in(self, block: str, number: int) -> Iterator[Line]:
+        """Each line on which a match starts is tried again by itself, as that match may have run on past its end."""
+        self._check_time()
+        while found := self._search(block):
+            start = block.rfind("\n", 0, found.start()) + 1
+            number += block.count("\n", 0, start)
+            line, has_more, block = block[start:].partition("\n")
+            if match := self._search(line):
+                yield Line(number, line, match.start())
+            if not has_more:
+                return
+            self._check_time()
+            number += 1
 
     def _across_lines(self, texts: Iterable[str]) -> Iterator[Line]:
         """Each line that a match touches counts as matching."""
@@ -121,11 +138,11 @@ def _unrolled_size(pattern: str) -> int:
     return size * copies
 
 
-def _blocks(text: str) -> Iterator[str]:
+def _blocks(text: str, least: int) -> Iterator[str]:
     """Runs of whole lines, each without its last line break."""
     start = 0
     while start < len(text):
-        end = text.find("\n", start + _BLOCK_CHARS)
+        end = text.find("\n", start + least)
         if end < 0:
             yield text[start:].removesuffix("\n")
             return

@@ -67,6 +67,8 @@ def check_is_text(chunks: Iterable[bytes], path: str, first_line: int = 1) -> No
 
 
 def with_line_feeds(data: bytes) -> bytes:
+    if b"\r" not in data:  # Looking for one byte is many times quicker than replacing two.
+        return data
     return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 

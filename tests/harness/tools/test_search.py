@@ -180,3 +180,20 @@ async def test_odd_names_are_found(tmp_path):
     write(tmp_path, dict.fromkeys(["-v", "a\n./b", "c:1"], "word"))
     assert await lines(tmp_path, "grep", pattern="word", output="files") == ["-v", r"'a\n./b'", "c:1"]
     assert await lines(tmp_path, "list", glob="*") == ["-v", r"'a\n./b'", "c:1"]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "numbers"),
+    [
+        (r"\Ab", [2, 4]),
+        (r"a\Z", [1, 4]),
+        (r"a(?!\s)", [1, 4]),
+        (r"(?<!\s)b", [2, 4]),
+        (r"a\s*+$", [1, 4]),
+        (r"a\sb", []),
+    ],
+)
+async def test_grep_judges_each_line_by_itself(tmp_path, pattern, numbers):
+    write(tmp_path, {"f": "a\nb\n\nb a\nc\n"})
+    found = await lines(tmp_path, "grep", pattern=pattern)
+    assert [int(line.split(":")[1]) for line in found if line.startswith("f:")] == numbers
