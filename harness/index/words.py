@@ -4,7 +4,7 @@ import os
 import re
 import sqlite3
 import threading
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from itertools import pairwise
 from unicodedata import normalize
 
@@ -16,7 +16,7 @@ _TERMS = 100
 _WEIGHTS = {"name": 8, "about": 4, "examples": 3, "headings": 1, "body": 0.5}
 # BM25 gives nothing for a word that half of the entries have somewhere, even if only one has it in its name. So the
 # names are also ranked by themselves, and this much of that score is added.
-_SHARE_OF_NAMES_ALONE = 0.25
+_SHARE_OF_NAMES_ALONE = 0.4
 # Thai, kana, Han and Hangul, where spaces do not mark the words.
 _UNSPACED = "[\u0e01-\u0e30\u3041-\u30ff\u3400-\u9fff\uac00-\ud7a3]+"
 _HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
@@ -32,6 +32,14 @@ able appreciate assist give hello help hey hi kindly know like looking need okay
 tell thank thanks trying want wanted way wondering yes
 """
 _SKIPPED = frozenset(_STOP_WORDS.split())
+# These fill out a request on any subject. They still count for a little, as in a search for `get_issue`.
+_VAGUE_WORDS = """
+available based best comprehensive current currently detail detailed details different find get good great including
+info information interested latest make new particular regarding related relevant see show specific specifically use
+used using various well
+"""
+_VAGUE = frozenset(_VAGUE_WORDS.split())
+_SHARE_OF_VAGUE_WORDS = 0.3
 _indexes: OrderedDict[tuple[Candidate, ...], sqlite3.Connection] = OrderedDict()
 _lock = threading.Lock()
 if hasattr(os, "register_at_fork"):  # A child that is forked during a search would inherit SQLite's mutexes locked.
@@ -43,12 +51,15 @@ def rank(candidates: tuple[Candidate, ...], query: str, most: int) -> list[Candi
     terms = _terms(query)
     if not terms:
         return []
-    any_term = " OR ".join(f'"{term}"' for term in terms)
+    scores: dict[int, float] = defaultdict(float)
     with _lock:
         index = _index(candidates)
-        scores = _scores(index, any_term)
-        for row, score in _scores(index, f"name: ({any_term})").items():
-            scores[row] += _SHARE_OF_NAMES_ALONE * score
+        for term in terms:
+            share = _SHARE_OF_VAGUE_WORDS if term in _VAGUE else 1
+            for row, score in _scores(index, f'"{term}"').items():
+                scores[row] += share * score
+            for row, score in _scores(index, f'name: "{term}"').items():
+                scores[row] += share * _SHARE_OF_NAMES_ALONE * score
     return [candidates[row] for row in sorted(scores, key=lambda row: (-scores[row], row))[:most]]
 
 
