@@ -34,6 +34,7 @@ parser.add_argument("--sessions", type=int, default=1, help="how many run at onc
 parser.add_argument("--warmup-url", help="first run a throwaway session, so that lazy imports are not timed")
 parser.add_argument("--skills", type=Path)
 parser.add_argument("--rebuild", action="store_true", help="first build and run once with the same skills and store")
+parser.add_argument("--second", action="store_true", help="first run another session on the same build")
 CFG = parser.parse_args()
 os.environ["OPENAI_BASE_URL"] = CFG.url
 
@@ -60,6 +61,8 @@ async def measure(build):
                 await run("warm", "Warm up.")
     began = time.monotonic()
     async with build(CFG) as run:
+        if CFG.second:
+            await run("first", "Do the job.")
         built = time.monotonic()
         answers = await asyncio.gather(*(run(f"s{n}", "Do the job.") for n in range(CFG.sessions)))
         ended = time.monotonic()

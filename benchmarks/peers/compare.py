@@ -44,14 +44,15 @@ class Trial:
 
     def per_step(self, steps, *options):
         times, requests = self.run(steps, *options)
-        assert len(requests) == steps + 1
-        return (times["ended"] - times["built"]) / len(requests) * 1e3
+        timed = [request for request in requests if request["t"] > times["built"]]
+        assert len(timed) == steps + 1
+        return (times["ended"] - times["built"]) / len(timed) * 1e3
 
     def short(self):
         yield "Per step, 10-step run (ms)", self.per_step(10)
 
     def second(self):
-        yield "The same, in a store that already exists (ms)", self.per_step(10, "--rebuild")
+        yield "The same, as a host's second session (ms)", self.per_step(10, "--second")
 
     def long(self):
         yield "Per step, 500-step run (ms)", self.per_step(500)

@@ -69,8 +69,7 @@ async function run(harness, number, prompt) {
 const now = () => Number(process.hrtime.bigint()) / 1e9;
 
 const text = { type: "string" };
-const rebuild = { type: "boolean" }; // It changes nothing, as the database is always made before the clock starts.
-const options = { url: text, dir: text, sessions: { ...text, default: "1" }, "warmup-url": text, rebuild };
+const options = { url: text, dir: text, sessions: { ...text, default: "1" }, "warmup-url": text, second: { type: "boolean" } };
 const { values: cfg } = parseArgs({ options });
 mkdirSync(cfg.dir, { recursive: true });
 if (cfg["warmup-url"]) {
@@ -82,6 +81,7 @@ if (cfg["warmup-url"]) {
 }
 const began = now();
 const harness = await build(cfg.url, cfg.dir);
+if (cfg.second) await run(harness, -1, "Do the job.");
 const built = now();
 await Promise.all(Array.from({ length: Number(cfg.sessions) }, (_, number) => run(harness, number, "Do the job.")));
 const ended = now();
