@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
-from typing import TypeAlias
 from urllib.parse import unquote
 
 from durable import AnyTool, estimate_tokens, toolbox
@@ -14,18 +14,18 @@ from harness.builtin.skills import forking
 from harness.costs import Cost, costs
 from harness.factory import Harness
 from harness.index import findability
-from harness.options import RESERVED_TOOLS, Folder
+from harness.options import RESERVED_TOOLS, Folder, Options
 from harness.roles import agents_named_by
+from harness.scripts import missing_script
 from harness.snapshot import Snapshot
 from harness.tool_names import grants, is_group, is_of_server, slip_for
-from resolvers import AgentDef, Diagnostic, Instructions, Server, Skill, bundle, mentions, prose
+from resolvers import Diagnostic, Hook, Instructions, Server, Skill, bundle, mentions, prose
 
-__all__ = ["Cost", "Findings", "check", "costs"]
+__all__ = ["Cost", "Findings", "check", "costs", "unknown_tools"]
 
 # A relative path with an extension. Anything else, such as `[text](url)`, is as likely an example as a reference.
 _LINK = re.compile(r"\]\(<?((?![/~])[^\s():#?<>{}$*\[\]]{1,500}\.\w{1,8})[>#? )]")
 _ONE_WORD_LINE = re.compile(r"\s*(?:[-*] +)?(?P<word>\S+)\s*")
-_Tools: TypeAlias = Mapping[str, "AnyTool | str"]  # By name. Of one that a build adds, the name is all that matters.
 
 
 @dataclass(frozen=True)
@@ -49,11 +49,9 @@ class Findings:
 def check(h: Harness, workdir: Folder = None, *, strict: bool = False, ignore: Collection[str] = ()) -> Findings:
     """Lint what `h` compiles in `workdir`. `strict` makes each breach of the Agent Skills specification an error."""
     snap = h.snapshot(workdir)
-    tools = _tools_of(h, snap)
-    servers = [item.prefix for item in snap.settings if isinstance(item, Server)]  # They are not started to be asked.
     found = [*snap.diagnostics, *_shadowed(snap), *_unknown_skills(snap), *_unknown_agents(snap)]
-    for agent in snap.agents.values():
-        found += _unknown_tools(agent, tools, servers)
+    found += unknown_tools(snap, h.options)
+    found += _missing_scripts(snap, h.options.sources_in or snap.env.workdir)
     for skill in snap.skills.values():
         found += _broken_references(skill, skill.body)
         if strict and (skill.dir or not os.path.isabs(skill.source)):  # No specification covers a lone file.
@@ -71,10 +69,32 @@ def check(h: Harness, workdir: Folder = None, *, strict: bool = False, ignore: C
     return Findings(tuple(findings), _tokens(snap), artifacts, past_budget)
 
 
-def _tools_of(h: Harness, snap: Snapshot) -> _Tools:
-    own = toolbox(h.options.tools, h.options.middleware)
-    names = sorted({*own, *RESERVED_TOOLS, *snap.library.function_names})
-    return {name: own.get(name, name) for name in names}
+def unknown_tools(snap: Snapshot, options: Options) -> list[Diagnostic]:
+    """Only warnings: definitions are shared between products, and the agent works with the tools that exist."""
+    tools: list[AnyTool | str] = [*toolbox(options.tools, options.middleware).values()]
+    tools += [*RESERVED_TOOLS, *snap.library.function_names]  # Of those that a build adds, only the names matter.
+    servers = [item.prefix for item in snap.settings if isinstance(item, Server)]  # They are not started to be asked.
+
+    @cache
+    def is_known(name: str) -> bool:
+        return any(grants(name, tool) for tool in tools) or any(is_of_server(name, server) for server in servers)
+
+    found = []
+    for agent in snap.agents.values():
+        for written in agent.tools or ():
+            if not is_known(written.partition("(")[0]):
+                # No near name is offered, since following that advice would give the agent one more tool.
+                fix = f"this harness has no tool {written!r}: it grants nothing here, and can stay for other products"
+                found.append(Diagnostic("unknown-tool", agent.source, agent.lines.of("tools"), fix, "warning"))
+    return found
+
+
+def _missing_scripts(snap: Snapshot, workdir: Path) -> Iterator[Diagnostic]:
+    for hook in snap.settings:
+        if isinstance(hook, Hook) and (path := missing_script(hook, workdir)):
+            effect = "blocks all that it matches" if hook.is_guard else "fails"
+            fix = f"{path} does not exist, so the {hook.title} {effect}: add the file, or correct the path"
+            yield Diagnostic("broken-reference", hook.source, hook.line, fix)
 
 
 def _shadowed(snap: Snapshot) -> Iterator[Diagnostic]:
@@ -83,19 +103,6 @@ def _shadowed(snap: Snapshot) -> Iterator[Diagnostic]:
             for old in losers:
                 fix = f"{catalog[key].source} replaces {key!r}: rename one of them if you want both"
                 yield Diagnostic("shadowed-name", old.source, old.lines.of("name"), fix, "warning")
-
-
-def _unknown_tools(agent: AgentDef, tools: _Tools, servers: Collection[str]) -> Iterator[Diagnostic]:
-    """Only warnings: definitions are shared between products, and the agent works with the tools that exist."""
-    for written in agent.tools or ():
-        bare, _, _ = written.partition("(")
-        if any(grants(bare, tool) for tool in tools.values()) or any(is_of_server(bare, name) for name in servers):
-            continue
-        # Following the advice must not give the agent a tool that its author did not ask for.
-        meant = slip_for(bare, tools)
-        remedy = f"did you mean {meant!r}?" if meant else "it grants nothing here, and can stay for other products"
-        fix = f"this harness has no tool {written!r}: {remedy}"
-        yield Diagnostic("unknown-tool", agent.source, agent.lines.of("tools"), fix, "warning")
 
 
 def _unknown_skills(snap: Snapshot) -> Iterator[Diagnostic]:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 from harness.manifest import hash_of
 from resolvers import Hook, Server, Skill, project_root
 
-__all__ = ["Scripts", "filled_in", "project_of", "variables_of"]
+__all__ = ["Scripts", "filled_in", "missing_script", "project_of", "variables_of"]
 
 _MOST_FILES = 300
 _MOST_BYTES = 1_000_000
@@ -24,6 +25,7 @@ _TASK_FILES = {
 _WORD = re.compile(r"""(?:"[^"\n]*"|'[^'\n]*'|[^\s;&|()<>`=,])+""")
 _QUOTES = re.compile("['\"]")
 _NOT_RUN = re.compile(r"^\s*(?:#|//).*|>>?\s*\S+", re.MULTILINE)  # Comments, and files that are written to.
+_MORE_THAN_WORDS = re.compile(r"[;&|()<>`$*?\[\n]")
 _VARIABLE = re.compile(r"\$\{(?P<braced>\w+)(?::?-[^}]*)?\}|\$(?P<bare>\w+)")
 
 
@@ -52,6 +54,32 @@ def variables_of(item: Hook | Server, workdir: Path) -> dict[str, str]:
 def filled_in(text: str, variables: Mapping[str, str]) -> str:
     """The text with these variables replaced. Any others stay as they are."""
     return _VARIABLE.sub(lambda found: variables.get(found["braced"] or found["bare"], found[0]), text)
+
+
+def missing_script(hook: Hook, workdir: Path) -> str | None:
+    """The path of the script that a hook starts, if there is no such file. Only a plain command is judged."""
+    variables = {**variables_of(hook, workdir), "HOME": str(Path.home())}
+    try:
+        written = shlex.split(hook.command) if hook.args is None else [hook.command, *hook.args]
+    except ValueError:
+        return None
+    if any(_MORE_THAN_WORDS.search(filled_in(word, dict.fromkeys(variables, ""))) for word in written):
+        return None
+    script = _script_among([os.path.expanduser(filled_in(word, variables)) for word in written])
+    path = os.path.normpath(os.path.join(variables["CLAUDE_PROJECT_DIR"], script))
+    return path if script and not os.path.exists(path) else None
+
+
+def _script_among(words: list[str]) -> str:
+    """The file that a command runs, or nothing if it names only a program on the PATH."""
+    match words:
+        case ["uv", "run", script, *_] if script.endswith(_ENDINGS):
+            return script
+        case [program, script, *_] if _RUNS_THE_NEXT_WORD.fullmatch(program) and script.endswith(_ENDINGS):
+            return script
+        case [program, *_] if "/" in program and "=" not in program:
+            return program
+    return ""
 
 
 class Scripts:

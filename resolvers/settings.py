@@ -87,6 +87,8 @@ class Hook(Setting):
     plugin_root: str | None = None
     is_advisory: bool = False
     """It was written to run in the background, so it decides nothing."""
+    reads_patches: bool = False
+    """It was written for Codex, which tells of a change to a file as a patch."""
     checksum: str | None = None
     """Of the scripts that it names, as a person accepted them. It does not run once they differ."""
 

@@ -25,8 +25,8 @@ def idle_guards(options: Options, artifacts: Artifacts, library: Library, workdi
 
     forbidding = [agent for agent in artifacts.agents.values() if agent.disallowed_tools]
     policies = [item for item in options.middleware if isinstance(item, ToolPolicy)]
-    has_rules = settings.has_rules(artifacts)
-    if not forbidding and not policies and not has_rules:
+    has_settings = settings.has_rules_or_hooks(artifacts)
+    if not forbidding and not policies and not has_settings:
         return
     tools = _every_tool(options, artifacts, library)
     # A definition cannot take `read_result` away, as a long result could then never be read.
@@ -37,7 +37,7 @@ def idle_guards(options: Options, artifacts: Artifacts, library: Library, workdi
     judged = [tool for tool in tools if tool.route is None]
     for policy in policies:
         yield from policy.diagnose_tools(judged)
-    if has_rules:
+    if has_settings:
         yield from settings.diagnose(artifacts, workdir, judged)
 
 

@@ -42,7 +42,7 @@ def around(host: list[Middleware], snapshot: Snapshot, options: Options) -> list
         from harness.policies.skill_rules import SkillRules
 
         middleware.insert(0, SkillRules(narrowing, snapshot.library.given, loading.loads))
-    if hooks := [item for item in snapshot.settings if isinstance(item, Hook)]:
+    if hooks := _hooks(snapshot):
         from harness.policies.hooks import middleware_for
 
         return [*middleware_for(hooks, base), *middleware]
@@ -50,22 +50,26 @@ def around(host: list[Middleware], snapshot: Snapshot, options: Options) -> list
 
 
 def diagnose(artifacts: Artifacts, workdir: Path, tools: list[AnyTool]) -> Iterator[Diagnostic]:
-    """What cannot take effect in the rules of settings and of agents."""
+    """What cannot take effect in the rules of settings and of agents, and in the matchers of hooks."""
     from harness.policies.written import WrittenRules
 
     yield from WrittenRules(_permissions(artifacts), workdir).diagnose_tools(tools)
     for agent in filter(_has_scopes, artifacts.agents.values()):
         yield from WrittenRules((), workdir, agent, tools).diagnose_tools(tools)
+    if hooks := _hooks(artifacts):
+        from harness.policies.hooks import idle_matchers
+
+        yield from idle_matchers(hooks, tools)
 
 
-def has_rules(artifacts: Artifacts) -> bool:
-    return bool(_permissions(artifacts)) or any(map(_has_scopes, artifacts.agents.values()))
+def has_rules_or_hooks(artifacts: Artifacts) -> bool:
+    return bool(_permissions(artifacts) or _hooks(artifacts)) or any(map(_has_scopes, artifacts.agents.values()))
 
 
 def guards(artifacts: Artifacts) -> list[str]:
     """The settings that hold an agent back, by the names under which its session remembers them."""
     rules = [f"the {item.title}" for item in _permissions(artifacts) if item.effect != "allow"]
-    hooks = [f"a {item.title}" for item in artifacts.settings if isinstance(item, Hook) and item.is_guard]
+    hooks = [f"a {item.title}" for item in _hooks(artifacts) if item.is_guard]
     return sorted([*set(rules), *hooks])
 
 
@@ -76,6 +80,10 @@ def broken_guards(artifacts: Artifacts) -> tuple[Diagnostic, ...]:
 
 def _permissions(artifacts: Artifacts) -> list[Permission]:
     return [item for item in artifacts.settings if isinstance(item, Permission)]
+
+
+def _hooks(artifacts: Artifacts) -> list[Hook]:
+    return [item for item in artifacts.settings if isinstance(item, Hook)]
 
 
 def _has_scopes(role: AgentDef | None) -> bool:

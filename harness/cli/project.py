@@ -14,7 +14,7 @@ from harness.cli.output import FAILED, finding, say, say_json, short_path, table
 if TYPE_CHECKING:
     from harness import Snapshot
     from harness.lint import Cost
-    from resolvers import Catalog, Instructions, Plugin
+    from resolvers import Catalog, Diagnostic, Instructions, Plugin
 
 _NAMES_SHOWN = 20
 _SHOWN = {"whole": "", "name": ", name only", "unlisted": ", not listed", "absent": ", not in the prompt"}
@@ -79,16 +79,19 @@ def _write_starter(folder: Path, name: str, text: str) -> None:
 @with_flags(*SOURCES, APP)
 def inspect(flags: Flags, only_prompt: bool, as_json: bool) -> None:
     """Show the compiled prompt, and where each artifact came from."""
+    from harness import lint
     from harness.cli import host
 
-    snapshot = host.for_project(flags).snapshot(flags.workdir)
+    h = host.for_project(flags)
+    snapshot = h.snapshot(flags.workdir)
+    diagnostics = [*snapshot.diagnostics, *lint.unknown_tools(snapshot, h.options)]
     if as_json:
-        say_json(_as_data(snapshot))
+        say_json({**_as_data(snapshot), "diagnostics": diagnostics})
         return
     say(snapshot.system_prompt)
     if not only_prompt:
         say("─" * 60)
-        _print_parts(snapshot)
+        _print_parts(snapshot, diagnostics)
 
 
 def _as_data(snapshot: "Snapshot") -> dict[str, object]:
@@ -107,11 +110,10 @@ def _as_data(snapshot: "Snapshot") -> dict[str, object]:
         "plugins": [plugin.model_dump(exclude={"loaded"}) for plugin in snapshot.plugins.values()],
         "settings": [{"title": item.title, "source": item.source, "line": item.line} for item in snapshot.settings],
         "tools": [tool.spec for tool in snapshot.tools.values()],
-        "diagnostics": snapshot.diagnostics,
     }
 
 
-def _print_parts(snapshot: "Snapshot") -> None:
+def _print_parts(snapshot: "Snapshot", diagnostics: "Sequence[Diagnostic]") -> None:
     from harness import lint
 
     costs = lint.costs(snapshot)
@@ -130,8 +132,8 @@ def _print_parts(snapshot: "Snapshot") -> None:
         table(((item.title, f"{short_path(item.source)}:{item.line}") for item in snapshot.settings), "  ")
     say(f"Tools ({len(snapshot.tools)})")
     table(((name, prices["tools", name]) for name in snapshot.tools), "  ")
-    say(f"Diagnostics ({len(snapshot.diagnostics)})")
-    table(([finding(item)] for item in snapshot.diagnostics), "  ")
+    say(f"Diagnostics ({len(diagnostics)})")
+    table(([finding(item)] for item in diagnostics), "  ")
     say(f"Snapshot {snapshot.digest}")
 
 

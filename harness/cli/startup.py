@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from harness import Agent
+from harness import Agent, lint
 from harness.cli.output import line, note, short_path
 from resolvers import Diagnostic
 
@@ -23,6 +23,7 @@ def tell_of_faults(agent: Agent) -> None:
         return  # The run's error says what to mend, and all else would only follow from that.
     tell_of_errors(diagnostics)
     warnings = [item for item in diagnostics if item.severity == "warning" and not item.spec]
+    warnings += lint.unknown_tools(agent.snapshot, agent.options)
     untrusted = [item for item in warnings if item.code.startswith(_NEEDS_TRUST)]
     if untrusted:
         files = dict.fromkeys(_name_of(item.source, agent) for item in untrusted)

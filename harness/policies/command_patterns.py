@@ -28,8 +28,16 @@ def may_run(patterns: Sequence[str], command: str) -> bool:
     for part in commands.possible_parts(command):
         if any(fits(pattern, part) for pattern in patterns):
             return True
+    if any(_holds(pattern, command) for pattern in patterns if commands.has_operators(pattern)):
+        return True
     wanted = [words for words in map(commands.words_of, patterns) if words]
     return any(_describes(pattern, words) for words in commands.possible_words(command) for pattern in wanted)
+
+
+def _holds(pattern: str, command: str) -> bool:
+    """For a pattern such as `curl * | sh`: whether any stretch of the command's words and operators matches."""
+    stretch = f"* {commands.spaced_out(pattern)} *"
+    return globs.fits(stretch, f" {commands.spaced_out(commands.without_discarding(command))} ")
 
 
 def _describes(pattern: Sequence[str], words: Sequence[str]) -> bool:

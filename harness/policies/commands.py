@@ -28,6 +28,8 @@ _QUOTING = re.compile(r"""\\\n|\$?["']|\\""")
 _QUOTED = re.compile(r"""\$?'([^']*)'|\$?"((?:\\.|[^"\\])*+)"|\\(.)""", re.DOTALL)
 _REDIRECTION = re.compile(r"(?:(?<!\S)\d+|&)?[<>]++[&|]?[ \t]*+[^\s;&|()`<>]*+")
 _SEPARATOR = re.compile(r"[;&|()`{}<>\n]")
+_OPERATOR = re.compile(r"&&|\|\||[;&|()`<>]")
+_DISCARDING = re.compile(r"(?:2>&1|[12&]?>[ \t]*+/dev/null)(?![^\s;&|)])")
 _INNERMOST_SUBSTITUTION = re.compile(r"\$\(([^()]*+)\)|`([^`]*+)`")
 _ASSIGNMENT = re.compile(r"\w+\+?=")
 _KEYWORDS = "! { if then elif else while until do time coproc function eval exec command builtin trap"
@@ -89,11 +91,24 @@ def possible_words(command: str, nesting: int = 0) -> Iterator[list[str]]:
 
 def words_of(pattern: str) -> list[str]:
     """The words of a rule's pattern. Empty unless it is one command."""
-    commands = _split(pattern)
-    has_redirection = any(token["redirection"] for token in _ANY_TOKEN.finditer(pattern))
-    if len(commands) != 1 or has_redirection:
+    if any(not token["word"] for token in _ANY_TOKEN.finditer(pattern.strip())):
         return []
-    return commands[0]
+    return next(iter(_split(pattern)), [])
+
+
+def has_operators(pattern: str) -> bool:
+    """Whether a rule's pattern has a pipe, a redirection or the like."""
+    return _OPERATOR.search(pattern) is not None
+
+
+def spaced_out(command: str) -> str:
+    """The command without its quotes, and with one space between every two words or operators."""
+    return " ".join(_OPERATOR.sub(r" \g<0> ", _QUOTING.sub("", command)).split())
+
+
+def without_discarding(command: str) -> str:
+    """The command without `2>&1` and `>/dev/null`, which write nowhere."""
+    return _DISCARDING.sub(" ", command)
 
 
 def _split(script: str) -> list[list[str]]:

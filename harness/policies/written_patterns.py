@@ -64,9 +64,12 @@ def _from_folder(folder: str, glob: str) -> str:
     return f"{folder}/**/{glob}" if is_a_name else f"{folder}/{glob}"
 
 
-def command(pattern: str) -> str:
-    """Only `*` is a wildcard, and `:*` at the end is ` *`."""
-    return re.sub(r"[?\[]", r"[\g<0>]", respelled(pattern))
+def command(pattern: str, *, narrows: bool) -> str:
+    """Only `*` is a wildcard, and `:*` at the end is ` *`.
+
+    A rule that `narrows` is matched in both spellings, so that `npm run db:*` also catches `npm run db:reset`.
+    """
+    return re.sub(r"[?\[]", r"[\g<0>]", pattern if narrows else respelled(pattern))
 
 
 def domain(pattern: str) -> Callable[[object], bool]:

@@ -129,7 +129,7 @@ def _conditions(tool: str, pattern: str, anchor: Anchor, *, narrows: bool) -> di
         return any(forbids(tool, name) for name in names)
 
     if is_among("shell", "powershell"):
-        return {"command": [patterns.command(pattern)]}
+        return {"command": [patterns.command(pattern, narrows=narrows)]}
     if is_among("read", "write", "edit", "list", "grep"):
         return {"path": [*patterns.paths(pattern, anchor, narrows=narrows)]}
     if is_among("fetch"):

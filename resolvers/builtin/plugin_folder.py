@@ -296,6 +296,6 @@ def _located(tree: Tree, root: str, written: str, file: JsonFile) -> str | None:
         if found is None:
             raise BadFile("bad-plugin", "nothing is there: add it, or correct the path")
     except BadFile as fault:
-        file.warn(fault.code, written, f"{written[:200]!r} is left out: {fault.fix}", "error")
+        file.reject(written, f"{written[:200]!r} is left out: {fault.fix}", code=fault.code)
         return None
     return found.path

@@ -100,6 +100,9 @@ def _take_tools(doc: Document) -> grants.Grant:
         forbidden.append("task")
     if _is_read_only(doc):
         forbidden += WRITING_TOOLS
+    if doc.peek("sandboxmode") == "read-only":
+        fix = "the agent gets no shell at all, though Codex would let it run commands that only read"
+        doc.warn("unsupported-field", "sandboxmode", fix)
     return grants.Grant(only, tuple(dict.fromkeys(forbidden)))
 
 

@@ -9,7 +9,7 @@ from resolvers.diagnostics import BadFile, Diagnostic
 from resolvers.formats import grants
 from resolvers.formats.fields import Field, as_bool
 from resolvers.formats.frontmatter import Parts
-from resolvers.formats.vocabulary import NO_EFFECT, SETTINGS, SPELLINGS
+from resolvers.formats.vocabulary import COSMETIC, NO_EFFECT, SETTINGS, SPELLINGS
 
 MAX_NAME = 256
 _CURLY_QUOTED = re.compile(r"\u201c.*\u201d|\u2018.*\u2019")
@@ -106,7 +106,8 @@ class Document:
         """For each field that is left, and that another product would apply."""
         for key, field in self.fields.items():
             if key in advice and field.value not in (None, "", [], {}, *NO_EFFECT.get(key, ())):
-                self.warn("unsupported-field", key, f'"{field.key}" is not applied: {advice[key]}')
+                code = "cosmetic" if key in COSMETIC else "unsupported-field"
+                self.warn(code, key, f'"{field.key}" is not applied: {advice[key]}')
 
     def keys_matching(self, pattern: re.Pattern[str]) -> list[str]:
         return sorted(filter(pattern.fullmatch, self.fields))

@@ -27,10 +27,13 @@ _WHY_NOT_FIELD = {
     "once": "the hook runs each time",
 }
 _LIKE_A_CONDITION = re.compile(r"==|\b[A-Z]\w+(?::|\((?!\?)[^()|]*[ :/][^()|]*\))")  # As in `Bash(git commit:*)`.
+_LIKE_A_RULE = re.compile(r"\w+\(")
+_NAME_ALONE = 'is tried on a tool\'s name alone: put the rest in "if", as in Bash(git *)'
+_NEVER_SET = re.compile(r"\$\{?((?:CLAUDE_)?TOOL_(?:INPUT|NAME|OUTPUT|RESULT)\w*|CLAUDE_FILE_PATHS?)\b")
 _SHAPE = '[{"matcher": "Bash", "hooks": [{"type": "command", "command": "./check.sh"}]}]'
 
 
-def hooks_in(file: JsonFile, events: object) -> list[Hook]:
+def hooks_in(file: JsonFile, events: object, *, is_codexs: bool = False) -> list[Hook]:
     """The hooks, or an empty list if the file is not trusted. Their faults are reported either way."""
     if not isinstance(events, dict):
         file.reject(
@@ -40,7 +43,7 @@ def hooks_in(file: JsonFile, events: object) -> list[Hook]:
     hooks: list[Hook] = []
     for event, groups in events.items():
         if event in _EVENTS:
-            hooks += _of_event(file, event, groups)
+            hooks += _of_event(file, event, groups, is_codexs)
         elif groups and not is_remark(event):
             why = _WHY_NOT.get(event, f"the events are {', '.join(_EVENTS)}")
             file.warn("unsupported", event, f"hooks for {event[:80]!r} are not run: {why}")
@@ -50,7 +53,7 @@ def hooks_in(file: JsonFile, events: object) -> list[Hook]:
     return hooks
 
 
-def _of_event(file: JsonFile, event: str, groups: Any) -> Iterator[Hook]:
+def _of_event(file: JsonFile, event: str, groups: Any, is_codexs: bool) -> Iterator[Hook]:
     for group in groups if isinstance(groups, list) else [groups]:
         match group:
             case {"hooks": list(handlers)} if all(isinstance(handler, dict) for handler in handlers):
@@ -64,18 +67,18 @@ def _of_event(file: JsonFile, event: str, groups: Any) -> Iterator[Hook]:
                 _reject(file, event, f"write its hooks as in {_SHAPE}")
                 continue
         for handler in handlers:
-            if hook := _hook(file, event, matcher, handler):
+            if hook := _hook(file, event, matcher, handler, is_codexs):
                 yield hook
 
 
-def _hook(file: JsonFile, event: str, matcher: Any, handler: dict[str, Any]) -> Hook | None:
+def _hook(file: JsonFile, event: str, matcher: Any, handler: dict[str, Any], is_codexs: bool) -> Hook | None:
     kind = handler.get("type", "command")
     if kind != "command":
         fix = f'a {event} hook of the type {kind!r:.40} is not run: only those of the type "command" are'
-        file.warn("unsupported", kind if isinstance(kind, str) else event, fix)
+        file.warn("unsupported", kind if isinstance(kind, str) else event, fix, under=event)
         return None
     if handler.get("shell", "bash") != "bash":
-        file.warn("unsupported", "shell", f"a {event} hook is not run: the only shell is bash")
+        file.warn("unsupported", "shell", f"a {event} hook is not run: the only shell is bash", under=event)
         return None
     if fault := _fault(matcher, handler):
         _reject(file, event, fault)
@@ -85,14 +88,17 @@ def _hook(file: JsonFile, event: str, matcher: Any, handler: dict[str, Any]) -> 
             _report_field(file, event, key)
     if event == "SessionStart" and matcher not in ("", "*", ".*") and "startup" not in matcher:
         fix = f"a SessionStart hook for {matcher[:80]!r} is not run: these run only at startup"
-        file.warn("unsupported", matcher, fix)
+        file.warn("unsupported", matcher, fix, under=event)
         return None
     if "ToolUse" in event and _LIKE_A_CONDITION.search(matcher):
-        fix = f'the matcher {matcher[:80]!r} is tried on a tool\'s name alone: put the rest in "if", as in Bash(git *)'
-        file.warn("matches-nothing", matcher, fix)
+        file.warn("matches-nothing", matcher, f"the matcher {matcher[:80]!r} {_NAME_ALONE}", under=event)
     if handler.get("if") and "ToolUse" not in event:
-        file.warn("unsupported", "if", f'a {event} hook is not run: "if" is only for the events of tools')
+        file.warn("unsupported", "if", f'a {event} hook is not run: "if" is only for the events of tools', under=event)
         return None
+    for name in dict.fromkeys(_NEVER_SET.findall(handler["command"])):
+        if f"{name}=" not in handler["command"]:
+            fix = f"${name} is never set, so this {event} hook sees it as empty: read the event from stdin, as JSON"
+            file.warn("unfilled-placeholder", handler["command"], fix, under=event)
     home = file.home
     return Hook(
         event=cast(HookEvent, event),
@@ -102,11 +108,12 @@ def _hook(file: JsonFile, event: str, matcher: Any, handler: dict[str, Any]) -> 
         condition=handler.get("if", ""),
         timeout=handler.get("timeout", 30 if event == "UserPromptSubmit" else 600),
         is_advisory=bool(handler.get("async") or handler.get("asyncRewake")),
+        reads_patches=is_codexs or "apply_patch" in matcher,
         scope=home.scope,
         plugin_root=home.plugin_root,
         root=home.root,
         source=home.source,
-        line=file.line_of(handler["command"]),
+        line=file.line_of(handler["command"], file.line_of(event)),
     )
 
 
@@ -128,7 +135,8 @@ def _fault(matcher: object, handler: dict[str, Any]) -> str | None:
         re.compile("" if matcher == "*" else matcher)
         split_rule(handler.get("if") or "*")
     except (re.error, OverflowError, RecursionError) as error:
-        return f"its matcher {matcher[:80]!r} is not a regular expression ({error})"
+        advice = f", and {_NAME_ALONE}" if _LIKE_A_RULE.match(matcher) else ""
+        return f"its matcher {matcher[:80]!r} is not a regular expression ({error}){advice}"
     except ValueError as error:
         return str(error)
     return None
@@ -137,4 +145,4 @@ def _fault(matcher: object, handler: dict[str, Any]) -> str | None:
 def _report_field(file: JsonFile, event: str, key: str) -> None:
     if not is_remark(key):
         why = _WHY_NOT_FIELD.get(key, "the hook runs without it")
-        file.warn("unsupported", key, f"{key[:80]!r} of a {event} hook is not applied: {why}")
+        file.warn("unsupported", key, f"{key[:80]!r} of a {event} hook is not applied: {why}", under=event)

@@ -2,10 +2,11 @@
 
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 from resolvers.diagnostics import BadFile, Diagnostic
 from resolvers.settings import GUARD_EVENTS
@@ -45,16 +46,20 @@ class JsonFile:
             else:
                 self.warn("duplicate-key", key, fix)
 
-    def line_of(self, word: str) -> int:
-        """The first line that has this key or string, or else 1."""
-        return self._lines.get(json.dumps(word, ensure_ascii=False), 1)
+    def line_of(self, word: str, after: int = 1) -> int:
+        """The first line from `after` on that has this key or string, or else `after` itself."""
+        lines = self._lines.get(json.dumps(word, ensure_ascii=False), [])
+        position = bisect_left(lines, after)
+        return lines[position] if position < len(lines) else after
 
-    def warn(self, code: str, word: str, fix: str, severity: Literal["error", "warning"] = "warning") -> None:
-        self.diagnostics.append(Diagnostic(code, self.home.source, self.line_of(word), fix, severity))
+    def warn(self, code: str, word: str, fix: str, *, under: str = "") -> None:
+        """Report the key or string `word`, which is looked for below the key `under`."""
+        line = self.line_of(word, self.line_of(under) if under else 1)
+        self.diagnostics.append(Diagnostic(code, self.home.source, line, fix, "warning"))
 
-    def reject(self, word: str, fix: str, *, is_guard: bool = False) -> None:
+    def reject(self, word: str, fix: str, *, is_guard: bool = False, code: str = "bad-setting") -> None:
         """Report a value that is left out because it is malformed. It `is_guard` if it was to hold an agent back."""
-        fault = Diagnostic("bad-setting", self.home.source, self.line_of(word), fix)
+        fault = Diagnostic(code, self.home.source, self.line_of(word), fix)
         self.diagnostics.append(fault.of_a_guard() if is_guard else fault)
 
     def withhold(self, word: str, what: str, names: Iterable[str]) -> None:
@@ -66,11 +71,11 @@ class JsonFile:
         self.warn("untrusted", word, fix)
 
     @cached_property
-    def _lines(self) -> dict[str, int]:
-        lines: dict[str, int] = {}
+    def _lines(self) -> dict[str, list[int]]:
+        lines: dict[str, list[int]] = {}
         for number, line in enumerate(self._text.split("\n"), 1):
             for string in re.findall(_STRING, line):
-                lines.setdefault(string, number)
+                lines.setdefault(string, []).append(number)
         return lines
 
     def _parsed(self) -> dict[str, Any]:

@@ -25,11 +25,17 @@ _WHY_NOT = {
     "extraKnownMarketplaces": "marketplaces are never fetched: name one with git.plugin() or --plugin",
     "enableAllProjectMcpServers": _BY_TRUST,
     "enabledMcpjsonServers": _BY_TRUST,
-    "disableAllHooks": "it turns off the hooks of this file only: withdraw the trust of other files",
+    "disableAllHooks": "the hooks of other files still run, though this file's do not: withdraw their trust",
     "ignorePatterns": "these files are not hidden: write them as Read(...) deny rules",
     "defaultMode": "the host chooses the mode",
     "additionalDirectories": "the host chooses the folders that tools may reach",
 }
+_NO_EFFECT = {"defaultMode": ("default",), "disableAllHooks": (False,)}
+"""Values that ask for nothing beyond what happens anyway."""
+_COSMETIC = (
+    *("companyAnnouncements", "fileSuggestion", "prefersReducedMotion", "showTurnDuration", "spinnerTipsEnabled"),
+    *("spinnerTipsOverride", "spinnerVerbs", "statusLine", "terminalProgressBarEnabled", "theme"),
+)
 
 
 def read(kind: Kind, text: str | bytes, home: Home) -> list[Artifact | Diagnostic]:
@@ -56,7 +62,8 @@ def may_guard(kind: Kind, *, trusted: bool) -> bool:
 def _held(kind: Kind, file: JsonFile) -> Iterable[Artifact]:
     """In a file of their own, hooks and servers are under their key or at the top."""
     if kind == "hooks":
-        return hooks_in(file, _under(file, "hooks"))
+        # Outside a plugin, only Codex keeps hooks in a file of their own.
+        return hooks_in(file, _under(file, "hooks"), is_codexs=file.home.plugin_root is None)
     if kind == "servers":
         return servers_in(file, _under(file, "mcpServers", "servers"))
     return _settings(file)
@@ -65,7 +72,7 @@ def _held(kind: Kind, file: JsonFile) -> Iterable[Artifact]:
 def _under(file: JsonFile, *keys: str) -> object:
     for key in keys:
         if key in file.data:
-            _report_unused(file, file.data.keys() - {key})
+            _report_unused(file, file.data, {key})
             return file.data[key]
     return file.data
 
@@ -82,7 +89,7 @@ def _settings(file: JsonFile) -> Iterator[Artifact]:
     else:
         file.reject("disabledMcpjsonServers", '"disabledMcpjsonServers" takes a list of names', is_guard=bool(disabled))
     yield from _plugins(file, data.get("enabledPlugins", {}))
-    _report_unused(file, data.keys() - _APPLIED)
+    _report_unused(file, data, _APPLIED)
 
 
 def _plugins(file: JsonFile, enabled: object) -> Iterator[Plugin]:
@@ -106,7 +113,7 @@ def _permissions(file: JsonFile, written: object) -> Iterator[Permission]:
             yield from rules
         elif rules:
             file.withhold(effect, "allow rules", [split_rule(item.rule)[0] for item in rules])
-    _report_unused(file, written.keys() - set(_EFFECTS))
+    _report_unused(file, written, set(_EFFECTS))
 
 
 def _rules(file: JsonFile, effect: Literal["deny", "ask", "allow"], listed: list[object]) -> Iterator[Permission]:
@@ -131,14 +138,16 @@ def _is_a_note(rule: str) -> bool:
     return not rule.strip() or rule.lstrip().startswith(("//", "#"))
 
 
-def _report_unused(file: JsonFile, keys: Iterable[str]) -> None:
-    for key in sorted(keys, key=lambda key: (file.line_of(key), key)):
+def _report_unused(file: JsonFile, written: dict[str, object], applied: set[str]) -> None:
+    for key in sorted(written.keys() - applied, key=lambda key: (file.line_of(key), key)):
         meant = key.strip().lower()
         if meant in _EFFECTS:
             fix = f'these rules are not applied: put them under "{meant}" in "permissions"'
             file.reject(key, fix, is_guard=meant != "allow")
         elif meant in ("permission", "permissions") and key != "permissions":
             file.reject(key, f'these rules are not applied: write "permissions" for {key!r}', is_guard=True)
-        elif not is_remark(key):
+        elif key in _COSMETIC:
+            file.warn("cosmetic", key, f"the setting {key!r} is not applied: it is for another product's interface")
+        elif not is_remark(key) and written[key] not in (None, [], {}, *_NO_EFFECT.get(key, ())):
             why = _WHY_NOT.get(key, "it sets a feature of another product")
             file.warn("unsupported", key, f"the setting {key[:80]!r} is not applied: {why}")

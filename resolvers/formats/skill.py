@@ -11,7 +11,7 @@ from resolvers.formats import frontmatter, grants
 from resolvers.formats.document import Document
 from resolvers.formats.fields import FORBIDDING_KEY, GRANTING_KEY
 from resolvers.formats.markdown import mentions, prose
-from resolvers.formats.vocabulary import COMMAND_SUFFIX, UNFILLED, UNSUPPORTED_IN_SKILLS
+from resolvers.formats.vocabulary import COMMAND_SUFFIX, UNFILLED, UNFILLED_IN_PROMPTS, UNSUPPORTED_IN_SKILLS
 
 _GRANTING = re.compile(GRANTING_KEY)
 _FORBIDDING = re.compile(FORBIDDING_KEY)
@@ -53,6 +53,7 @@ def read_command(text: str, *, stem: str, source: str, **known: Any) -> tuple[Sk
     if name != stem:
         name = doc.take_name(default=name)
         known["disable_model_invocation"] = True
+        _warn_of_each(doc, UNFILLED_IN_PROMPTS)
     elif doc.take_name(default=name) != name:
         doc.warn("unsupported-field", "name", f'"name" is not applied: a command has the name of its file, {name!r}')
     if files := _mentioned_files(doc.body):
@@ -70,9 +71,13 @@ def _skill(doc: Document, name: str, description: str, known: dict[str, Any]) ->
     return Skill(name=name, description=description, body=doc.body, source=doc.source, lines=Lines(doc.lines), **fields)
 
 
-def _warn_of_unfilled_placeholders(doc: Document, *, is_in_a_plugin: bool) -> None:
-    for placeholder in dict.fromkeys(UNFILLED.findall(doc.body)):
+def _warn_of_each(doc: Document, placeholders: re.Pattern[str]) -> None:
+    for placeholder in dict.fromkeys(placeholders.findall(doc.body)):
         doc.warn("unfilled-placeholder", "", f"{placeholder} is left as it is: say in words what it stands for")
+
+
+def _warn_of_unfilled_placeholders(doc: Document, *, is_in_a_plugin: bool) -> None:
+    _warn_of_each(doc, UNFILLED)
     if not is_in_a_plugin and PLUGIN_ROOT in doc.body:
         fix = f"{PLUGIN_ROOT} is left as it is: load the skill's folder as a plugin, or write ${{CLAUDE_SKILL_DIR}}"
         doc.warn("unfilled-placeholder", "", fix)

@@ -6,7 +6,7 @@ SPELLINGS = {
     # Of both kinds
     "name": ("name", "id"),
     "description": ("description", "when", "whentouse"),
-    "hidden_from_model": ("disablemodelinvocation",),
+    "hidden_from_model": ("disablemodelinvocation", "hidefromslashcommandtool"),
     # Of skills and commands
     "triggers": ("whentouse",),
     "user_invocable": ("userinvocable", "userinvokable"),
@@ -40,6 +40,8 @@ UNFILLED = re.compile(
     r"\$\{(?:CLAUDE_EFFORT|CLAUDE_PLUGIN_DATA|user_config\.\w+|selectedText|fileBasename|fileDirname)\}"
 )
 """Placeholders that other products fill."""
+UNFILLED_IN_PROMPTS = re.compile(r"\$\{(?:file|selection)\}")
+"""The same in a Copilot prompt file. Anywhere else these are more likely a shell's variables, in an example."""
 
 NO_EFFECT = {
     "agent": ("agent",),
@@ -59,6 +61,9 @@ _NO_HOOKS = "these hooks never run, so move them to a settings file"
 _NO_BACKGROUND = "the caller waits for a sub-agent's answer"
 _NO_SUCH_INTERFACE = "it is for another product's interface"
 _NO_WIDENING = "only the host's permission rules let a call run unasked"
+
+COSMETIC = ("argumenthint", "color", "nicknamecandidates")
+"""The fields among those below that change only how another product shows an agent."""
 
 UNSUPPORTED_IN_SKILLS = {
     "agent": 'it counts only beside "context: fork"',

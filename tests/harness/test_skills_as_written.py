@@ -54,6 +54,8 @@ async def loaded(skill, arguments="", workdir=None, **options):
         ("$0 $1", "$1 ${CLAUDE_SESSION_ID}", "$1 ${CLAUDE_SESSION_ID}"),
         ("$0 $1", r"it's C:\new", r"it's C:\new"),
         ("${input:form:a name} $FILE ${input:other}", "form=Login FILE=a.py", "Login a.py ${input:other}"),
+        ("Explain ${input:topic}, only ${input:topic:what}.", "red widgets", "Explain red widgets, only red widgets."),
+        ("Explain ${input:topic}.", "topic=widgets", "Explain widgets."),
         ("Go: $ARGUMENTS. ${CLAUDE_SESSION_ID}", "", "Go: . s"),
     ],
 )

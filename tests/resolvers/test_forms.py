@@ -24,7 +24,9 @@ def test_every_surveyed_form_reads_as_its_author_meant(form, repo):
     assert (item.name, item.description) == (expect["name"], expect["description"])
     assert (item.body if form["kind"] == "skill" else item.prompt) == expect["body"]
     assert item.tools == (tuple(expect["tools"]) if "tools" in expect else None)
-    assert all(diagnostic.spec or diagnostic.code == "unsupported-field" for diagnostic in catalog.diagnostics)
+    assert all(
+        diagnostic.spec or diagnostic.code in ("unsupported-field", "cosmetic") for diagnostic in catalog.diagnostics
+    )
     assert type(item).model_validate_json(item.model_dump_json()) == item
 
 

@@ -102,7 +102,11 @@ def test_agents_of_codex_and_copilot_are_read(tmp_path):
     assert (scout.name, scout.prompt, scout.model, scout.skills) == ("scout", "Only look.", "mini", None)
     assert scout.disallowed_tools == ("write", "edit", "bash")
     assert (lead.name, lead.agents, lead.disable_model_invocation) == ("lead", ("scout",), True)
-    assert told(agents.diagnostics) == [("unsupported-field", 9, "warning"), ("invalid-toml", 1, "error")]
+    assert told(agents.diagnostics) == [
+        ("unsupported-field", 4, "warning"),
+        ("unsupported-field", 9, "warning"),
+        ("invalid-toml", 1, "error"),
+    ]
 
 
 def test_folders_that_claim_one_name_all_load_under_their_own(tmp_path):

@@ -93,6 +93,14 @@ class Placeholders:
         return str(self._places.plugin_folder(self.skill)) if self._places else self.skill.plugin_root
 
     @cached_property
+    def _inputs(self) -> dict[str, str]:
+        """The values for Copilot's `${input:name}`. Arguments that name none of them go to the only one, if so."""
+        names = {match["input"] for match in self._pattern.finditer(self.skill.body)} - {None}
+        if len(names) == 1 and self.arguments and names.isdisjoint(self._by_name):
+            return dict.fromkeys(names, self.arguments)
+        return self._by_name
+
+    @cached_property
     def _between_commands(self) -> list[str]:
         body = self.skill.body
         commands = commands_in(body)
@@ -130,7 +138,7 @@ class Placeholders:
         if match["index"]:
             return self._word(int(match["index"]))
         if match["input"]:
-            return self._by_name.get(match["input"])
+            return self._inputs.get(match["input"])
         name = match["braced"] or match["bare"]
         if name == "ARGUMENTS":
             return self.arguments

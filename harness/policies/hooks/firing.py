@@ -3,13 +3,13 @@
 import asyncio
 import hashlib
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from durable import Custom, Json, RunContext, get_logger
+from durable import Call, Custom, Json, RunContext, get_logger
 from harness import Agent
+from harness.policies.hooks import calls
 from harness.policies.hooks.answers import Answer, failed
 from harness.policies.hooks.process import run_hook
 from harness.workdir import Places
@@ -17,16 +17,6 @@ from resolvers import Hook
 
 logger = get_logger(__name__)
 _KIND = "harness.hook"
-_PLAIN_NAMES = re.compile(r"[\w\s,|-]+")
-
-
-def picks(matcher: str, names: Sequence[str]) -> bool:
-    """Plain names, with `|` or `,` between them, must match whole. Anything else is a regular expression."""
-    if matcher.strip() in ("", "*"):
-        return True
-    if _PLAIN_NAMES.fullmatch(matcher):
-        return any(name.strip() in names for name in re.split("[|,]", matcher))
-    return any(re.search(matcher, name) for name in names)
 
 
 def role_names(run: RunContext) -> list[str]:
@@ -34,24 +24,28 @@ def role_names(run: RunContext) -> list[str]:
     return [role.key, role.name] if role else []
 
 
-async def fire(run: RunContext, hooks: Sequence[Hook], occasion: Json, fields: dict[str, Json]) -> list[Answer]:
+async def fire(
+    run: RunContext, hooks: Sequence[Hook], occasion: Json, fields: dict[str, Json], call: Call | None = None
+) -> list[Answer]:
     """The hooks run side by side. For an `occasion` that the run has met before, they answer as they did then."""
     distinct = {_key(hook, occasion): hook for hook in hooks}
-    answers = await asyncio.gather(*(_once(run, hook, key, fields) for key, hook in distinct.items()))
+    answers = await asyncio.gather(
+        *(_once(run, hook, key, {**_common(run, hook, call), **fields}) for key, hook in distinct.items())
+    )
     for answer in answers:
         if answer.stop is not None:
             run.stop(answer.stop)
     return answers
 
 
-async def _once(run: RunContext, hook: Hook, key: str, fields: dict[str, Json]) -> Answer:
+async def _once(run: RunContext, hook: Hook, key: str, event: dict[str, Json]) -> Answer:
     known = _known(run)
     if key in known:
         return known[key] or failed(hook, "it was interrupted, and is not run again as it may have had its effect")
     known[key] = None
     run.add(Custom(_KIND, {"key": key, "hook": hook.title}))
     await run.commit()  # Committed first: a crash must not hide that this ran.
-    answer = known[key] = await run_hook(hook, {**_common(run, hook), **fields}, _where_sources_are(run))
+    answer = known[key] = await run_hook(hook, event, _where_sources_are(run))
     said = {name: value for name, value in asdict(answer).items() if value != getattr(Answer, name)}
     run.add(Custom(_KIND, {"key": key, "hook": hook.title, "answer": said}))
     for text in filter(None, (answer.failure, answer.message)):
@@ -59,7 +53,7 @@ async def _once(run: RunContext, hook: Hook, key: str, fields: dict[str, Json]) 
     return answer
 
 
-def workdir_of(run: RunContext) -> Path:
+def _workdir_of(run: RunContext) -> Path:
     """Where the tools work. A hook must not take a remote file for the host's file of that name."""
     places = Places.of(run)
     return places.workspace.named_workdir if places.is_remote else run.workdir
@@ -84,11 +78,11 @@ def _key(hook: Hook, occasion: Json) -> str:
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _common(run: RunContext, hook: Hook) -> dict[str, Json]:
-    fields = {
+def _common(run: RunContext, hook: Hook, call: Call | None) -> dict[str, Json]:
+    fields: dict[str, Json] = {
         "session_id": run.root.session_id,
         "transcript_path": "",
-        "cwd": str(workdir_of(run)),
+        "cwd": str(_workdir_of(run)),
         "permission_mode": "default",
         "hook_event_name": hook.event,
     }
@@ -96,4 +90,6 @@ def _common(run: RunContext, hook: Hook) -> dict[str, Json]:
         fields["agent_type"] = names[0]
     if run.caller:
         fields["agent_id"] = run.session_id
+    if call:
+        fields |= calls.fields_of(call, _workdir_of(run), hook)
     return fields

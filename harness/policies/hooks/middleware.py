@@ -21,7 +21,8 @@ from durable import (
 from harness.policies.diagnosis import Origin
 from harness.policies.hooks import calls
 from harness.policies.hooks.answers import Answer
-from harness.policies.hooks.firing import fire, picks, role_names, workdir_of
+from harness.policies.hooks.firing import fire, role_names
+from harness.policies.hooks.matchers import picks
 from harness.policies.rules import Rule
 from harness.policies.shared import Shared
 from harness.policies.written_patterns import Anchor
@@ -113,19 +114,17 @@ class _AroundCalls(_Hooks):
             return []
         guards = [hook for hook in await self._picked(run, "PreToolUse", call) if hook.is_guard]
         occasion = [call.call_id, call.arguments, len(decisions)]
-        answers = await fire(run, guards, occasion, calls.fields_of(call, workdir_of(run)))
+        answers = await fire(run, guards, occasion, {}, call)
         return [answer for answer in answers if answer.decision == "deny" or answer.stop]
 
     async def _fire(self, run: RunContext, event: str, call: Call, **more: object) -> list[Answer]:
         hooks = await self._picked(run, event, call)
         if not hooks:
             return []
-        return await fire(
-            run, hooks, [call.call_id, call.arguments], {**calls.fields_of(call, workdir_of(run)), **more}
-        )
+        return await fire(run, hooks, [call.call_id, call.arguments], more, call)
 
     async def _picked(self, run: RunContext, event: str, call: Call) -> list[Hook]:
-        hooks = self._of(event, calls.names_of(call))
+        hooks = self._of(event, calls.names_of(call.tool))
         if any(hook.condition for hook in hooks):
             places = Places.of(run)
             hooks = await places.off_loop(lambda: [hook for hook in hooks if self._applies(hook, call, places.workdir)])

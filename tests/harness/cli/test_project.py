@@ -90,7 +90,8 @@ def test_lint_finds_what_is_wrong_between_files(repo):
         ("skills/ship/SKILL.md", 6, "broken-reference"),
     ]
     assert (len(report.findings), report.errors) == (6, 4)
-    assert "did you mean 'shell'?" in found["agents/pilot.md", 3, "unknown-tool"]
+    advice = "this harness has no tool 'shel': it grants nothing here, and can stay for other products"
+    assert found["agents/pilot.md", 3, "unknown-tool"] == advice
 
 
 def test_lint_says_where_the_prompts_tokens_go(repo):
@@ -117,3 +118,10 @@ def test_every_export_loads():
 def test_a_hosts_file_that_hides_our_package_is_named_and_not_run(tmp_path, name):
     done = python("import harness", write(tmp_path, {name: "print('ran')"}))
     assert f"ImportError: {tmp_path / name} hides" in done.stderr and done.stdout == ""
+
+
+def test_inspect_and_the_start_of_a_run_tell_of_a_tool_that_an_agent_will_lack(cli, repo):
+    write(repo, {".claude/agents/a.md": skill_file("Looks.", tools="Read, WebSearch")})
+    assert [item["code"] for item in json.loads(cli("inspect", "--json").stdout)["diagnostics"]] == ["unknown-tool"]
+    cli.script("Hello.")
+    assert "warning: not all in your files takes effect (1 unknown-tool)" in cli("run", "Hi.").stderr
