@@ -55,6 +55,12 @@ class TrustFile:
         found = [request for source in sources for request in _requests(_as_trusted(source, workdir), workdir)]
         return list({request.checksum: request for request in found}.values())
 
+    @staticmethod
+    def faults(sources: Iterable[Resolver[Artifact]], workdir: Path) -> list[Diagnostic]:
+        """What would stop every run if these sources were trusted. `requests` lacks what such a fault hides."""
+        items = [item for source in sources for layer in _as_trusted(source, workdir) for item in layer.items]
+        return list(dict.fromkeys(item for item in items if isinstance(item, Diagnostic) and item.stops_runs))
+
     def accepts(self, request: Request) -> bool:
         return request.checksum in self._accepted.get(request.source, ())
 

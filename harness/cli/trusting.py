@@ -10,7 +10,7 @@ import click
 
 from harness.cli import stdin
 from harness.cli.flags import APP, SOURCES, Flags, with_flags
-from harness.cli.output import say, table
+from harness.cli.output import finding, note, say, table
 
 if TYPE_CHECKING:
     from harness.trust import Request
@@ -40,6 +40,10 @@ def trust(flags: Flags, revoke: bool) -> None:
     for request in requests:
         _show(request, "trusted" if record.accepts(request) else "changed" if record.knows(request) else "new")
     waiting = [request for request in requests if not record.accepts(request)]
+    if faults := record.faults(options.sources, Path(workdir)):
+        for fault in faults:
+            note(finding(fault))
+        raise click.ClickException("nothing was trusted: a rule or guard cannot be read, so mend it first")
     if not waiting:
         say("All of this is trusted." if requests else "Nothing here needs trust.")
         return

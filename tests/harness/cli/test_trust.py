@@ -141,3 +141,12 @@ def test_broken_settings_stop_the_command_with_their_line(cli, repo):
     write(repo, {".claude/settings.json": '{"permissions":\n{"deny": ["Read(./.env)"}}'})
     assert ".claude/settings.json:2: mend its JSON" in cli("run", "--yes", "go", code=2).stderr
     assert ".claude/settings.json:2: error: broken-guard" in cli("check", code=1).stdout
+
+
+def test_a_file_of_hooks_that_cannot_be_read_is_named_and_nothing_is_trusted(cli, guarded):
+    write(guarded, {".codex/hooks.json": '{"hooks":\n{"PreToolUse": [}}'})
+    assert ".codex/hooks.json:2: error: broken-guard" in cli("trust", "--yes", code=1).stderr
+    assert "untrusted: its hooks (PreToolUse) are not used" in cli("check", code=1).stdout
+
+    (guarded / ".codex/hooks.json").unlink()
+    assert cli("trust", "--yes").stdout.splitlines()[-1] == "Files that are now trusted, until they change: 1"
