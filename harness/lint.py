@@ -16,12 +16,12 @@ from harness.factory import Harness
 from harness.index import findability
 from harness.options import RESERVED_TOOLS, Folder, Options
 from harness.roles import agents_named_by
-from harness.scripts import missing_script
+from harness.scripts import script_fault, unset_variables
 from harness.snapshot import Snapshot
 from harness.tool_names import grants, is_group, is_of_server, slip_for
 from resolvers import Diagnostic, Hook, Instructions, Server, Skill, bundle, mentions, prose
 
-__all__ = ["Cost", "Findings", "check", "costs", "unknown_tools"]
+__all__ = ["Cost", "Findings", "against_host", "check", "costs"]
 
 # A relative path with an extension. Anything else, such as `[text](url)`, is as likely an example as a reference.
 _LINK = re.compile(r"\]\(<?((?![/~])[^\s():#?<>{}$*\[\]]{1,500}\.\w{1,8})[>#? )]")
@@ -50,8 +50,7 @@ def check(h: Harness, workdir: Folder = None, *, strict: bool = False, ignore: C
     """Lint what `h` compiles in `workdir`. `strict` makes each breach of the Agent Skills specification an error."""
     snap = h.snapshot(workdir)
     found = [*snap.diagnostics, *_shadowed(snap), *_unknown_skills(snap), *_unknown_agents(snap)]
-    found += unknown_tools(snap, h.options)
-    found += _missing_scripts(snap, h.options.sources_in or snap.env.workdir)
+    found += against_host(snap, h.options)
     for skill in snap.skills.values():
         found += _broken_references(skill, skill.body)
         if strict and (skill.dir or not os.path.isabs(skill.source)):  # No specification covers a lone file.
@@ -69,7 +68,12 @@ def check(h: Harness, workdir: Folder = None, *, strict: bool = False, ignore: C
     return Findings(tuple(findings), _tokens(snap), artifacts, past_budget)
 
 
-def unknown_tools(snap: Snapshot, options: Options) -> list[Diagnostic]:
+def against_host(snap: Snapshot, options: Options) -> list[Diagnostic]:
+    """What the files ask for and this host lacks: an agent's tools, and a hook's scripts and variables."""
+    return [*_unknown_tools(snap, options), *_of_hooks(snap, options.sources_in or snap.env.workdir)]
+
+
+def _unknown_tools(snap: Snapshot, options: Options) -> list[Diagnostic]:
     """Only warnings: definitions are shared between products, and the agent works with the tools that exist."""
     tools: list[AnyTool | str] = [*toolbox(options.tools, options.middleware).values()]
     tools += [*RESERVED_TOOLS, *snap.library.function_names]  # Of those that a build adds, only the names matter.
@@ -89,12 +93,17 @@ def unknown_tools(snap: Snapshot, options: Options) -> list[Diagnostic]:
     return found
 
 
-def _missing_scripts(snap: Snapshot, workdir: Path) -> Iterator[Diagnostic]:
-    for hook in snap.settings:
-        if isinstance(hook, Hook) and (path := missing_script(hook, workdir)):
+def _of_hooks(snap: Snapshot, workdir: Path) -> Iterator[Diagnostic]:
+    for hook in (item for item in snap.settings if isinstance(item, Hook)):
+        if fault := script_fault(hook, workdir):
             effect = "blocks all that it matches" if hook.is_guard else "fails"
-            fix = f"{path} does not exist, so the {hook.title} {effect}: add the file, or correct the path"
+            fix = f"{fault}, so the {hook.title} {effect}: mend the file, or correct the path"
             yield Diagnostic("broken-reference", hook.source, hook.line, fix)
+        for name in unset_variables(hook, workdir):
+            fix = (
+                f"${name} is never set, so this {hook.event} hook sees it as empty: read the event from stdin, as JSON"
+            )
+            yield Diagnostic("unfilled-placeholder", hook.source, hook.line, fix, "warning")
 
 
 def _shadowed(snap: Snapshot) -> Iterator[Diagnostic]:

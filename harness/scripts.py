@@ -11,7 +11,7 @@ from pathlib import Path
 from harness.manifest import hash_of
 from resolvers import Hook, Server, Skill, project_root
 
-__all__ = ["Scripts", "filled_in", "missing_script", "project_of", "variables_of"]
+__all__ = ["Scripts", "filled_in", "project_of", "script_fault", "unset_variables", "variables_of"]
 
 _MOST_FILES = 300
 _MOST_BYTES = 1_000_000
@@ -26,6 +26,12 @@ _WORD = re.compile(r"""(?:"[^"\n]*"|'[^'\n]*'|[^\s;&|()<>`=,])+""")
 _QUOTES = re.compile("['\"]")
 _NOT_RUN = re.compile(r"^\s*(?:#|//).*|>>?\s*\S+", re.MULTILINE)  # Comments, and files that are written to.
 _MORE_THAN_WORDS = re.compile(r"[;&|()<>`$*?\[\n]")
+_AT_THE_ROOT = re.compile(r"\$\(git rev-parse --show-toplevel\)")
+_GOING_TO_THE_ROOT = re.compile(r"""\A\s*cd\s+"?\$\{?CLAUDE_PROJECT_DIR\}?"?\s*(?:&&|;)""")
+_NEVER_SET = re.compile(
+    r"(?:\$\{?|\b(?:environ|getenv|env|ENV)\W+(?:get\W+)?)"
+    r"((?:CLAUDE_)?TOOL_(?:INPUT|NAME|OUTPUT|RESULT)\w*|CLAUDE_FILE_PATHS?)\b(?!:?-\$)"  # Unless another stands in.
+)
 _VARIABLE = re.compile(r"\$\{(?P<braced>\w+)(?::?-[^}]*)?\}|\$(?P<bare>\w+)")
 
 
@@ -56,18 +62,33 @@ def filled_in(text: str, variables: Mapping[str, str]) -> str:
     return _VARIABLE.sub(lambda found: variables.get(found["braced"] or found["bare"], found[0]), text)
 
 
-def missing_script(hook: Hook, workdir: Path) -> str | None:
-    """The path of the script that a hook starts, if there is no such file. Only a plain command is judged."""
+def script_fault(hook: Hook, workdir: Path) -> str | None:
+    """Why the script that a hook starts cannot run, if that is so. Only a plain command is judged."""
     variables = {**variables_of(hook, workdir), "HOME": str(Path.home())}
+    command = _GOING_TO_THE_ROOT.sub("", _AT_THE_ROOT.sub("${GIT_ROOT}", hook.command))
+    if command != hook.command:
+        variables["GIT_ROOT"] = str(project_root(Path(variables["CLAUDE_PROJECT_DIR"])))
     try:
-        written = shlex.split(hook.command) if hook.args is None else [hook.command, *hook.args]
+        written = shlex.split(command) if hook.args is None else [hook.command, *hook.args]
     except ValueError:
         return None
     if any(_MORE_THAN_WORDS.search(filled_in(word, dict.fromkeys(variables, ""))) for word in written):
         return None
-    script = _script_among([os.path.expanduser(filled_in(word, variables)) for word in written])
+    words = [os.path.expanduser(filled_in(word, variables)) for word in written]
+    if not (script := _script_among(words)):
+        return None
     path = os.path.normpath(os.path.join(variables["CLAUDE_PROJECT_DIR"], script))
-    return path if script and not os.path.exists(path) else None
+    if not os.path.exists(path):
+        return f"{path} does not exist"
+    return f"{path} is not executable" if script == words[0] and not os.access(path, os.X_OK) else None
+
+
+def unset_variables(hook: Hook, workdir: Path) -> list[str]:
+    """The variables from which a hook or its scripts expect the event, though no product sets them."""
+    scripts = [_content(path).decode(errors="replace") for path in Scripts(hook, workdir).checksums]
+    text = "\n".join([hook.command, *(_NOT_RUN.sub("", script) for script in scripts)])
+    names = dict.fromkeys(_NEVER_SET.findall(text))
+    return [name for name in names if not re.search(rf"\b{name} ?=(?!=)|\bread [-\w ]*\b{name}\b", text)]
 
 
 def _script_among(words: list[str]) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from durable import AnyTool, Middleware, NextRun, Result, RunContext, UsageError
+from harness.builtin import stand_ins
 from harness.builtin.skills import loading
 from harness.manifest import Artifacts
 from harness.options import Options
@@ -59,7 +60,8 @@ def diagnose(artifacts: Artifacts, workdir: Path, tools: list[AnyTool]) -> Itera
     if hooks := _hooks(artifacts):
         from harness.policies.hooks import idle_matchers
 
-        yield from idle_matchers(hooks, tools)
+        agents = [*stand_ins.NAMES, *artifacts.agents, *(agent.name for agent in artifacts.agents.values())]
+        yield from idle_matchers(hooks, tools, agents)
 
 
 def has_rules_or_hooks(artifacts: Artifacts) -> bool:

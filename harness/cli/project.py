@@ -84,7 +84,7 @@ def inspect(flags: Flags, only_prompt: bool, as_json: bool) -> None:
 
     h = host.for_project(flags)
     snapshot = h.snapshot(flags.workdir)
-    diagnostics = [*snapshot.diagnostics, *lint.unknown_tools(snapshot, h.options)]
+    diagnostics = [*snapshot.diagnostics, *lint.against_host(snapshot, h.options)]
     if as_json:
         say_json({**_as_data(snapshot), "diagnostics": diagnostics})
         return

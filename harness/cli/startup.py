@@ -23,7 +23,7 @@ def tell_of_faults(agent: Agent) -> None:
         return  # The run's error says what to mend, and all else would only follow from that.
     tell_of_errors(diagnostics)
     warnings = [item for item in diagnostics if item.severity == "warning" and not item.spec]
-    warnings += lint.unknown_tools(agent.snapshot, agent.options)
+    warnings += lint.against_host(agent.snapshot, agent.options)
     untrusted = [item for item in warnings if item.code.startswith(_NEEDS_TRUST)]
     if untrusted:
         files = dict.fromkeys(_name_of(item.source, agent) for item in untrusted)

@@ -37,7 +37,7 @@ def may_run(patterns: Sequence[str], command: str) -> bool:
 def _holds(pattern: str, command: str) -> bool:
     """For a pattern such as `curl * | sh`: whether any stretch of the command's words and operators matches."""
     stretch = f"* {commands.spaced_out(pattern)} *"
-    return globs.fits(stretch, f" {commands.spaced_out(commands.without_discarding(command))} ")
+    return any(globs.fits(stretch, f" {spacing} ") for spacing in commands.possible_spacings(command))
 
 
 def _describes(pattern: Sequence[str], words: Sequence[str]) -> bool:

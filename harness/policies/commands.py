@@ -28,7 +28,9 @@ _QUOTING = re.compile(r"""\\\n|\$?["']|\\""")
 _QUOTED = re.compile(r"""\$?'([^']*)'|\$?"((?:\\.|[^"\\])*+)"|\\(.)""", re.DOTALL)
 _REDIRECTION = re.compile(r"(?:(?<!\S)\d+|&)?[<>]++[&|]?[ \t]*+[^\s;&|()`<>]*+")
 _SEPARATOR = re.compile(r"[;&|()`{}<>\n]")
-_OPERATOR = re.compile(r"&&|\|\||[;&|()`<>]")
+_OPERATOR = re.compile(r"(&&|\|\||\|&|&>|[<>]&|>\||[;&|()`<>])")
+_PLAIN_SPELLING = {"|&": "|", "&>": ">", ">&": ">", ">|": ">", "<&": "<"}
+_LONE_AMPERSAND = re.compile(r"(?<!&)&(?!&)")
 _DISCARDING = re.compile(r"(?:2>&1|[12&]?>[ \t]*+/dev/null)(?![^\s;&|)])")
 _INNERMOST_SUBSTITUTION = re.compile(r"\$\(([^()]*+)\)|`([^`]*+)`")
 _ASSIGNMENT = re.compile(r"\w+\+?=")
@@ -103,12 +105,35 @@ def has_operators(pattern: str) -> bool:
 
 def spaced_out(command: str) -> str:
     """The command without its quotes, and with one space between every two words or operators."""
-    return " ".join(_OPERATOR.sub(r" \g<0> ", _QUOTING.sub("", command)).split())
+    return " ".join(word for operator, words in _after_operators(command) for word in (operator, *words) if word)
 
 
-def without_discarding(command: str) -> str:
-    """The command without `2>&1` and `>/dev/null`, which write nowhere."""
-    return _DISCARDING.sub(" ", command)
+def possible_spacings(command: str) -> Iterator[str]:
+    """The command spaced out, without `2>&1` and `>/dev/null`, and then with each wrapped command spelt out too.
+
+    So `curl x | sudo sh` is also read as `curl x | sudo sh | sh`.
+    """
+    command = _DISCARDING.sub(" ", command)
+    # A line is also read alone, as an apostrophe in a comment would hide the lines after it.
+    for script in {command, *command.split("\n")}:
+        if not any(map(_runs_another, _split(script))):  # A quoted `&` is then only text, as in a URL.
+            script = _QUOTED.sub(lambda quoted: _LONE_AMPERSAND.sub("_", quoted[0]), script)
+        yield spaced_out(script)
+        yield " ".join(_unwrapped(script))
+
+
+def _after_operators(command: str) -> Iterator[tuple[str, list[str]]]:
+    """Each operator, with the words that follow it. The first words have none."""
+    pieces = ["", *_OPERATOR.split(_QUOTING.sub("", command))]
+    for operator, text in zip(pieces[::2], pieces[1::2], strict=True):
+        yield _PLAIN_SPELLING.get(operator, operator), text.split()
+
+
+def _unwrapped(script: str) -> Iterator[str]:
+    for operator, words in _after_operators(script):
+        is_a_command = bool(words) and operator not in ("<", ">")
+        for reading in _commands_in(words) if is_a_command else [words]:
+            yield from filter(None, (operator, *reading))
 
 
 def _split(script: str) -> list[list[str]]:

@@ -29,7 +29,7 @@ _WHY_NOT_FIELD = {
 _LIKE_A_CONDITION = re.compile(r"==|\b[A-Z]\w+(?::|\((?!\?)[^()|]*[ :/][^()|]*\))")  # As in `Bash(git commit:*)`.
 _LIKE_A_RULE = re.compile(r"\w+\(")
 _NAME_ALONE = 'is tried on a tool\'s name alone: put the rest in "if", as in Bash(git *)'
-_NEVER_SET = re.compile(r"\$\{?((?:CLAUDE_)?TOOL_(?:INPUT|NAME|OUTPUT|RESULT)\w*|CLAUDE_FILE_PATHS?)\b")
+_CLAUDES_EDITS = re.compile("edit|write", re.IGNORECASE)
 _SHAPE = '[{"matcher": "Bash", "hooks": [{"type": "command", "command": "./check.sh"}]}]'
 
 
@@ -86,7 +86,7 @@ def _hook(file: JsonFile, event: str, matcher: Any, handler: dict[str, Any], is_
     for key in sorted(handler.keys() - _FIELDS):
         if handler[key]:
             _report_field(file, event, key)
-    if event == "SessionStart" and matcher not in ("", "*", ".*") and "startup" not in matcher:
+    if event == "SessionStart" and matcher not in ("", "*", ".*") and "startup" not in matcher.lower():
         fix = f"a SessionStart hook for {matcher[:80]!r} is not run: these run only at startup"
         file.warn("unsupported", matcher, fix, under=event)
         return None
@@ -95,10 +95,6 @@ def _hook(file: JsonFile, event: str, matcher: Any, handler: dict[str, Any], is_
     if handler.get("if") and "ToolUse" not in event:
         file.warn("unsupported", "if", f'a {event} hook is not run: "if" is only for the events of tools', under=event)
         return None
-    for name in dict.fromkeys(_NEVER_SET.findall(handler["command"])):
-        if f"{name}=" not in handler["command"]:
-            fix = f"${name} is never set, so this {event} hook sees it as empty: read the event from stdin, as JSON"
-            file.warn("unfilled-placeholder", handler["command"], fix, under=event)
     home = file.home
     return Hook(
         event=cast(HookEvent, event),
@@ -108,7 +104,7 @@ def _hook(file: JsonFile, event: str, matcher: Any, handler: dict[str, Any], is_
         condition=handler.get("if", ""),
         timeout=handler.get("timeout", 30 if event == "UserPromptSubmit" else 600),
         is_advisory=bool(handler.get("async") or handler.get("asyncRewake")),
-        reads_patches=is_codexs or "apply_patch" in matcher,
+        reads_patches=is_codexs or ("apply_patch" in matcher and not _CLAUDES_EDITS.search(matcher)),
         scope=home.scope,
         plugin_root=home.plugin_root,
         root=home.root,

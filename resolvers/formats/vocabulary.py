@@ -40,7 +40,9 @@ UNFILLED = re.compile(
     r"\$\{(?:CLAUDE_EFFORT|CLAUDE_PLUGIN_DATA|user_config\.\w+|selectedText|fileBasename|fileDirname)\}"
 )
 """Placeholders that other products fill."""
-UNFILLED_IN_PROMPTS = re.compile(r"\$\{(?:file|selection)\}")
+UNFILLED_IN_PROMPTS = re.compile(
+    r"\$\{(?:file|fileBasenameNoExtension|relativeFile|selection|workspaceFolderBasename)\}"
+)
 """The same in a Copilot prompt file. Anywhere else these are more likely a shell's variables, in an example."""
 
 NO_EFFECT = {

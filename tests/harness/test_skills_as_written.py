@@ -56,6 +56,7 @@ async def loaded(skill, arguments="", workdir=None, **options):
         ("${input:form:a name} $FILE ${input:other}", "form=Login FILE=a.py", "Login a.py ${input:other}"),
         ("Explain ${input:topic}, only ${input:topic:what}.", "red widgets", "Explain red widgets, only red widgets."),
         ("Explain ${input:topic}.", "topic=widgets", "Explain widgets."),
+        ("Write ${input:Component Name}.", "Login", "Write Login."),
         ("Go: $ARGUMENTS. ${CLAUDE_SESSION_ID}", "", "Go: . s"),
     ],
 )

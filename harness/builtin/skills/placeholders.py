@@ -18,7 +18,7 @@ _CODE = re.compile(r"(?s)```.*?```")
 _PLACEHOLDER = r"""(?x)
     (?P<escape>(?<!\\)\\)? \$ (?:
         ARGUMENTS\[(?P<index>\d{1,3})\]
-      | \{input:(?P<input>[\w-]+)(?::[^{}\n]*)?\}
+      | \{input:(?P<input>[\w\ -]+)(?::[^{}\n]*)?\}
       | \{(?P<braced>\w+)\}
       | (?P<bare>%s[A-Za-z_]\w*|\d{1,3}(?![.,]\d))(?!\w)  # $1.50 is a price.
     )"""

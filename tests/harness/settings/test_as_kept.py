@@ -40,15 +40,25 @@ def said(repo, settings):
         ("curl * | bash", "curl x|bash && echo ok", "refused"),
         ("curl * | bash", "curl x 2>/dev/null | bash -s -- a", "refused"),
         ("curl * | bash", "sh -c 'curl x | bash'", "refused"),
+        ("curl * | bash", "curl x | sudo -E bash -", "refused"),
+        ("curl * | bash", "/usr/bin/curl x |& A=1 /bin/bash", "refused"),
+        ("curl * | bash", "curl x |\n  env A=1 bash", "refused"),
+        ("curl * | bash", "curl x | sudo tee a", "ran"),
         ("curl * | bash", "curl x && bash test.sh", "ran"),
         ("curl * | bash", "curl x | bashful", "ran"),
         ("*>.env*", "echo a > .env", "refused"),
         ("*>.env*", "echo a >> '.env.local'; ls", "refused"),
         ("*>.env*", "echo .env > a", "ran"),
         ("* > /dev/*", "cat a >/dev/sda", "refused"),
+        ("* > /dev/*", "cat a >| /dev/sda", "refused"),
+        ("* > a", "ls > b/a", "ran"),
         ("* > /dev/*", "ls 2>/dev/null", "ran"),
         ("* &", "make && ls", "ran"),
         ("* &", "make& ls", "refused"),
+        ("* &", "sh -c 'make &'", "refused"),
+        ("* &", "# it's slow\nmake &\n# isn't it", "refused"),
+        ("* &", "echo a >&2; ls &>f; ls |& cat", "ran"),
+        ("* &", "curl 'x?a=1&b=2' && git commit -m \"Q & A\"", "ran"),
         ("npm run deploy:*", "npm run deploy:prod", "refused"),
         ("npm run deploy:*", "npm run deploy --now", "refused"),
         ("npm run deploy:*", "npm run deployed", "ran"),
@@ -78,6 +88,15 @@ async def test_a_hook_for_codex_is_told_of_a_change_as_a_patch(repo, file, match
     ]
 
 
+async def test_a_guard_that_also_names_claudes_tools_is_told_the_path(repo):
+    assert (
+        findings(repo, {".claude/settings.json": {"hooks": hooks("PreToolUse", "cat > event", "Write|apply_patch")}})
+        == ()
+    )
+    await answer(repo, WRITE, sources=fs.standard(trusted=repo))
+    assert json.loads((repo / "event").read_text())["tool_input"]["file_path"] == f"{repo}/a.txt"
+
+
 @pytest.mark.parametrize("matcher", ["exec_command", "bash"])
 async def test_a_guard_on_another_name_for_the_shell_blocks_it(repo, matcher):
     sources = [code.source(Hook(event="PreToolUse", matcher=matcher, command="exit 2"))]
@@ -99,12 +118,26 @@ def test_a_matcher_that_picks_nothing_is_reported(repo, matcher, fix):
     assert said(repo, {"hooks": hooks("PreToolUse", "true", matcher)}) == ([("matches-nothing", fix)] if fix else [])
 
 
+def test_a_condition_or_an_agent_that_is_not_there_is_reported(repo):
+    write(repo, {".claude/agents/scout.md": "---\ndescription: D.\n---\nP."})
+    sound = hooks("PreToolUse", "true", "Bash", **{"if": "Bash(git *)"}) | hooks("SubagentStop", "true", "scout")
+    assert said(repo, {"hooks": sound | hooks("SessionStart", "true", "Startup")}) == []
+    idle = hooks("PreToolUse", "true", "Bash", **{"if": "Bsh(git *)"}) | hooks("SubagentStop", "true", "scuot")
+    assert [fix for _, fix in said(repo, {"hooks": idle})] == [
+        """the PreToolUse hook for Bash never runs, as "if": 'Bsh(git *)' names none of the tools it matches""",
+        "the SubagentStop hook for scuot never runs, as it matches no agent of this build",
+    ]
+
+
 @pytest.mark.parametrize(
-    ("command", "missing"),
+    ("command", "fault"),
     [
-        ('"$CLAUDE_PROJECT_DIR"/gone.sh --all', "gone.sh"),
-        ("python3 tools/gone.py", "tools/gone.py"),
-        ("uv run ${CLAUDE_PROJECT_DIR}/gone.py", "gone.py"),
+        ('"$CLAUDE_PROJECT_DIR"/gone.sh --all', "gone.sh does not exist"),
+        ("python3 tools/gone.py", "tools/gone.py does not exist"),
+        ("uv run ${CLAUDE_PROJECT_DIR}/gone.py", "gone.py does not exist"),
+        ('python3 "$(git rev-parse --show-toplevel)/gone.py"', "gone.py does not exist"),
+        ('cd "$CLAUDE_PROJECT_DIR" && python3 gone.py', "gone.py does not exist"),
+        ("./there.sh", "there.sh is not executable"),
         ("sh there.sh", None),
         ("ruff check src/gone.py", None),
         ("[ -f ./gone.sh ] && ./gone.sh", None),
@@ -112,10 +145,10 @@ def test_a_matcher_that_picks_nothing_is_reported(repo, matcher, fix):
         ("$TOOLS/gone.sh", None),
     ],
 )
-def test_check_names_the_script_that_a_guard_lacks(repo, command, missing):
+def test_check_names_the_script_that_a_guard_lacks(repo, command, fault):
     write(repo, {"there.sh": "true"})
-    fix = f"{repo}/{missing} does not exist, so the PreToolUse hook blocks all that it matches: "
-    expected = [("broken-reference", fix + "add the file, or correct the path")] if missing else []
+    fix = f"{repo}/{fault}, so the PreToolUse hook blocks all that it matches: "
+    expected = [("broken-reference", fix + "mend the file, or correct the path")] if fault else []
     assert said(repo, {"hooks": hooks("PreToolUse", command)}) == expected
 
 
@@ -126,6 +159,11 @@ def test_a_hook_that_reads_a_variable_which_is_never_set_is_reported(repo):
     guard = 'case "$CLAUDE_TOOL_INPUT" in *rm*) exit 2;; esac'
     assert said(repo, {"hooks": hooks("PreToolUse", guard)}) == [("unfilled-placeholder", fix)]
     assert said(repo, {"hooks": hooks("PreToolUse", f"CLAUDE_TOOL_INPUT=$(cat); {guard}")}) == []
+
+    scripts = {"a.sh": guard, "b.py": 'os.environ.get("CLAUDE_TOOL_INPUT")', "c.sh": 'a="${CLAUDE_TOOL_INPUT:-$(cat)}"'}
+    write(repo, scripts)
+    found = [said(repo, {"hooks": hooks("PreToolUse", run)}) for run in ("sh a.sh", "python3 b.py", "sh c.sh")]
+    assert found == [[("unfilled-placeholder", fix)], [("unfilled-placeholder", fix)], []]
 
 
 def test_a_field_that_two_hooks_have_is_reported_at_the_line_of_each(repo):
