@@ -1,6 +1,6 @@
 """What can be told, with no model, of whether the right skill will be chosen."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -11,6 +11,7 @@ from resolvers import Diagnostic, Skill, evals
 
 _ALIKE = 0.5
 _FEWEST_WORDS = 3
+_MOST_FOR_A_WORD = 50
 _TOP = 5
 
 
@@ -46,7 +47,7 @@ def _collisions(skills: Sequence[Skill]) -> Iterator[Diagnostic]:
     vocabularies = [words.telling_words(skill.description) for skill in skills]
     having: defaultdict[str, list[int]] = defaultdict(list)
     for position, (skill, own) in enumerate(zip(skills, vocabularies, strict=True)):
-        shared = Counter(other for word in own for other in having[word])
+        shared = {other: len(own & vocabularies[other]) for other in _worth_comparing(own, having)}
         likeness = {
             other: count / (len(own) + len(vocabularies[other]) - count)
             for other, count in shared.items()
@@ -61,6 +62,13 @@ def _collisions(skills: Sequence[Skill]) -> Iterator[Diagnostic]:
                 "descriptions, so a model may load the wrong one: say what sets each apart"
             )
             yield Diagnostic("similar-descriptions", skill.source, skill.lines.of("description"), fix, "warning")
+
+
+def _worth_comparing(own: set[str], having: defaultdict[str, list[int]]) -> set[int]:
+    """A description that is alike has one of the rarest words: it cannot lack them all and still share enough."""
+    by_rarity = sorted(own, key=lambda word: (len(having[word]), word))
+    rarest = by_rarity[: int(len(own) * (1 - _ALIKE)) + 1]
+    return {other for word in rarest for other in having[word][:_MOST_FOR_A_WORD]}
 
 
 def _compete(one: Skill, other: Skill) -> bool:

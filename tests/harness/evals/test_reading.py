@@ -149,3 +149,12 @@ def test_check_warns_of_descriptions_that_a_model_cannot_tell_apart(other, colli
         "say what sets each apart"
     )
     assert findings(skills) == [("similar-descriptions", 1, fix)] * collides
+
+
+def test_check_finds_the_nearest_description_among_many_made_from_one_template():
+    about = [f"Prepare the monthly ledger of branch{n} in region{n}." for n in range(200)]
+    about.append("Prepare the monthly ledger of branch150 in region150 again.")
+    skills = [Skill(name=f"s{n:03d}", description=text, body="Body.") for n, text in enumerate(about)]
+    assert [fix.partition(" of the words")[0] for _, _, fix in findings(code.skills(*skills))] == [
+        "'s200' and 's150' share 83%"
+    ]
