@@ -11,7 +11,7 @@ from resolvers import Diagnostic, Skill, evals
 
 _ALIKE = 0.5
 _FEWEST_WORDS = 3
-_MOST_FOR_A_WORD = 50
+_MOST_FOR_A_WORD = 50  # Or a library that was written from one template would have every pair compared.
 _TOP = 5
 
 
