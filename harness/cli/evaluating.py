@@ -10,7 +10,7 @@ import click
 
 from harness.cli import values
 from harness.cli.blind_spots import tell_of_changed_code, tell_of_missing_meta
-from harness.cli.flags import APP, BUILDING, SOURCES, STORE, Flags, session_id, with_flags
+from harness.cli.flags import APP, BUILDING, PROJECT, SKILLS, STORE, Flags, session_id, with_flags
 from harness.cli.output import FAILED, LIMIT, finding, line, note, say, table
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ _IN_ARM = {"new": "", "old": " (old skill)", "without": " (without the skill)"}
     "--case", "cases", metavar="NAME", multiple=True, help="Only this: a file, FILE:ID or a glob. Repeatable."
 )
 @click.option("--against", metavar="REF|PATH", help="Also run the skills as at this git ref, or in this folder.")
-@click.option("--without/--no-without", default=True, help="Also run each task without its skill. On by default.")
+@click.option("--no-without", is_flag=True, help="Do not run each task a second time without its skill.")
 @click.option("--repeat", type=_COUNT, default=1, metavar="N", help="Run each case N times. More than half must pass.")
 @click.option(
     "--min-pass", type=click.FloatRange(0, 1), default=1.0, metavar="SHARE", help="Fail below this. Default: 1."
@@ -44,9 +44,15 @@ _IN_ARM = {"new": "", "old": " (old skill)", "without": " (without the skill)"}
 @click.option("--restart", is_flag=True, help="Discard the trials of an interrupted evaluation.")
 @click.option("--yes", "-y", is_flag=True, help="Approve every call that asks. Otherwise each is refused.")
 @values.pairs_option("--meta", help="Whose the trials are, for an app's configure hook.")
-@with_flags(*(option for option in BUILDING if option not in STORE), APP)
+@with_flags(*BUILDING, APP)
 def evaluate(
-    flags: Flags, names: tuple[str, ...], against: str | None, min_pass: float, meta: dict[str, str], **options: Any
+    flags: Flags,
+    names: tuple[str, ...],
+    against: str | None,
+    no_without: bool,
+    min_pass: float,
+    meta: dict[str, str],
+    **options: Any,
 ) -> None:
     """Run the cases in skills' evals folders, with the real model and tools. Exits with 1 if one fails."""
     from harness import evals
@@ -64,6 +70,7 @@ def evaluate(
             *names,
             workdir=flags.workdir,
             old=old,
+            without=not no_without,
             approve=flags.yes,
             meta=owners,
             on_progress=_show_progress,
@@ -143,7 +150,7 @@ def _show(evaluation: "Evaluation") -> None:
     "--should-trigger/--should-not-trigger", "trigger", default=None, help="Save only the first request, as a trigger."
 )
 @click.option("--file", default="evals.json", metavar="NAME", help="The file in its evals folder. Default: evals.json.")
-@with_flags(*SOURCES, *STORE)
+@with_flags(*PROJECT, SKILLS, *STORE)
 def save_case(flags: Flags, session_id: str, skill: str | None, trigger: bool | None, file: str) -> None:
     """Add a stored session to a skill's cases."""
     from harness import evals

@@ -73,7 +73,7 @@ STORE = [
     APP,
     click.option("--store", metavar="URL", help="Where sessions live. Default: HARNESS_STORE, else your own SQLite."),
 ]
-SOURCES = [
+PROJECT = [
     click.option("--workdir", "-C", metavar="DIR", help="Work in this folder."),
     click.option(
         "--plugin",
@@ -82,7 +82,11 @@ SOURCES = [
         multiple=True,
         help="A plugin or a marketplace, in a folder or a git repository. Repeatable.",
     ),
-    click.option("--skills", **_SOURCE, help="Another folder or URL of skills. Repeatable."),
+]
+SKILLS = click.option("--skills", **_SOURCE, help="Another folder or URL of skills. Repeatable.")
+SOURCES = [
+    *PROJECT,
+    SKILLS,
     click.option("--agents", **_SOURCE, help="Another folder or URL of agent definitions. Repeatable."),
     click.option("--role", metavar="NAME", help="Be this agent definition."),
 ]
@@ -97,25 +101,23 @@ BUILDING = [
     ),
     click.option("--deny", metavar="RULE", multiple=True, help="Refuse this: fetch, 'shell:git push *'. Repeatable."),
     click.option("--env", metavar="NAME[=VALUE]", multiple=True, help="Give shell commands this variable. Repeatable."),
-    click.option("--unattended", is_flag=True, help="Refuse whatever would wait for a person."),
     click.option("--sandbox", is_flag=True, help="Run shell commands in bubblewrap, with no network."),
-    click.option(
-        "--checkpoints/--no-checkpoints",
-        default=None,
-        help="Record the files at each step, for `rewind --files`. Default: only in a chat in a git repository.",
-    ),
     click.option("--choose-skills", is_flag=True, help="First ask the model which skill it needs. For small models."),
     *SOURCES,
-    *STORE,
 ]
+UNATTENDED = click.option("--unattended", is_flag=True, help="Refuse whatever would wait for a person.")
+CHECKPOINTS = click.option("--checkpoints", is_flag=True, help="Record the files at each step, for `rewind --files`.")
 RUNNING = [
     click.option("--yes", "-y", is_flag=True, help="Approve every call that asks for approval."),
     click.option("--allow-changes", is_flag=True, help="Go on without a tool, policy or key that the session had."),
     click.option("--effort", type=click.Choice(EFFORTS), envvar="HARNESS_EFFORT", help="How hard the model thinks."),
     click.option("--plan", is_flag=True, help="Change nothing until a person has accepted a plan."),
+    UNATTENDED,
     *BUILDING,
+    *STORE,
 ]
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+do_not_ask = click.option("--force", "-f", is_flag=True, help="Do not ask. Without a terminal, it never does.")
 session_id = click.argument("session_id", metavar="ID")
 by_prefix = click.option("--prefix", default="", help="Only sessions whose id starts with this.")
 by_meta = values.pairs_option("--where", help="Only sessions that have this in their meta.")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from harness.cli import stdin, values
-from harness.cli.flags import STORE, Flags, as_json, by_age, by_meta, by_prefix, with_flags
+from harness.cli.flags import STORE, Flags, as_json, by_age, by_meta, by_prefix, do_not_ask, with_flags
 from harness.cli.output import line, note, say_json, table
 
 if TYPE_CHECKING:
@@ -130,7 +130,7 @@ def usage(flags: Flags, by: str | None, since: datetime | None, before: datetime
     default=["tenant"],
     help="A key of meta whose values stay in the bill. Repeatable. Default: tenant.",
 )
-@click.option("--force", "-f", is_flag=True, help="Do not ask. Without a terminal, it never does.")
+@do_not_ask
 @with_flags(*STORE)
 def erase(flags: Flags, where: dict[str, str], before: datetime | None, keep: tuple[str, ...], force: bool) -> None:
     """Erase the sessions that match, and all that names their owners."""

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from harness.cli import stdin, values
-from harness.cli.flags import STORE, Flags, as_json, session_id, with_flags
+from harness.cli.flags import STORE, Flags, as_json, do_not_ask, session_id, with_flags
 from harness.cli.output import line, note, say, say_json
 
 _calls = click.argument("call_ids", metavar="[CALL_ID]...", nargs=-1)
@@ -215,7 +215,7 @@ def withhold(flags: Flags, session_id: str, entry: int) -> None:
 
 @click.command()
 @click.argument("session_ids", metavar="ID...", nargs=-1, required=True)
-@click.option("--force", "-f", is_flag=True, help="Do not ask. Without a terminal, it never does.")
+@do_not_ask
 @with_flags(*STORE)
 def delete(flags: Flags, session_ids: tuple[str, ...], force: bool) -> None:
     """Erase sessions, with those of their sub-agents."""

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from harness.cli.flags import BUILDING, STORE, Flags, with_flags
+from harness.cli.flags import BUILDING, CHECKPOINTS, STORE, UNATTENDED, Flags, with_flags
 from harness.cli.output import log_to_stderr, note, say
 
 _ids = click.argument("ids", metavar="[ID]...", nargs=-1)
@@ -16,7 +16,7 @@ _ids = click.argument("ids", metavar="[ID]...", nargs=-1)
 @click.option("--port", type=click.IntRange(0, 65535), default=8321, show_default=True, help="0 is any free one.")
 @click.option("--token", envvar="HARNESS_TOKEN", help="Default: HARNESS_TOKEN, else a new one.")
 @click.option("--revoke", is_flag=True, help="Stop accepting the tokens that earlier starts generated.")
-@with_flags(*BUILDING)
+@with_flags(CHECKPOINTS, UNATTENDED, *BUILDING, *STORE)
 def serve(flags: Flags, address: str, port: int, token: str | None, revoke: bool) -> None:
     """Serve sessions and their viewer over HTTP."""
     from harness import server

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from harness.cli import stdin, values
-from harness.cli.flags import RUNNING, Flags, as_json, session_id, with_flags
+from harness.cli.flags import CHECKPOINTS, RUNNING, Flags, as_json, session_id, with_flags
 from harness.cli.output import note
 
 _session = click.option("--session", "-s", metavar="ID", help="Start or continue this session. Default: a new one.")
@@ -25,7 +25,7 @@ _stream = click.option("--stream", is_flag=True, help="Write all the model's tex
 @_meta
 @_stream
 @as_json
-@with_flags(*RUNNING)
+@with_flags(CHECKPOINTS, *RUNNING)
 def run(
     flags: Flags,
     words: tuple[str, ...],
@@ -69,7 +69,14 @@ def run(
 @_session
 @_continue
 @_meta
-@with_flags(*RUNNING)
+@with_flags(
+    click.option(
+        "--checkpoints/--no-checkpoints",
+        default=None,
+        help="Record the files at each step, for /rewind. Default: only in a git repository.",
+    ),
+    *RUNNING,
+)
 def chat(flags: Flags, session: str | None, latest: bool, meta: dict[str, str]) -> None:
     """Talk with an agent in the terminal."""
     if not (stdin.interactive() and sys.stdout.isatty()):
@@ -94,7 +101,7 @@ def _is_in_a_project(workdir: str) -> bool:
 @session_id
 @_stream
 @as_json
-@with_flags(*RUNNING)
+@with_flags(CHECKPOINTS, *RUNNING)
 def resume(flags: Flags, session_id: str, stream: bool, as_json: bool) -> None:
     """Carry on a paused, failed or interrupted run, or a call whose wait is over."""
     from harness.cli import host, turns

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from harness.cli import stdin
-from harness.cli.flags import APP, SOURCES, Flags, with_flags
+from harness.cli.flags import APP, PROJECT, Flags, with_flags
 from harness.cli.output import finding, note, say, table
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.option("--yes", "-y", is_flag=True, help="Accept without being asked.")
 @click.option("--revoke", is_flag=True, help="Withdraw the trust in these files.")
-@with_flags(*SOURCES, APP)
+@with_flags(*PROJECT, APP)
 def trust(flags: Flags, revoke: bool) -> None:
     """Review the hooks, MCP servers, allow rules and skill code here, and let them run until they change."""
     from harness.cli import host
