@@ -11,7 +11,7 @@ from pathlib import Path
 from harness.manifest import hash_of
 from resolvers import Hook, Server, Skill, project_root
 
-__all__ = ["Scripts", "filled_in", "project_of", "script_fault", "unset_variables", "variables_of"]
+__all__ = ["Scripts", "filled_in", "script_fault", "unset_variables", "variables_of"]
 
 _MOST_FILES = 300
 _MOST_BYTES = 1_000_000
@@ -35,7 +35,7 @@ _NEVER_SET = re.compile(
 _VARIABLE = re.compile(r"\$\{(?P<braced>\w+)(?::?-[^}]*)?\}|\$(?P<bare>\w+)")
 
 
-def project_of(item: Hook | Server | Skill, workdir: Path) -> Path:
+def _project_of(item: Hook | Server | Skill, workdir: Path) -> Path:
     """The folder that its command starts in: that of its settings if it holds the workdir, else the project's root."""
     workdir = Path(os.path.realpath(workdir))
     if not isinstance(item, Skill) and item.root and not item.plugin_root:
@@ -47,7 +47,7 @@ def project_of(item: Hook | Server | Skill, workdir: Path) -> Path:
 
 def variables_of(item: Hook | Server, workdir: Path) -> dict[str, str]:
     """The places that other products give a command as variables."""
-    variables = {"CLAUDE_PROJECT_DIR": str(project_of(item, workdir))}
+    variables = {"CLAUDE_PROJECT_DIR": str(_project_of(item, workdir))}
     if item.plugin_root:
         from platformdirs import user_data_path
 
@@ -111,7 +111,7 @@ class Scripts:
 
     def __init__(self, item: Hook | Server | Skill, workdir: Path) -> None:
         self.checksums: dict[str, str] = {}
-        project = str(project_of(item, workdir))
+        project = str(_project_of(item, workdir))
         if isinstance(item, Skill):
             own = item.plugin_root or item.dir or project
             variables = {"CLAUDE_SKILL_DIR": item.dir or "", "CLAUDE_PLUGIN_ROOT": own, "CLAUDE_PROJECT_DIR": project}

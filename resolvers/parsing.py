@@ -15,7 +15,6 @@ def parse_skill(
     *,
     name: str = "",
     source: str = "",
-    scope: str = "",
     files: Mapping[str, str | bytes] | None = None,
 ) -> list[Skill | Diagnostic]:
     """What a resolver yields for this SKILL.md: the skill and then its warnings, or the one error that costs it.
@@ -24,17 +23,17 @@ def parse_skill(
     """
     source = source or _source_for(name)
     try:
-        skill, warnings = read_skill(_as_read(text), source=source, stem=name, scope=scope, files=dict(files or {}))
+        skill, warnings = read_skill(_as_read(text), source=source, stem=name, scope="", files=dict(files or {}))
     except BadFile as fault:
         return [fault.at(source)]
     return [skill, *warnings]
 
 
-def parse_agent(text: str | bytes, *, name: str = "", source: str = "", scope: str = "") -> list[AgentDef | Diagnostic]:
+def parse_agent(text: str | bytes, *, name: str = "", source: str = "") -> list[AgentDef | Diagnostic]:
     """As `parse_skill`, for an agent file. `name` stands for the file's name without ".md"."""
     source = source or _source_for(name)
     try:
-        agent, warnings = read_agent(_as_read(text), source=source, stem=name, scope=scope)
+        agent, warnings = read_agent(_as_read(text), source=source, stem=name, scope="")
     except BadFile as fault:
         return [fault.at(source)]
     return [*warnings] if agent is None else [agent, *warnings]

@@ -41,7 +41,6 @@ _IN_ARM = {"new": "", "old": " (old skill)", "without": " (without the skill)"}
 @click.option("--max-cost", type=click.FloatRange(0), metavar="USD", help="Start no more trials once this is spent.")
 @click.option("--jobs", "-j", type=_COUNT, default=4, metavar="N", help="Trials at once. Default: 4.")
 @click.option("--out", type=click.Path(file_okay=False), default="eval-results", help="Default: eval-results.")
-@click.option("--restart", is_flag=True, help="Discard the trials of an interrupted evaluation.")
 @click.option("--yes", "-y", is_flag=True, help="Approve every call that asks. Otherwise each is refused.")
 @values.pairs_option("--meta", help="Whose the trials are, for an app's configure hook.")
 @with_flags(*BUILDING, APP)
@@ -133,7 +132,7 @@ def _show(evaluation: "Evaluation") -> None:
         for fault in outcome.faults:
             say(f"  {line(fault, 300)}")
     if evaluation.kept:
-        say(f"{evaluation.kept} trials are from an interrupted evaluation. --restart runs them again.")
+        say(f"{evaluation.kept} trials are from an interrupted evaluation.")
     table(evals.summary(evaluation))
     say("Each rate counts cases, and has its 95% interval in brackets.")
     graders = {grade.by for item in evaluation.outcomes for trial in item.trials for grade in trial.grades if grade.by}

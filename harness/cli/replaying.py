@@ -159,7 +159,6 @@ def _hit_as_data(hit: "Hit") -> dict[str, object]:
 @click.command()
 @click.argument("session_ids", metavar="[ID]...", nargs=-1)
 @click.option("--repeats", type=click.IntRange(1), default=1, metavar="N", help="Run N times, and the old build too.")
-@click.option("--baseline/--no-baseline", default=None, help="Whether to run the unchanged build as well.")
 @click.option("--max-cost", type=click.FloatRange(0), metavar="DOLLARS", help="Spend at most this on all sessions.")
 @click.option("--ignore", metavar="TOOL.ARGUMENT", multiple=True, help="An argument that is only wording. Repeatable.")
 @click.option("--from-start", is_flag=True, help="Run from the first step, affected or not.")
@@ -175,7 +174,6 @@ def replay(
     flags: Flags,
     session_ids: tuple[str, ...],
     repeats: int,
-    baseline: bool | None,
     max_cost: float | None,
     ignore: tuple[str, ...],
     from_start: bool,
@@ -185,7 +183,7 @@ def replay(
     """Run the model again on these sessions, or the affected ones. No tool runs. Exits with 1 if one diverges."""
     choice = _Choice(**filters)
     tree = _WorkingTree(flags, choice)
-    how = {"repeats": repeats, "baseline": baseline, "ignore": ignore, "from_start": from_start}
+    how = {"repeats": repeats, "ignore": ignore, "from_start": from_start}
     ids = session_ids or _most_recent(
         tree.ids() if from_start else [hit.session_id for hit in tree.hits()], choice.limit
     )

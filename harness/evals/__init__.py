@@ -1,7 +1,7 @@
 """Running the test cases in skills' `evals` folders, and reporting what came of them."""
 
 from harness.evals.evaluation import Progress, evaluate
-from harness.evals.reports import as_html, as_junit, summary, write_reports
+from harness.evals.reports import summary, write_reports
 from harness.evals.results import Arm, Evaluation, Grade, Outcome, Rate, Trial
 from harness.evals.saving import SavedCase, save_case
 
@@ -14,8 +14,6 @@ __all__ = [
     "Rate",
     "SavedCase",
     "Trial",
-    "as_html",
-    "as_junit",
     "evaluate",
     "save_case",
     "summary",

@@ -52,7 +52,6 @@ async def evaluate(
     max_cost: float | None = None,
     jobs: int = 4,
     out: Folder = None,
-    restart: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Evaluation:
     """Run the cases of these skills, or of all, with the harness's real model and tools. Its store is not touched.
@@ -81,7 +80,7 @@ async def evaluate(
             bench = Bench(h, arms, h.options.resolve_model(grader) if grader else None, meta, approve, trigger_steps)
             journal = Journal(Path(out).expanduser() if out else None, _settings(bench, snapshot))
             queue = _Queue(bench, work, journal, max_cost, on_progress)
-            await queue.run(jobs, restart)
+            await queue.run(jobs)
     finally:
         await store.close()
     trials = list(queue.trials.values())
@@ -116,9 +115,7 @@ class _Queue:
         self.trials: dict[int, Trial] = {}
         self.kept = 0
 
-    async def run(self, at_once: int, restart: bool) -> None:
-        if restart:
-            self._journal.forget(self._work)
+    async def run(self, at_once: int) -> None:
         for position, job in enumerate(self._work):
             if trial := self._journal.find(job):
                 self.kept += 1

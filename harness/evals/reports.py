@@ -32,7 +32,7 @@ def summary(evaluation: Evaluation) -> list[list[str]]:
     return rows
 
 
-def as_junit(evaluation: Evaluation) -> str:
+def _junit(evaluation: Evaluation) -> str:
     """A suite for each skill, with its cases as they are now. The other arms are properties, and fail nothing."""
     root = ElementTree.Element("testsuites", name="harness eval")
     suites: dict[str, ElementTree.Element] = {}
@@ -50,7 +50,7 @@ def as_junit(evaluation: Evaluation) -> str:
     return _fit_to_write(ElementTree.tostring(root, encoding="unicode", xml_declaration=True)) + "\n"
 
 
-def as_html(evaluation: Evaluation) -> str:
+def _html(evaluation: Evaluation) -> str:
     """One page with no script, which loads nothing. Each case has its arms side by side, the failures first."""
     import jinja2
 
@@ -73,7 +73,7 @@ def write_reports(evaluation: Evaluation, out: Folder) -> list[Path]:
     """Write report.html, junit.xml and results.json into the folder, and give their paths."""
     folder = Path(out or ".").expanduser()
     make_folder(folder)
-    texts = {"report.html": as_html(evaluation), "junit.xml": as_junit(evaluation), "results.json": _json(evaluation)}
+    texts = {"report.html": _html(evaluation), "junit.xml": _junit(evaluation), "results.json": _json(evaluation)}
     for name, text in texts.items():
         write_whole(folder / name, text.encode())
     return [folder / name for name in texts]

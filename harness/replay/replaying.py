@@ -24,7 +24,6 @@ async def replay(
     session_id: str,
     *,
     repeats: int = 1,
-    baseline: bool | None = None,
     max_cost: float | None = None,
     ignore: Iterable[str] = (),
     from_start: bool = False,
@@ -34,8 +33,8 @@ async def replay(
 ) -> Outcome:
     """Run the model again from the first step that would differ today, and answer its calls from the log.
 
-    No tool runs, and the store is only read. With `baseline`, which more `repeats` than one turn on, the unchanged
-    build runs as often. `ignore` lists arguments that are wording, as "tool.argument". `max_cost` is for all runs.
+    No tool runs, and the store is only read. With more `repeats` than one, the unchanged build runs as often.
+    `ignore` lists arguments that are wording, as "tool.argument". `max_cost` is for all runs.
     """
     if not isinstance(repeats, int) or repeats < 1:
         raise UsageError(f"repeats= takes a whole number from 1, not {repeats!r:.60}")
@@ -54,7 +53,7 @@ async def replay(
     runs: list[Attempt] = []
     unchanged: list[Attempt] = []
     arms = [(edit, runs)]
-    if baseline or (baseline is None and repeats > 1):
+    if repeats > 1:
         arms.append((Exposures(Builds(h, _without_the_edit(overlay), workdir, as_recorded=True)), unchanged))
     for exposures, attempts in arms * repeats:  # In turn, so that a cost limit leaves both about as many runs.
         if not meter.has_refused:

@@ -10,7 +10,7 @@ import pytest
 
 from durable import AccessDenied, Refused, Reply, ToolContext, Usage, UsageError
 from harness import AgentDef, Harness, Instructions, Skill, tool
-from harness.evals import Rate, as_html, as_junit, evaluate, save_case, summary
+from harness.evals import Rate, evaluate, save_case, summary, write_reports
 from harness.testing import ScriptedModel, call
 from harness.tools import Remote, workspace
 from resolvers import code, fs
@@ -241,10 +241,11 @@ async def test_a_cost_limit_stops_it_and_the_next_call_does_the_rest(host, tmp_p
 
 
 @pytest.mark.parametrize("broken", [{"shipping/SKILL.md": b"\xff"}, {"shipping/evals/evals.json": "{"}])
-async def test_a_skill_or_a_file_that_cannot_be_read_is_no_success(host, broken):
+async def test_a_skill_or_a_file_that_cannot_be_read_is_no_success(host, broken, tmp_path):
     evaluation = await evaluate(host(["No."], [trigger("a", False)], broken))
     assert (evaluation.rate(), evaluation.passes()) == (Rate(1, 1), False)
-    assert ElementTree.fromstring(as_junit(evaluation)).get("errors") == "1"
+    write_reports(evaluation, tmp_path / "out")
+    assert ElementTree.parse(tmp_path / "out/junit.xml").getroot().get("errors") == "1"
 
 
 async def test_nothing_to_run_is_an_error(host):
@@ -258,7 +259,7 @@ async def test_nothing_to_run_is_an_error(host):
             await evaluate(h, *names, **options)
 
 
-async def test_the_reports_set_old_beside_new_and_keep_text_as_text(host):
+async def test_the_reports_set_old_beside_new_and_keep_text_as_text(host, tmp_path):
     hostile = "<script>alert(1)</script>\x1b[2J"
     case = {"prompt": hostile, "assertions": [exact("contains", "RF-0")]}
     h = host(lambda request: "RF-0" if "RF-0" in said(request) else hostile, [case])
@@ -266,10 +267,11 @@ async def test_the_reports_set_old_beside_new_and_keep_text_as_text(host):
     assert verdicts(evaluation) == [("evals:1", "new", False), ("evals:1", "old", True), ("evals:1", "without", False)]
     assert evaluation.regressions == evaluation.failures
 
-    page = as_html(evaluation)
+    write_reports(evaluation, tmp_path / "out")
+    page = (tmp_path / "out/report.html").read_text()
     assert "<script" not in page
     assert page.index("<h3>Old skill") < page.index("<h3>With the skill") < page.index("<h3>Without it")
-    suite = ElementTree.fromstring(as_junit(evaluation)).find("testsuite")
+    suite = ElementTree.parse(tmp_path / "out/junit.xml").find("testsuite")
     assert suite.attrib == {"name": "refunds", "tests": "1", "failures": "1", "errors": "0"}
     assert suite.find("testcase/failure").get("type") == "regressed"
     assert {item.get("name"): item.get("value") for item in suite.iter("property")} == {

@@ -60,12 +60,12 @@ def test_an_edit_in_the_working_tree_is_found_and_replayed(cli, repo, tmp_path):
     assert shown[2:4] == ["  old answer: Noted.", "  new answer: (none: the replay stopped first)"]
     assert "Write to todo.txt." in cli.provider.requests[-1].results[-1]
 
-    cli.script(writing, "Done.", writing, "Done.")
-    (data,) = json.loads(cli("replay", "noted", "--baseline", "--json").stdout)
+    cli.script(*[writing, "Done."] * 4)
+    (data,) = json.loads(cli("replay", "noted", "--repeats", "2", "--json").stdout)
     assert (data["diverged"], data["new_answer"], len(data["baseline"]), data["start"]["how"]) == (
         False,
         "Done.",
-        1,
+        2,
         "loaded",
     )
     assert sorted(path.name for path in repo.iterdir()) == [".agents", ".git", "AGENTS.md"]

@@ -144,8 +144,8 @@ async def test_a_skills_files_are_the_candidates_under_the_hosts_rules(shop):
     rates, private = (call("skill", name="refunds", file=name) for name in ("rates.md", "private.md"))
     await shop.record(shop.load, rates, "Done.", h=h)
     write(shop.folder, {"skills/refunds/rates.md": "9%"})
-    shop.will(rates, private, "Done.", rates, "Done.")
-    await replay(h, "ticket", baseline=True)
+    shop.will(*[rates, private, "Done.", rates, "Done."] * 2)
+    await replay(h, "ticket", repeats=2)
     assert (shop.sent(1)[-1], shop.sent(4)[-1]) == ("9%", "5%")
     assert shop.model.requests[2].messages[-1].is_error
     assert "Hidden." not in shop.sent(2)[-1]
@@ -221,9 +221,9 @@ async def test_the_source_store_is_only_read(shop):
 
     async with shop.harness(store=Watched(shop.folder / "store.db")) as h:
         used.clear()
-        shop.will(*[shop.lookup, shop.refund, "Paid.", "Done."] * 2)
+        shop.will(*[shop.lookup, shop.refund, "Paid.", "Done."] * 4)
         assert len(await affected(h, **shop.edit)) == 1
-        assert not (await replay(h, "ticket", baseline=True, **shop.edit)).diverged
+        assert not (await replay(h, "ticket", repeats=2, **shop.edit)).diverged
         assert used == {"sessions", "read", "load_blobs"}
 
 

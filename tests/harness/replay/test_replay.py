@@ -326,8 +326,8 @@ async def test_a_divergence_counts_only_if_the_unchanged_build_strays_less(shop)
 
     shop.will(*strays, *same, *strays, *strays)
     assert (await replay(shop.h, "ticket", repeats=2, **shop.edit)).diverged
-    shop.will(call("refund", order="A1", cents=1), *strays)
-    assert (await replay(shop.h, "ticket", baseline=True, **shop.edit)).divergence.actual.arguments["cents"] == 1
+    shop.will(*[call("refund", order="A1", cents=1), *strays] * 2)
+    assert (await replay(shop.h, "ticket", repeats=2, **shop.edit)).divergence.actual.arguments["cents"] == 1
 
 
 async def test_the_unchanged_build_is_the_recorded_one_when_the_files_have_been_edited(shop):
@@ -335,12 +335,12 @@ async def test_the_unchanged_build_is_the_recorded_one_when_the_files_have_been_
     write(shop.folder, {"AGENTS.md": "Be kind."})
     await shop.record("Hello.", h=h)
     write(shop.folder, {"AGENTS.md": "Be brief."})
-    shop.will("Hi.", "Hello there.")
-    await replay(h, "ticket", baseline=True)
+    shop.will(*["Hi.", "Hello there."] * 2)
+    await replay(h, "ticket", repeats=2)
     assert [("Be brief." in sent.system, "Be kind." in sent.system) for sent in shop.model.requests] == [
         (True, False),
         (False, True),
-    ]
+    ] * 2
 
 
 async def test_the_cost_limit_holds_over_all_repeats_and_sub_agents(shop):
