@@ -21,6 +21,7 @@ MAY_IMPORT = {
 # The parts of `harness` that a third party could have written. Each is as separate as a package of its own.
 ADD_ONS = ("cli", "gates", "memory", "policies", "server", "temporal", "testing", "tools", "viewer", "workflow")
 SOURCES = sorted(path for package in MAY_IMPORT for path in (ROOT / package).rglob("*.py"))
+TESTS = sorted((ROOT / "tests").rglob("*.py"))
 MANUAL = "\n".join(page.read_text("utf-8") for page in ROOT.glob("docs/**/*.md"))
 API = (ROOT / "docs/reference/api.md").read_text("utf-8")
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*/README.md")]
@@ -81,6 +82,32 @@ def test_a_package_or_add_on_imports_only_what_another_exports():
         if unit_of(module) != unit_of(module_of(path)) and not is_public(module, name)
     ]
     assert private == []
+
+
+def test_the_tests_import_only_what_is_exported():
+    private = {
+        f"{module_of(path)} imports {name} from {module}"
+        for path in TESTS
+        for module, name in imports_in(path)
+        if not is_public(module, name)
+    }
+    # One test holds the manual's table of places against the code's, so that neither has a row too many.
+    assert private == {
+        f"tests.resolvers.test_manual imports {name} from resolvers.products" for name in ("KEPT", "PLUGIN_PARTS")
+    }
+
+
+def patches_in(path):
+    """The dotted name of each thing that a test replaces, as it is written there."""
+    for node in ast.walk(ast.parse(code_in(path))):
+        if isinstance(node, ast.Call) and re.search(r"\.(set|del)attr$|\bpatch(\.object)?$", ast.unparse(node.func)):
+            yield ".".join(ast.unparse(part).strip("'") for part in node.args[:2])
+
+
+def test_the_tests_patch_no_module_or_class_of_ours_and_nothing_private():
+    for path in TESTS:
+        ours = {*MAY_IMPORT, *(name for _, name in imports_in(path))}
+        assert [name for name in patches_in(path) if name.partition(".")[0] in ours or "._" in name] == [], path
 
 
 def test_imports_for_type_checkers_follow_the_arrows_too():

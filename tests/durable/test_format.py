@@ -2,9 +2,9 @@
 
 import json
 import sqlite3
-from collections import Counter
+import sys
 from contextlib import closing
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any, get_args, get_origin, get_type_hints
 
@@ -13,11 +13,8 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 import durable
-from durable import Custom, Decision, Middleware, Reply, StoreError, UsageError, tool
-from durable.log import codec
-from durable.loop import prefix
-from durable.models import history
-from durable.stores import Bill, transfer
+from durable import Compacted, Custom, Decision, Handle, Middleware, Reply, StoreError, UsageError, as_json, tool
+from durable.stores import Bill, Commit, Lease, MemoryStore, transfer
 from harness.testing import ScriptedModel, call
 from tests.durable.kit import Desk, stored, texts
 from tests.durable.stores.kit import FIXTURES, TABLES, load, raw
@@ -38,8 +35,8 @@ def values(hint):
     if is_dataclass(hint):
         hints = get_type_hints(hint)
         return st.builds(hint, **{field.name: values(hints[field.name]) for field in fields(hint)})
-    if hint == durable.entries.Native | None:
-        return st.none() | values(durable.entries.Native)
+    if get_args(hint)[1:] == (type(None),) and is_dataclass(get_args(hint)[0]):
+        return st.none() | values(get_args(hint)[0])
     if get_origin(hint) is tuple:
         return st.lists(values(get_args(hint)[0]), max_size=3).map(tuple)
     if get_origin(hint) is dict:
@@ -49,10 +46,18 @@ def values(hint):
 
 @settings(max_examples=200)
 @given(st.one_of(*map(values, KINDS)))
-def test_every_entry_comes_back_equal_from_plain_json(entry):
-    row = codec.encode(entry)
-    assert json.loads(row)["type"] == entry.type
-    assert codec.decode(row) == entry and codec.encode(codec.decode(row)) == row
+async def test_every_entry_comes_back_equal_from_plain_json(entry):
+    entry = replace(entry, id=2, parent=1)
+    if isinstance(entry, Compacted):  # It can only point at earlier entries.
+        entry = replace(entry, keep=(1,) * len(entry.keep), tail=(1,) * len(entry.tail))
+    plain = as_json(entry)
+    row = json.dumps(plain, separators=(",", ":"), allow_nan=False).encode()
+    store = MemoryStore()
+    await store.acquire(lease := Lease("s", "token", "elsewhere", 60))
+    await store.append(lease, Commit(0, [row, row]))
+    [read] = await Handle("s", store).entries(after=1)
+    await store.close()
+    assert (plain["type"], read, as_json(read)) == (entry.type, entry, plain)
 
 
 @settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -155,28 +160,40 @@ async def test_a_damaged_entry_is_a_store_error_and_holds_no_lease(build, tmp_pa
     assert (await agent.state()).status == "idle"
 
 
-@pytest.fixture
-def counts(monkeypatch):
-    counts = Counter()
+class Meter(Middleware):
+    """Counts the calls of the runtime's functions on this thread, for each step up to the sending of its request.
 
-    def count(owner, name):
-        real = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *arguments: counts.update([name]) or real(*arguments))
+    Reading a response is left out, since that depends on the pieces in which it arrives.
+    """
 
-    for owner, name in ((codec, "encode"), (codec, "decode"), (prefix, "_digest"), (history.History, "add")):
-        count(owner, name)
-    return counts
+    def __init__(self):
+        self.calls, self.steps = 0, []
+
+    def count(self, frame, event, _):
+        if event == "call" and frame.f_globals.get("__name__", "").startswith("durable."):
+            self.calls += 1
+
+    async def wrap_model(self, run, request, next):
+        reply = await next(request)
+        self.calls = 0
+        return reply
 
 
-async def test_an_entry_is_stored_parsed_and_wire_encoded_once(build, provider, api, counts):
-    provider.script = [*[wire.Turn(calls=(wire.Call("send"),), think="hm")] * 10, "Done."] * 3
-    agent = build(provider.model(api), tools=Desk().tools).agent("s")
-    for _ in range(3):
-        await agent.run("Go.")
-    spent = counts.copy()
-    entries, body = len(await agent.entries()), provider.requests[-1].body
-    assert spent["encode"] == spent["decode"] == entries + 3  # Each run's key and settings are checked beforehand.
-    assert max(spent["add"], spent["_digest"] - 1) <= len(body.get("messages") or body["input"])
+async def test_a_late_step_does_no_more_work_than_an_early_one(build, provider, api):
+    def script(seen):
+        meter.steps.append(meter.calls)
+        return wire.Turn(calls=(wire.Call("send"),), think="hm") if len(meter.steps) % 10 else "Done."
+
+    meter, provider.script = Meter(), script
+    agent = build(provider.model(api), tools=Desk().tools, middleware=[meter]).agent("s")
+    sys.setprofile(meter.count)
+    try:
+        for _ in range(3):
+            await agent.run("Go.")
+    finally:
+        sys.setprofile(None)
+    # The least of a run's steps, since the renewal of a lease adds to some.
+    assert min(meter.steps[21:]) == min(meter.steps[11:20]) > 0
 
 
 class Steady(ScriptedModel):
@@ -191,7 +208,7 @@ class Steady(ScriptedModel):
         return Reply(calls=(call("send"),)) if self.left > 0 else Reply("Done.")
 
 
-async def test_5000_steps_run_reopen_and_compact_without_recursion_in_linear_storage(build, counts):
+async def test_5000_steps_run_reopen_and_compact_without_recursion_in_linear_storage(build):
     sizes = {}
     for steps in (500, 5000):
         harness = build(Steady(steps), tools=Desk().tools, store="memory://", max_steps=10_000)
@@ -199,8 +216,7 @@ async def test_5000_steps_run_reopen_and_compact_without_recursion_in_linear_sto
         await (await harness.open("s")).compact()
         sizes[steps] = sum(map(len, (await harness.store.read("s")).rows))
     assert sizes[5000] < 11 * sizes[500]
-    counts.clear()
     agent = await harness.open("s")
     assert (await agent.run("More.")).text == "Done."
-    assert counts["decode"] < 1.6 * len((await agent.log()).view) < 5000
+    assert len((await agent.log()).view) < 3000
     assert len(await stored(agent, Reply)) == 5001

@@ -4,11 +4,12 @@ import subprocess
 
 import pytest
 
-from harness import roles
+from harness import Harness, tool
+from harness.testing import ScriptedModel
 from resolvers import fs, gather, layer
 from tests.resolvers.files import codes, skill, write
 
-TOOLS = ["read", "grep", "write", "edit", "shell", "fetch"]
+TOOLS = [tool(lambda: "", name=name) for name in ("read", "grep", "write", "edit", "shell", "fetch")]
 
 
 def agents(repo, head, body="Body."):
@@ -65,7 +66,9 @@ def agents(repo, head, body="Body."):
 )
 def test_an_agent_can_use_just_the_tools_that_its_author_meant(repo, description, written, usable):
     item = agents(repo, f"description: {description}\n{written}")["x"]
-    assert (item.description, roles.tools_of(item, TOOLS)) == (description, usable.split())
+    h = Harness.new(model=ScriptedModel([]), tools=TOOLS, agents=[fs.agents("x.md")], store="memory://")
+    offered = h.agent("s", repo, role="x").tools
+    assert (item.description, [own.name for own in TOOLS if own.name in offered]) == (description, usable.split())
 
 
 @pytest.mark.parametrize(

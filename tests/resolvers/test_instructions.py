@@ -6,7 +6,6 @@ import time
 import pytest
 
 from resolvers import fs, gather
-from resolvers.sources import instructions
 from tests.resolvers.files import codes, write
 
 
@@ -173,7 +172,7 @@ def test_an_import_names_its_importer_and_that_is_no_part_of_its_digest(repo):
 
 
 def test_only_so_much_markdown_is_parsed_for_imports(repo):
-    write(repo / "AGENTS.md", "\n@a.md `b`" + "\nb" * instructions.MAX_PARSED_LINES)
+    write(repo / "AGENTS.md", "\n@a.md `b`" + "\nb" * 100_000)
     write(repo / "a.md", "a")
     items, diagnostics = load(repo)
     assert (len(items), [(d.code, d.line) for d in diagnostics]) == (1, [("too-large", 2)])

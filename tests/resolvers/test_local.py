@@ -5,7 +5,6 @@ import time
 import pytest
 
 from resolvers import Skill, bundle, fs, layer
-from resolvers.sources import library
 from tests.resolvers.files import codes, document, skill, write
 
 
@@ -70,10 +69,19 @@ def test_code_is_read_only_from_a_trusted_source_and_never_run(repo, home):
         fs.skills("skills", trusted=True)
 
 
-def test_an_oversized_source_says_where_it_stopped(repo, monkeypatch):
-    monkeypatch.setattr(library, "MAX_TOTAL", 1500)
-    for name in "ab":
-        skill(repo / "skills" / name, "x" * 1000)
+def test_an_oversized_source_says_where_it_stopped(repo):
+    largest = write(repo / "largest.md", "---\ndescription: Large.\n---\n".ljust(4_000_000, "x"))
+    names = [f"s{number:02}" for number in range(66)]
+    for name in names:
+        (repo / "skills" / name).mkdir(parents=True)
+        os.link(largest, repo / "skills" / name / "SKILL.md")
+    catalog = load(repo)
+    stops = [item.source for item in catalog.diagnostics if item.code == "source-too-large"]
+    assert (list(catalog), stops) == (names[:64], [str(repo / "skills/s64/SKILL.md")])
+
+
+def test_a_source_that_is_too_deep_says_so_and_keeps_the_rest(repo):
+    skill(repo / "skills/a")
     skill(repo / "skills" / ("d/" * 40))
     assert (list(load(repo)), codes(load(repo).diagnostics)) == (["a"], ["source-too-large"])
 

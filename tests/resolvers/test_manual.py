@@ -1,6 +1,7 @@
 """The table of what is read, in docs/reference/sources.md, is tried cell by cell."""
 
 import json
+import os
 import re
 from pathlib import Path
 
@@ -113,11 +114,18 @@ def test_each_place_has_the_status_that_the_table_gives_it(repo, home, tmp_path,
 
 
 def test_what_an_organisation_manages_for_the_whole_machine_is_reported(repo, home, tmp_path, monkeypatch):
-    managed = write(tmp_path / "etc/claude-code/managed-settings.json", "{}").parent
-    rows = [kept._replace(path=f"{tmp_path}{kept.path}") for kept in KEPT if kept.path.startswith("/")]
-    monkeypatch.setattr("resolvers.builtin.standard._USERS", rows)
+    write(tmp_path / "etc/claude-code/managed-settings.json", "{}")
+
+    def rerouted(real):
+        def look(path, **options):
+            return real(f"{tmp_path}{path}" if str(path).startswith("/etc") else path, **options)
+
+        return look
+
+    for name in ("stat", "lstat"):
+        monkeypatch.setattr(os, name, rerouted(getattr(os, name)))
     (found,) = Harness.new(sources=fs.standard()).snapshot(repo).diagnostics
-    assert (found.code, found.source) == ("unsupported", str(managed))
+    assert (found.code, found.source) == ("unsupported", "/etc/claude-code")
 
 
 def test_another_products_file_that_only_leads_to_agents_md_is_not_reported(repo, home):

@@ -1,16 +1,13 @@
 import json
-from functools import partial
 
 import pytest
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from resolvers import Diagnostic, Hook, Permission, Server
-from resolvers.formats.settings import Home, read
+from resolvers import Diagnostic, Hook, Mixed, Permission, Server, fs
+from tests.resolvers.files import write
 
-read_settings, read_hooks, read_servers = (partial(read, kind) for kind in ("settings", "hooks", "servers"))
-
-TRUSTED = Home("settings.json", trusted=True)
+SETTINGS, HOOKS, SERVERS = ".claude/settings.json", ".codex/hooks.json", ".mcp.json"
 EVERYTHING = {
     "permissions": {"deny": ["Read(./.env)"], "ask": ["Bash(git push:*)"], "allow": ["Bash(ls)"]},
     "hooks": {"Stop": [{"hooks": [{"type": "command", "command": "true"}]}]},
@@ -18,20 +15,27 @@ EVERYTHING = {
 }
 
 
+def read(repo, path, text, *, trusted=True):
+    """What a project with this file holds, and then what is said about it."""
+    write(repo / path, text)
+    found = Mixed(fs.standard(trusted=trusted and repo), repo)
+    return [*found.settings, *found.diagnostics]
+
+
 def kinds(items):
     return [item.code if isinstance(item, Diagnostic) else item.title for item in items]
 
 
-def test_only_what_narrows_comes_from_an_untrusted_file():
+def test_only_what_narrows_comes_from_an_untrusted_file(repo):
     narrowing = ["deny rule Read(./.env)", "ask rule Bash(git push:*)"]
     text = json.dumps(EVERYTHING)
-    assert kinds(read_settings(text, Home("settings.json"))) == [*narrowing, *["untrusted"] * 3]
-    assert kinds(read_settings(text, TRUSTED)) == [*narrowing, "allow rule for Bash", "Stop hook", "MCP server docs"]
+    assert kinds(read(repo, SETTINGS, text, trusted=False)) == [*narrowing, *["untrusted"] * 3]
+    assert kinds(read(repo, SETTINGS, text)) == [*narrowing, "allow rule for Bash", "Stop hook", "MCP server docs"]
 
 
-def test_a_file_may_have_a_bom_crlf_comments_and_trailing_commas():
+def test_a_file_may_have_a_bom_crlf_comments_and_trailing_commas(repo):
     text = '\ufeff{\r\n// mine\r\n"permissions": {"deny": [ /* a */\r\n"Read(//etc/**)",],},\r\n}'
-    (rule,) = read_settings(text.encode(), TRUSTED)
+    (rule,) = read(repo, SETTINGS, text)
     assert (rule.rule, rule.line) == ("Read(//etc/**)", 4)
 
 
@@ -58,8 +62,8 @@ def test_a_file_may_have_a_bom_crlf_comments_and_trailing_commas():
         ('{"mcpServers": {"a": {"type": "sse", "url": "u"}}}', "unsupported", "only stdio and http"),
     ],
 )
-def test_what_is_not_applied_says_why(text, code, words):
-    (found,) = read_settings(text, TRUSTED)
+def test_what_is_not_applied_says_why(repo, text, code, words):
+    (found,) = read(repo, SETTINGS, text)
     assert found.code == code and words in found.fix
 
 
@@ -73,8 +77,8 @@ def test_what_is_not_applied_says_why(text, code, words):
         ("mcp__(a|b)__.*", []),
     ],
 )
-def test_a_matcher_that_is_about_more_than_a_tools_name_is_reported(matcher, codes):
-    found = read_hooks(json.dumps({"PreToolUse": [{"matcher": matcher, "command": "x"}]}), TRUSTED)
+def test_a_matcher_that_is_about_more_than_a_tools_name_is_reported(repo, matcher, codes):
+    found = read(repo, HOOKS, json.dumps({"PreToolUse": [{"matcher": matcher, "command": "x"}]}))
     assert kinds(found) == [f"PreToolUse hook for {matcher}", *codes]
 
 
@@ -87,9 +91,11 @@ ANY_JSON = st.recursive(
 )
 
 
-@given(ANY_JSON)
-def test_no_json_makes_a_reader_raise(value):
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(value=ANY_JSON)
+def test_no_json_makes_a_reader_raise(repo, value):
     for data in (value, {"permissions": value}, {"hooks": {"SessionStart": [value]}}, {"mcpServers": {"a": value}}):
-        for reader in (read_settings, read_hooks, read_servers):
-            for item in reader(json.dumps(data), TRUSTED):
-                assert isinstance(item, Diagnostic | Hook | Permission | Server) or not item.loaded
+        for path in (HOOKS, SERVERS):
+            write(repo / path, json.dumps(data))
+        for item in read(repo, SETTINGS, json.dumps(data)):
+            assert isinstance(item, Diagnostic | Hook | Permission | Server)

@@ -49,6 +49,7 @@ class Turn:
     stall: bool = False  # Go silent there, until `provider.release()`.
     keep_alive: bytes = b""  # While it stalls, send this again and again.
     raw: bytes | None = None  # Send exactly this body; set its content-type in `headers`.
+    piece: int = 0  # Send `raw` in chunks of so many bytes.
 
 
 def say(text="", **options):
@@ -87,7 +88,7 @@ class Provider:
         self.overflows = 0
         self.connections = set()  # Those that are open now.
         self.stalled = threading.Event()  # Set once a stream has gone silent.
-        self._released = threading.Event()
+        self.released = threading.Event()
         self._lock = threading.Lock()
         self._crashes = []
         self._server = _Server(("127.0.0.1", 0), _Handler)
@@ -124,9 +125,9 @@ class Provider:
 
     def release(self):
         """Let stalled streams finish, and later ones pass."""
-        self._released.set()
+        self.released.set()
 
-    def _answer(self, api, headers, raw):
+    def answer(self, api, headers, raw):
         seen = Seen(api, raw, headers)
         if self.key and headers.get("authorization") != f"Bearer {self.key}":
             return seen, 0, fail(401, f"Incorrect API key provided: {headers.get('authorization')}")
@@ -182,7 +183,10 @@ class _Handler(BaseHTTPRequestHandler):
         if not (api := _PATHS.get(self.path.partition("?")[0])):
             return self._whole(404, {}, b'{"error": {"message": "Not found"}}')
         headers = {name.lower(): ", ".join(self.headers.get_all(name)) for name in self.headers}
-        seen, serial, turn = provider._answer(api, headers, raw)
+        seen, serial, turn = provider.answer(api, headers, raw)
+        if turn.piece:
+            self._head(200, {"transfer-encoding": "chunked"} | turn.headers)
+            return self._chunks([*(turn.raw[at : at + turn.piece] for at in range(0, len(turn.raw), turn.piece)), b""])
         if turn.raw is not None or turn.status != 200:
             body = json.dumps(error_body(api, turn)).encode() if turn.raw is None else turn.raw
             return self._whole(turn.status, turn.headers, body)
@@ -191,7 +195,7 @@ class _Handler(BaseHTTPRequestHandler):
         self._chunks(content)
         if turn.stall:
             provider.stalled.set()
-            while not provider._released.wait(0.02):
+            while not provider.released.wait(0.02):
                 if turn.keep_alive:
                     self._chunks([turn.keep_alive])
         if turn.cut:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from uuid import uuid4
 
-from durable.entries import File, Reply, ToolResult, message
+from durable import File, Reply, ToolResult, message
 from durable.models import Request, ToolSpec
 
 PNG = File(b"\x89PNG\r\n\x1a\n", "image/png", "dot.png")

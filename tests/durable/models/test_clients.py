@@ -7,10 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from durable.entries import Usage
-from durable.errors import AccessDenied, ModelUnavailable, UsageError
+from durable import AccessDenied, ModelUnavailable, Usage, UsageError
 from durable.models import AnthropicModel, OpenAIChatModel, OpenAIModel, from_env, resolve
-from durable.models.prices import cost
+from tests.support.prices import cost
 from tests.support.provider import APIS, KEY, MODELS, Provider, fail, say
 from tests.support.provider_talk import Talk
 

@@ -7,9 +7,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from durable.entries import File, Reply, ToolCall, ToolResult, Usage, message
-from durable.errors import FileRejected, StaleReasoning
-from durable.events import ReasoningDelta, TextDelta
+from durable import (
+    File,
+    FileRejected,
+    ReasoningDelta,
+    Reply,
+    StaleReasoning,
+    TextDelta,
+    ToolCall,
+    ToolResult,
+    Usage,
+    message,
+)
 from durable.models import ToolSpec
 from tests.support.provider import APIS, Call, Provider, Turn, call, say
 from tests.support.provider_talk import PDF, PNG, Talk

@@ -4,9 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from durable import Compacted, tool
-from durable.entries import File, Withheld
-from durable.errors import FileRejected
+from durable import Compacted, File, FileRejected, Withheld, tool
 from durable.models import Request, ToolSpec
 from tests.support.provider import Call, Turn, call, fail, say
 from tests.support.provider_talk import PNG, Talk

@@ -4,9 +4,8 @@ import json
 
 import pytest
 
-from durable import errors
-from durable.entries import Usage
-from durable.log import codec
+from durable import FileRejected, ModelError, ModelUnavailable, Refused, Reply, RequestRejected, Usage, tool
+from tests.durable.kit import stored
 from tests.support.provider import Call, Turn, fail, streamed
 from tests.support.provider_talk import PNG, Talk
 
@@ -34,16 +33,20 @@ def claude(*blocks, stop="end_turn", **usage):
 async def test_a_misshapen_response_is_retried_and_none_of_it_is_shown(provider, api, turn):
     provider.script = [turn]
     talk = Talk(provider.model(api))
-    with pytest.raises(errors.ModelUnavailable):
+    with pytest.raises(ModelUnavailable):
         await talk.ask("Go.")
     assert talk.deltas == []
 
 
-async def test_odd_numbers_leave_a_reply_that_is_stored_as_it_is(provider):
+async def test_odd_numbers_leave_a_reply_that_is_stored_as_it_is(build, provider):
     use = {"type": "tool_use", "id": "a", "name": "look", "input": {"n": float("inf")}, "more": float("inf")}
     provider.script = [claude(use, input_tokens=7.0, output_tokens=-1, cache_read_input_tokens="3")]
-    reply = await Talk(provider.model("anthropic")).ask("Go.")
-    assert reply.usage == Usage(7) and codec.decode(codec.encode(reply)) == reply
+    provider.script *= 2
+    given = await Talk(provider.model("anthropic")).ask("Go.")
+    look = tool(lambda n=None: "seen", name="look", approval=True)
+    await build(provider.model("anthropic"), tools=[look]).agent("s").run("Go.")
+    [kept] = await stored(build().agent("s"), Reply)
+    assert (kept.usage, kept.native, kept.calls[0].arguments) == (Usage(7), given.native, given.calls[0].arguments)
 
 
 @pytest.mark.parametrize(
@@ -83,20 +86,20 @@ async def test_a_call_that_the_stream_and_its_end_number_differently_is_made_onc
 @pytest.mark.parametrize(
     ("code", "expected"),
     [
-        ("server_error", errors.ModelUnavailable),
-        ("rate_limit_exceeded", errors.ModelUnavailable),
-        ("bio_policy", errors.Refused),
-        ("misalignment_policy_violation", errors.Refused),
-        ("data_residency_mismatch", errors.RequestRejected),
-        ("invalid_base64_image", errors.FileRejected),
-        ("image_too_small", errors.FileRejected),
-        ("image_content_policy_violation", errors.FileRejected),
-        ("unsupported_image_media_type", errors.FileRejected),
+        ("server_error", ModelUnavailable),
+        ("rate_limit_exceeded", ModelUnavailable),
+        ("bio_policy", Refused),
+        ("misalignment_policy_violation", Refused),
+        ("data_residency_mismatch", RequestRejected),
+        ("invalid_base64_image", FileRejected),
+        ("image_too_small", FileRejected),
+        ("image_content_policy_violation", FileRejected),
+        ("unsupported_image_media_type", FileRejected),
     ],
 )
 async def test_a_failed_response_is_retried_only_if_that_can_help(provider, code, expected):
     provider.script = [streamed({"type": "response.failed", "response": {"error": {"code": code, "message": "No."}}})]
-    with pytest.raises(errors.ModelError) as caught:
+    with pytest.raises(ModelError) as caught:
         await Talk(provider.model("openai")).ask(PNG)
     assert type(caught.value) is expected
 
@@ -104,14 +107,14 @@ async def test_a_failed_response_is_retried_only_if_that_can_help(provider, code
 @pytest.mark.parametrize(
     ("turn", "expected"),
     [
-        (fail(400, "tools.3.custom.input_schema.properties.file: not valid"), errors.RequestRejected),
-        (fail(400, "Invalid schema for function 'send': In context=('properties', 'files')"), errors.RequestRejected),
-        (fail(400, "messages." + "9" * 5000), errors.RequestRejected),
-        (fail(429, retry_after="Mon, 01 Jan 99999999999 00:00:00 GMT"), errors.ModelUnavailable),
+        (fail(400, "tools.3.custom.input_schema.properties.file: not valid"), RequestRejected),
+        (fail(400, "Invalid schema for function 'send': In context=('properties', 'files')"), RequestRejected),
+        (fail(400, "messages." + "9" * 5000), RequestRejected),
+        (fail(429, retry_after="Mon, 01 Jan 99999999999 00:00:00 GMT"), ModelUnavailable),
     ],
 )
 async def test_an_error_that_is_not_about_the_files_leaves_them_alone(provider, turn, expected):
     provider.script = [turn]
-    with pytest.raises(errors.ModelError) as caught:
+    with pytest.raises(ModelError) as caught:
         await Talk(provider.model("anthropic")).ask(PNG)
     assert type(caught.value) is expected

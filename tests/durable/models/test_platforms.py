@@ -11,7 +11,7 @@ from anthropic import AccessToken, AsyncAnthropic, AsyncAnthropicBedrock
 
 from durable import AccessDenied, AnthropicModel, ContextOverflow, ModelError, ModelUnavailable, Usage, redact
 from durable.models import resolve
-from durable.models.prices import cost
+from tests.support.prices import cost
 from tests.support.provider import Provider
 from tests.support.provider_talk import Talk
 

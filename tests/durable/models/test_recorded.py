@@ -6,10 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from durable.entries import Usage
-from durable.errors import ModelError, ModelUnavailable, RequestRejected, StaleReasoning
-from durable.events import TextDelta
-from durable.models.wire import EventSplitter
+from durable import ModelError, ModelUnavailable, RequestRejected, StaleReasoning, TextDelta, Usage
 from tests.support.provider import Provider, Turn
 from tests.support.provider_talk import Talk
 from tests.support.provider_types import misfits
@@ -91,7 +88,8 @@ async def test_a_recorded_reply_goes_back_in_a_form_that_the_sdks_types_allow(fi
 
 
 def events(file):
-    return [json.loads(data) for data in EventSplitter().feed((RECORDED / file).read_bytes()) if data != b"[DONE]"]
+    lines = (RECORDED / file).read_bytes().splitlines()
+    return [json.loads(line.removeprefix(b"data:")) for line in lines if re.match(rb"data: *{", line)]
 
 
 @pytest.mark.parametrize("file", [f for f in CASES if f.startswith("anthropic") and f.endswith(".sse")])

@@ -6,7 +6,7 @@ from copy import deepcopy
 import httpx2
 import pytest
 
-from durable.errors import StaleReasoning
+from durable import StaleReasoning
 from tests.support.provider import KEY, Call, Provider, Turn
 from tests.support.provider_talk import Talk
 

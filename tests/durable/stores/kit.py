@@ -50,6 +50,16 @@ def raw(url, statement):
     return sql(url, _prefixed(statement))
 
 
+def multiply(url, times):
+    """Make each session so many, with "+1", "+2" and so on after the ids of the copies. They have no entries."""
+    columns = "parent, status, head, created, updated, token, owner, lease_ends, meta, kin, pending"
+    raw(
+        url,
+        f"""WITH RECURSIVE copies(k) AS (SELECT 1 UNION ALL SELECT k + 1 FROM copies WHERE k < {times - 1})
+        INSERT INTO sessions(id, {columns}) SELECT id || '+' || k, {columns} FROM sessions, copies ORDER BY k, n""",
+    )
+
+
 def _prefixed(statement):
     return re.sub(rf"\b({'|'.join(TABLES)})", r"pigo_\1", statement)
 

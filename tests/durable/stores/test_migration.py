@@ -14,7 +14,6 @@ from contextlib import closing
 import pytest
 
 from durable import StoreError, Usage
-from durable.models import prices
 from durable.stores import MemoryStore, SQLiteStore, open_store, postgres, transfer
 from harness import AgentDef, Harness, Skill, tool
 from harness.testing import ScriptedModel
@@ -33,6 +32,7 @@ from tests.durable.stores.kit import (
     until,
 )
 from tests.support.crash import die, exit_code, forked
+from tests.support.prices import cost
 from tests.support.statements import before_each_statement
 
 EXPORTED = ["decided", "delegating", "finished", "fork", "interrupted", "paused", "private"]
@@ -63,7 +63,7 @@ def assert_billed(store, count):
         [(owner, bill)] = h.usage(by="tenant").wait().items()
     assert (owner, Usage() + bill, bill.unpriced_tokens) == (None, units(count), units(UNPRICED_UNITS).total_tokens)
     priced = [units(2**n) for n in range(8) if 2**n & count & ~UNPRICED_UNITS]
-    assert bill.cost == pytest.approx(sum(prices.cost("anthropic/claude-sonnet-5-6", usage) for usage in priced))
+    assert bill.cost == pytest.approx(sum(cost("anthropic/claude-sonnet-5-6", usage) for usage in priced))
 
 
 async def assert_works(store, tmp_path):

@@ -21,7 +21,6 @@ from durable import (
     tool,
 )
 from durable.stores import MemoryStore, SQLiteStore, open_store, transfer
-from durable.stores.sql import schema
 from harness import Harness
 from harness.testing import ScriptedModel, call
 from tests.durable.stores.kit import close, on_a_small_disk, raw, sqlite
@@ -195,7 +194,7 @@ async def test_a_subclass_that_changes_rows_on_their_way_out_is_not_passed_by():
 
 
 def as_format_2(path):
-    sqlite(path, ";".join([*schema.reverting(2), "PRAGMA user_version=2"]))
+    sqlite(path, "DROP TABLE landmarks; PRAGMA user_version=2")
 
 
 async def test_migration_indexes_the_sessions_that_are_compacted_already(tmp_path):

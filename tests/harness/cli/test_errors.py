@@ -1,18 +1,27 @@
-import pytest
+from durable import Remedy
 
+FAILING_APP = """
 from durable import HarnessError, Remedy
-from harness.cli import errors
+
+remedies = iter(Remedy)
+
+def h():
+    raise HarnessError("it broke", remedy=next(remedies))
+"""
+ONCE_FOR_EACH_REMEDY = """
+from durable import Remedy
+from harness.cli import main
+
+for _ in Remedy:
+    main(standalone_mode=False)
+"""
 
 
-@pytest.mark.parametrize("remedy", Remedy)
-def test_no_remedy_tells_a_shell_to_write_python(remedy, capsys):
-    errors.report(HarnessError("it broke", remedy=remedy))
-    said = capsys.readouterr().err
-    assert said.startswith("error: it broke: ")
-    assert "()" not in said and "=" not in said
-
-
-def test_a_remedy_with_no_words_for_the_shell_is_given_in_the_librarys(monkeypatch, capsys):
-    monkeypatch.delitem(errors._AT_A_SHELL, Remedy.RESUME)
-    errors.report(HarnessError("it broke", remedy=Remedy.RESUME))
-    assert capsys.readouterr().err == "error: it broke: resume() carries the run on\n"
+def test_no_remedy_tells_a_shell_to_write_python(cli, repo):
+    (repo / "failing.py").write_text(FAILING_APP)
+    cli.command[1:] = ["-c", ONCE_FOR_EACH_REMEDY]
+    lines = cli("sessions", "--app", "failing:h").stderr.splitlines()
+    assert lines[0] == "error: it broke: `harness sessions` lists those in this store"
+    for remedy, said in zip(Remedy, lines, strict=True):
+        assert said.startswith("error: it broke: ") and remedy.value not in said
+        assert "()" not in said and "=" not in said

@@ -1,18 +1,17 @@
-import io
 import json
 import os
+import pty
 import shutil
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import httpx2
 import pytest
-from rich.console import Console
 
 from durable import Handle, Spent, open_store
-from harness.cli.screen import markdown
 from tests.support.files import skill_file, write
 from tests.support.provider import APIS, MODELS, Call, Turn, call, fail, say
 
@@ -297,10 +296,17 @@ def test_a_repositorys_links_mislead_neither_an_approval_nor_init(cli, repo, tmp
     assert "skipped" in cli("init").stdout and not (tmp_path / "skills").exists()
 
 
-def test_a_link_in_markdown_cannot_carry_an_escape_to_the_terminal():
-    console = Console(file=io.StringIO())
-    console.print(markdown("<http://a/%1b[2J> [b](&#27;) &#27;"))
-    assert "\x1b" not in console.file.getvalue() and "http://a/%1b[2J" in console.file.getvalue()
+def test_a_link_in_markdown_cannot_carry_an_escape_to_the_terminal(cli):
+    cli.script("<http://a/%1b[2J> [b](&#27;[2J) &#27;[2J **bold**")
+    screen, device = pty.openpty()
+    shown = b""
+    with cli.start("run", "Go.", stdout=device) as process, open(screen, "rb", buffering=0) as reader:
+        os.close(device)
+        with suppress(OSError):  # Linux ends a terminal's output with an error.
+            while chunk := reader.read(4096):
+                shown += chunk
+    assert (process.returncode, b"**" in shown) == (0, False)
+    assert b"\x1b[2J" not in shown and b"http://a/%1b[2J" in shown
 
 
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])

@@ -2,13 +2,12 @@ import subprocess
 from itertools import permutations
 
 import pytest
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from durable import Agent, ToolContext, UsageError
 from harness import AgentDef, Harness, Skill, tool
 from harness.policies.bounds import clamp
-from harness.policies.commands import plain_parts
 from harness.policies.permissions import READ_ONLY, Permissions, Unattended, allow, ask, deny
 from harness.testing import ScriptedModel, call
 from harness.tools import ask_user, workspace
@@ -160,12 +159,16 @@ async def test_an_allow_admits_no_second_command(tmp_path, tail):
         assert await judged(tmp_path, made, allow("shell", command=condition)) == "asked"
 
 
-@given(st.lists(st.sampled_from([*" ;|&\n'\"\\#$`()", "&&", "2>&1", "a ", "a ", "b ", "';'", '" "']), max_size=7))
-def test_bash_runs_no_command_that_the_plain_reading_misses(pieces):
-    if parts := plain_parts(command := "a " + "".join(pieces)):
+PIECES = st.sampled_from([*" ;|&\n'\"\\#$`()", "&&", "2>&1", "a ", "a ", "b ", "';'", '" "'])
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(pieces=st.lists(PIECES, max_size=7))
+async def test_bash_runs_no_command_but_the_one_that_is_allowed(tmp_path, pieces):
+    command = "a " + "".join(pieces)
+    if await judged(tmp_path, call("shell", command=command), allow("shell", command="a *")) == "ran":
         script = f"exec 3>&1; a() {{ :; }}; b() {{ echo ran >&3; }}\n{command}"
-        ran = subprocess.run(["bash", "-c", script], capture_output=True, check=False).stdout.count(b"ran")
-        assert ran <= sum(part.split()[0].replace("'", "").replace('"', "") == "b" for part in parts)
+        assert subprocess.run(["bash", "-c", script], cwd=tmp_path, capture_output=True, check=False).stdout == b""
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,12 @@ import pytest
 
 from durable import BuildChanged, Handle
 from harness import AgentDef, Harness, Middleware
-from harness.server import Access, finding
+from harness.server import Access
 from harness.testing import ScriptedModel, call
 from harness.tools import workspace
 from harness.workdir import Remote
 from resolvers import code, fs
+from tests.durable.stores.kit import multiply, raw
 from tests.harness.server.web import run, turn
 
 
@@ -43,16 +44,21 @@ async def test_no_filter_reaches_or_reveals_more_than_the_caller_has(worker, ref
             assert (await http.get("/sessions", params={"where": where})).status_code == 422
 
 
-async def test_a_search_is_paged_and_says_when_it_stopped_short(worker, monkeypatch):
-    monkeypatch.setattr(finding, "_BATCH", 2)
-    monkeypatch.setattr(finding, "_MOST_SEARCHED", 4)
+async def test_a_search_is_paged_and_says_when_it_stopped_short(worker, tmp_path):
     h, server = worker([])
-    for name in ("hit-0", "hit-1", "miss", "hit-2", "hit-3"):
-        await Handle(f"acme/{name}", h.store).assign({"tenant": "acme"})
+
+    async def make(*names):
+        for name in names:
+            await Handle(f"acme/{name}", h.store).assign({"tenant": "acme"})
+
+    await make("miss")
+    multiply(url := f"sqlite:///{tmp_path}/s.db", 19_997)
+    await make("hit-0", "hit-1", "hit-2", "hit-3")
+    raw(url, "UPDATE sessions SET updated = updated - 86400 WHERE id IN ('acme/hit-0', 'acme/hit-1')")
     async with server as http:
         assert await listed(http, search="hit", limit=2, offset=1) == ["hit-2", "hit-1"]
         answer = (await http.get("/sessions?search=hit")).json()
-    assert (len(answer["sessions"]), answer["partial"]) == (3, True)
+    assert ([item["thread"] for item in answer["sessions"]], answer["partial"]) == (["hit-3", "hit-2", "hit-1"], True)
 
 
 class Audit(Middleware):

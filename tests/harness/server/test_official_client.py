@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 from fastapi import FastAPI
 
-from durable import ModelError, Reply, TextDelta, Tuning
-from durable.errors import ModelUnavailable
+from durable import ModelError, ModelUnavailable, Reply, TextDelta, Tuning
 from harness import Harness, tool
 from harness.server import Access, create_app
 from harness.testing import ScriptedModel, call

@@ -2,14 +2,12 @@
 
 import json
 import os
-import random
 
 import pytest
 
 from durable import BuildChanged, UsageError
 from harness import AgentDef, Harness, tool
 from harness.policies.permissions import Permissions, allow
-from harness.policies.sieve import RuleIndex
 from harness.testing import ScriptedModel, call
 from harness.tools import workspace
 from resolvers import Hook, Permission, code, fs
@@ -185,47 +183,98 @@ async def test_a_rule_among_many_still_covers_the_target_of_a_link_that_it_names
     assert ["needle" in result.text for result in await results(agent)] == [True, False, False, False]
 
 
-PATHS = """.conf ./.conf* *.crt Secrets/** /docs/** ./link/** link ../repo/src/a.py src/*.{py,ts} src/[id]/**
-src/../docs/a.md **/b.txt ~/x //nowhere/** src/sub/l/** café/** ./ src/?.py"""
-COMMANDS = ["git push:*", "rm -rf *", "* --no-verify*", "npm run *", "echo 'a b'", "cat *.crt", "/bin/ls", "a[1] *"]
+WITH_TEXT = ["docs/a.md", "other/d", "plain.txt", "real/b.txt", "real/c", "secrets/a", "src/a.py", "src/sub/e"]
 FILES = """.conf .CONF.local k.crt secrets/a src/secrets/a docs/a.md real/b.txt link/c real/c src/a.py src/[id]/p
-src/i/p src/sub/l/d other/d café/x plain.txt src"""
+src/i/p src/sub/l/d other/d café/x plain.txt src"""
 LINES = """git -C . push; rm -f -r x; git commit --no-verify; sh -c 'npm run x'; g""it pu\\sh; echo "a b"; /bin/ls
 ; ls; a[1] x; cd real && cat c; cat .co*; echo > docs/a.md; cat other/d; sudo rm -fr /; cat plain.txt; cat $PWD/k.crt"""
+READS = [call("read", path=name) for name in FILES.split()]
+EDITS = [call("edit", path=name, old="absent", new="x") for name in FILES.split()]
+COMMANDS = [call("shell", command=line.strip()) for line in LINES.split(";")]
 
 
-@pytest.mark.parametrize("seed", range(4))
-async def test_picking_out_the_likely_rules_changes_no_verdict(repo, monkeypatch, seed):
-    for name in ("real/b.txt", "real/c", "other/d", "src/sub/e", "src/a.py", "plain.txt", "docs/a.md", "secrets/a"):
+@pytest.fixture
+def among_many(repo):
+    """Makes calls under one rule and many idle ones, and gives the texts of their results."""
+    for name in WITH_TEXT:
         put(repo, name, "needle")
     (repo / "link").symlink_to("real")
     (repo / "src/sub/l").symlink_to("../../other")
-    rules = [f"{tool}({path})" for tool in ("Read", "Edit") for path in PATHS.split() if path != "./" or seed == 0]
-    rules += [f"Bash({command})" for command in COMMANDS]
-    random.Random(0).shuffle(rules)
-    calls = [call("read", path=name) for name in FILES.split()] + [call("grep", pattern="needle"), call("list")]
-    calls += [call("edit", path=name, old="absent", new="x") for name in FILES.split()]
-    calls += [call("shell", command=line.strip()) for line in LINES.split(";")]
-
-    async def verdicts():
-        host = Permissions(allow("*"))
-        options = {
-            "sources": denying(*rules[seed::4], *MANY[:17]),
-            "tools": tools,
-            "middleware": [host],
-            "max_steps": 99,
-        }
-        agent = scripted(repo, *calls, **options)
-        await agent.run("go")
-        return [result.text for result in await results(agent)]
 
     @tool(name="shell")
     def inert(command: str) -> str:
         """Run nothing."""
         return "ran"
 
-    tools = [*(item for item in workspace() if not item.name.startswith("shell")), inert]
-    sifted = await verdicts()
-    monkeypatch.setattr(RuleIndex, "_add", lambda *_: False)
-    assert sifted == await verdicts()
-    assert len(sifted) == len(calls) and any("forbids it" in text for text in sifted)
+    async def attempt(rule, *calls):
+        tools = [*(item for item in workspace() if not item.name.startswith("shell")), inert]
+        sources = denying(*MANY[:9], rule, *MANY[9:17])
+        agent = scripted(repo, list(calls), sources=sources, tools=tools, middleware=[Permissions(allow("*"))])
+        await agent.run("go")
+        told = {result.call_id: result.text for result in await results(agent)}
+        return [told[made.call_id] for made in (await agent.transcript())[1].calls]
+
+    return attempt
+
+
+async def barred(attempt, rule, *calls):
+    """The first argument of each of the calls that the rule forbids."""
+    told = zip(calls, await attempt(rule, *calls), strict=True)
+    return [next(iter(made.arguments.values())) for made, text in told if f"The rule {rule} forbids it" in text]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "files", "readers", "writers"),
+    [
+        (".conf", ".conf", ["cat .co*"], []),
+        ("./.conf*", ".conf .CONF.local", [], []),
+        ("*.crt", "k.crt", ["cat $PWD/k.crt"], []),
+        ("Secrets/**", "secrets/a src/secrets/a", [], []),
+        ("/docs/**", "docs/a.md", [], ["echo > docs/a.md"]),
+        ("./link/**", "real/b.txt link/c real/c", ["cd real && cat c"], []),
+        ("link", "real/b.txt link/c real/c", ["cd real && cat c"], []),
+        ("../repo/src/a.py", "src/a.py", [], []),
+        ("src/*.{py,ts}", "src/a.py", [], []),
+        ("src/?.py", "src/a.py", [], []),
+        ("src/[id]/**", "src/[id]/p src/i/p", [], []),
+        ("src/../docs/a.md", "docs/a.md", [], ["echo > docs/a.md"]),
+        ("**/b.txt", "real/b.txt", [], []),
+        ("src/sub/l/**", "src/sub/l/d other/d", ["cat other/d"], []),
+        ("café/**", "café/x", [], []),
+        ("~/x", "", [], []),
+        ("//nowhere/**", "", [], []),
+    ],
+)
+async def test_a_rule_on_paths_among_many_bars_just_what_it_names(among_many, pattern, files, readers, writers):
+    files = files.split()
+    assert await barred(among_many, f"Read({pattern})", *READS, *COMMANDS) == [*files, *readers]
+    assert await barred(among_many, f"Edit({pattern})", *EDITS, *COMMANDS) == [*files, *writers]
+    edits = [call("edit", path=name, old="absent", new="x") for name in files]
+    found, *edited = await among_many(f"Read({pattern})", call("grep", pattern="needle"), *edits)
+    assert all("forbids it" in text for text in edited)
+    assert found.splitlines() == [f"{name}:1:needle" for name in WITH_TEXT if name not in files]
+
+
+async def test_a_rule_on_the_whole_workdir_among_many_bars_every_file(among_many):
+    readers = ["cd real && cat c", "cat .co*", "cat other/d", "cat plain.txt", "cat $PWD/k.crt"]
+    writers = ["rm -f -r x", "echo > docs/a.md", "sudo rm -fr /"]
+    grep = call("grep", pattern="needle")
+    assert await barred(among_many, "Read(./)", *READS, *COMMANDS, grep) == [*FILES.split(), *readers, "needle"]
+    assert await barred(among_many, "Edit(./)", *EDITS, *COMMANDS, grep) == [*FILES.split(), *writers]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "lines"),
+    [
+        ("git push:*", ["git -C . push", 'g""it pu\\sh']),
+        ("rm -rf *", ["rm -f -r x", "sudo rm -fr /"]),
+        ("* --no-verify*", ["git commit --no-verify"]),
+        ("npm run *", ["sh -c 'npm run x'"]),
+        ("echo 'a b'", ['echo "a b"']),
+        ("cat *.crt", ["cat $PWD/k.crt"]),
+        ("/bin/ls", ["/bin/ls"]),
+        ("a[1] *", ["a[1] x"]),
+    ],
+)
+async def test_a_rule_on_commands_among_many_bars_just_what_it_names(among_many, pattern, lines):
+    assert await barred(among_many, f"Bash({pattern})", *COMMANDS) == lines

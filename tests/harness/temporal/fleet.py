@@ -5,11 +5,11 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from durable import Message, Middleware, ToolResult, Tuning
-from durable.stores import owner
+from durable.stores.postgres import PostgresStore
 from harness import Harness, ToolContext, tool
 from harness.testing import ScriptedModel, call
 from tests.support.waiting import until
@@ -25,6 +25,13 @@ class Witness(Middleware):
         self.app.note("seen", [session_id, entry.id, entry.type, entry.at])
 
 
+class FromAfar(PostgresStore):
+    """As on separate machines: no worker can prove another dead."""
+
+    async def acquire(self, lease, *arguments, **options):
+        return await super().acquire(replace(lease, owner="elsewhere"), *arguments, **options)
+
+
 @dataclass
 class App:
     """For each message, the model calls `charge` `calls` times, one after another, and then answers."""
@@ -38,7 +45,7 @@ class App:
     calls: int = 2
     max_runs: int = 100
 
-    def harness(self):
+    def harness(self, store=None):
         @tool
         async def charge(ctx: ToolContext, what: str) -> str:
             """A side effect that must not be repeated."""
@@ -54,7 +61,7 @@ class App:
 
         model, tuning = ScriptedModel(script), Tuning(lease_seconds=self.lease_seconds)
         options = {"tools": [charge], "middleware": [Witness(self)], "tuning": tuning}
-        return Harness.new(model=model, store=self.store, workdir=self.folder, **options)
+        return Harness.new(model=model, store=store or self.store, workdir=self.folder, **options)
 
     def client(self, h):
         from harness.temporal import Client
@@ -107,8 +114,8 @@ class Workers:
 if __name__ == "__main__":
     from harness.temporal import serve
 
-    owner.me = lambda: f"unknown {os.getpid()} 0"  # As on separate machines: no worker can prove another dead.
     app = App(**json.loads(sys.argv[1]))
-    serving = serve(app.harness(), address=app.address, task_queue=app.task_queue, max_runs=app.max_runs)
+    h = app.harness(FromAfar(app.store))
+    serving = serve(h, address=app.address, task_queue=app.task_queue, max_runs=app.max_runs)
     app.note("ready", os.getpid())
     asyncio.run(serving)

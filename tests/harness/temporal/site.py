@@ -11,8 +11,8 @@ from durable import (
 )
 from harness import Harness, tool
 from harness.temporal import Client, serve
-from harness.temporal.workflow import workflow_id
 from harness.testing import ScriptedModel, call
+from tests.support.waiting import until
 
 
 class Site:
@@ -67,10 +67,23 @@ class Site:
     async def said(self, session_id="s"):
         return [turn.text for turn in await self.h.agent(session_id).transcript() if isinstance(turn, Message)]
 
-    async def histories(self):
+    async def workflow(self, run_id=None):
+        """That of the session "s", found as an operator would find it."""
         temporal = await temporalio.client.Client.connect(self.where["address"])
-        name, histories, run_id = workflow_id(self.where["task_queue"], "s"), [], None
+
+        async def is_listed():
+            listed = temporal.list_workflows(f"TaskQueue = '{self.where['task_queue']}'")
+            names.update([item.id async for item in listed if item.id.startswith("harness:s:")])
+            return names
+
+        names = set()
+        await until(is_listed)
+        [name] = names
+        return temporal.get_workflow_handle(name, run_id=run_id)
+
+    async def histories(self):
+        histories, run_id = [], None
         while not histories or run_id:
-            histories.append(events := (await temporal.get_workflow_handle(name, run_id=run_id).fetch_history()).events)
+            histories.append(events := (await (await self.workflow(run_id)).fetch_history()).events)
             run_id = events[0].workflow_execution_started_event_attributes.continued_execution_run_id
         return histories

@@ -5,7 +5,6 @@ import time
 from contextlib import suppress
 
 import pytest
-import temporalio.client
 
 from durable import (
     DecisionConflict,
@@ -23,7 +22,6 @@ from durable import (
 )
 from harness import AgentDef, Harness, Instructions
 from harness.temporal import Client, RunFailed, TemporalUnavailable, serve
-from harness.temporal.workflow import workflow_id
 from harness.testing import call
 from resolvers import code
 from tests.harness.temporal.site import Site
@@ -130,8 +128,7 @@ async def test_an_activity_that_temporal_takes_away_leaves_its_run_resumable(sit
     async with site.worker():
         key = await site.client.submit("s", "slow")
         await until(lambda: site.effects)
-        temporal = await temporalio.client.Client.connect(site.where["address"])
-        await temporal.get_workflow_handle(workflow_id(site.where["task_queue"], "s")).terminate()
+        await (await site.workflow()).terminate()
         while (status := (await site.h.agent("s").state()).status) == "running":
             await asyncio.sleep(0.05)
         assert status == "interrupted"
@@ -320,8 +317,7 @@ async def test_a_worker_whose_loop_was_blocked_past_the_lease_keeps_its_runs(sit
     caplog.set_level("DEBUG", "temporalio.worker")
 
     async def attempts():
-        temporal = await temporalio.client.Client.connect(site.where["address"])
-        described = await temporal.get_workflow_handle(workflow_id(site.where["task_queue"], "s")).describe()
+        described = await (await site.workflow()).describe()
         return described.raw_description.pending_activities[0].attempt
 
     async with site.worker():

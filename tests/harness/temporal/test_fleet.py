@@ -4,8 +4,7 @@ from collections import Counter
 
 import pytest
 
-from durable import Message, RunEnded, ToolResult
-from durable.entries import RunResumed
+from durable import Message, RunEnded, RunResumed, ToolResult
 from tests.harness.temporal.fleet import App, Workers
 from tests.support.servers import Postgres, require
 from tests.support.waiting import until

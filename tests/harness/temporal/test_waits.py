@@ -5,17 +5,18 @@ from pathlib import Path
 
 import pytest
 import temporalio.client
+from temporalio.plugin import SimplePlugin
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
 
 from durable import ModelUnavailable, Refused, RunEnded, RunResumed, ToolResult
 from harness import AgentDef, Harness, ToolContext, tool
-from harness.temporal import RunFailed
-from harness.temporal.workflow import SessionWorkflow, workflow_id
+from harness.temporal import RunFailed, serve
 from harness.testing import call
 from resolvers import code
 from tests.durable.kit import stored
 from tests.harness.temporal.site import Site
 from tests.support.crash import Tapped
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.timeout(90)
 HELPER = code.agents(AgentDef(name="helper", description="Helps.", prompt="Help."))
@@ -48,10 +49,6 @@ class Waits:
         async with Harness.new(store=f"sqlite:///{self.site.folder}/sessions.db") as elsewhere:
             assert await elsewhere.signal(self.addresses[0], "the report") == "accepted"
 
-    async def workflow(self):
-        temporal = await temporalio.client.Client.connect(self.site.where["address"])
-        return temporal.get_workflow_handle(workflow_id(self.site.where["task_queue"], "s"))
-
     async def until_asleep(self):
         while not (await self.site.histories())[0][-1].HasField("timer_started_event_attributes"):
             await asyncio.sleep(0.05)
@@ -79,7 +76,7 @@ async def test_a_timer_wakes_a_sleep_even_if_the_store_cannot_list_what_is_due(s
     async with site.worker(**waits.options):
         await waits.start(call("nap", seconds=2))
         await until_status(site.h.agent("s"), "completed")
-        await (await waits.workflow()).result()
+        await (await site.workflow()).result()
     assert (await site.client.result("s", "k")).text == "rested"
     [events] = await site.histories()
     assert any(event.HasField("timer_fired_event_attributes") for event in events)
@@ -90,7 +87,7 @@ async def test_a_sleeping_session_holds_no_activity_and_cancel_ends_its_workflow
         [pending] = (await waits.start(call("nap", seconds=1e12))).pending
         assert (pending.kind, (await waits.followed())[-1].status) == ("time", "paused")
         await waits.until_asleep()
-        workflow = await waits.workflow()
+        workflow = await site.workflow()
         assert list((await workflow.describe()).raw_description.pending_activities) == []
         await site.client.cancel("s")
         await workflow.result()
@@ -103,7 +100,7 @@ async def test_a_plain_signal_wakes_a_session_that_has_no_workflow(site, waits, 
         site.next_answers += [call("export")] * in_a_sub_agent
         first = call("agent", name="helper", task="Export.") if in_a_sub_agent else call("export")
         assert [item.kind for item in (await waits.start(first)).pending] == ["signal"]
-        await (await waits.workflow()).result()
+        await (await site.workflow()).result()
     await waits.signal()
     async with site.worker(**waits.options), site.worker(**waits.options):
         assert (await site.client.result("s", "k")).text == "the report"
@@ -188,14 +185,21 @@ async def test_a_woken_run_outlasts_an_outage_and_is_not_tried_again_after_a_ref
         await waits.signal()
         while site.next_answers:
             await asyncio.sleep(0.05)
-        await (await waits.workflow()).result()
+        await (await site.workflow()).result()
         with pytest.raises(RunFailed, match="not that"):
             await site.client.result("s", "k")
     assert len(site.model.requests) == 3
 
 
-async def test_a_workflow_that_version_0_1_began_still_replays():
+async def test_a_workflow_that_version_0_1_began_still_replays(site):
     """It has two letters, of which the second waited for an approval."""
     text = Path(__file__).with_name("history_of_0_1.json").read_text()
-    replayer = Replayer(workflows=[SessionWorkflow], workflow_runner=UnsandboxedWorkflowRunner())
+    served = []
+    watcher = SimplePlugin("watcher", workflows=lambda given: served.extend(given) or given)
+    temporal = await temporalio.client.Client.connect(site.where["address"], plugins=[watcher])
+    serving = asyncio.create_task(serve(site.h, **site.where | {"address": temporal}))
+    await until(lambda: served or serving.done())
+    serving.cancel()
+    await asyncio.wait([serving])
+    replayer = Replayer(workflows=served, workflow_runner=UnsandboxedWorkflowRunner())
     await replayer.replay_workflow(temporalio.client.WorkflowHistory.from_json("s", text))

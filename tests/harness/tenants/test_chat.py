@@ -5,7 +5,6 @@ import asyncio
 import pytest
 
 from durable import Reply, SessionNotFound, Usage, UsageError
-from durable.models.prices import cost
 from harness import AgentDef
 from harness.testing import ScriptedModel, call
 from resolvers import code
@@ -64,7 +63,7 @@ async def test_a_result_has_the_cost_of_its_run_with_its_sub_agents_and_the_bill
     helper = code.agents(AgentDef(name="helper", description="Helps.", prompt="Help."))
     h = build(ScriptedModel(turns, name=name), agents=[helper])
     agent = await h.open("s", create=True, meta={"tenant": "acme"})
-    expected = pytest.approx(3 * cost(name, usage))
+    expected = pytest.approx(3 * 0.03)
     assert (await agent.run("Go.")).cost == expected
     assert (await (await h.open("s")).resume()).cost == expected
     [(tenant, bill)] = (await h.usage(by="tenant")).items()

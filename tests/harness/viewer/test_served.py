@@ -1,6 +1,7 @@
 """The page of `harness serve`, as real processes."""
 
 import asyncio
+import getpass
 import os
 import time
 from contextlib import asynccontextmanager
@@ -12,7 +13,6 @@ from playwright.async_api import expect
 
 from durable import Decision
 from harness import Harness
-from harness.cli.host import user
 from tests.harness.cli.conftest import cli, repo  # noqa: F401
 from tests.support.provider import Call, Turn
 
@@ -60,7 +60,7 @@ async def test_a_link_works_in_a_new_tab_and_after_a_restart_and_the_session_kee
         assert second != link
         await tab.get_by_role("button", name="Approve").click()
         await expect(tab.locator("#status")).to_have_text("completed")
-        await expect(tab.locator(".decision")).to_have_text(f"Approved shell (touch filed) by {user()}")
+        await expect(tab.locator(".decision")).to_have_text(f"Approved shell (touch filed) by {getpass.getuser()}")
     assert [request.body["model"] for request in shell.provider.requests] == ["own", "own"]
     assert (shell.cwd / "filed").exists()
 
