@@ -1,8 +1,8 @@
 """Everything that the runtime raises descends from `HarnessError`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import Enum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:
     from durable.entries import Usage
@@ -56,6 +56,11 @@ class SessionError(HarnessError):
 class SessionNotFound(SessionError):
     """No session has this id."""
 
+    @classmethod
+    def of(cls, session_id: str) -> Self:
+        """The error for an id that someone has named."""
+        return cls(f"there is no session {session_id!r}", remedy=Remedy.LIST_SESSIONS)
+
 
 class SessionExists(SessionError):
     """The id is taken."""
@@ -79,6 +84,12 @@ class WorkdirChanged(SessionError):
 
 class BuildChanged(SessionError):
     """The session was built with something that this build lacks, such as a tool or middleware."""
+
+    @classmethod
+    def of(cls, session_id: str, missing: Iterable[str], consequence: str = "") -> Self:
+        """The error that names what is `missing`, and what went wrong without it, if anything has."""
+        problem = f"session {session_id!r} was built with {', '.join(missing)}, which this build lacks"
+        return cls(f"{problem} ({consequence})" if consequence else problem, remedy=Remedy.SUPPLY)
 
 
 class WrongOwner(SessionError):

@@ -75,9 +75,13 @@ def _appends(options: "Options", name: str, value: Any) -> tuple[Any, ...]:
     return (*getattr(options, name), *_listed(name, value))
 
 
-def _count(options: "Options", name: str, value: Any) -> int:
+def check_count(name: str, value: object) -> None:
     if not isinstance(value, int) or value < 1:
-        raise UsageError(f"{name}= takes a whole number from 1, not {value!r}")
+        raise UsageError(f"{name}= takes a whole number from 1, not {value!r:.60}")
+
+
+def _count(options: "Options", name: str, value: Any) -> Any:
+    check_count(name, value)
     return value
 
 

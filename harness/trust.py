@@ -2,8 +2,6 @@
 
 import hashlib
 import json
-import os
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, is_dataclass, replace
@@ -11,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.scripts import Scripts
+from harness.workdir import write_whole
 from resolvers import Artifact, Diagnostic, Hook, Permission, Resolver, Server, Skill, expanded
 
 __all__ = ["Request", "TrustFile"]
@@ -104,10 +103,7 @@ class TrustFile:
         return {key: value for key, value in data.items() if isinstance(value, list)} if isinstance(data, dict) else {}
 
     def _save(self) -> None:
-        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", dir=self._path.parent, delete=False) as file:
-            json.dump(self._accepted, file, indent=1)
-        os.replace(file.name, self._path)
+        write_whole(self._path, json.dumps(self._accepted, indent=1).encode(), private=True)
 
 
 def _as_trusted(source: Any, workdir: Path) -> list[_Read]:

@@ -110,8 +110,7 @@ def check_may_resume(agent: "Agent", log: Log, setup: Setup) -> None:
 def check_is_whole(agent: "Agent", log: Log) -> None:
     """Raise `BuildChanged` if the agent lacks credentials or policy that the session was built with."""
     if log.setup and (missing := agent.lacks(log.setup)):
-        problem = f"session {agent.session_id!r} was built with {', '.join(missing)}, which this build lacks"
-        raise BuildChanged(problem, remedy=Remedy.SUPPLY)
+        raise BuildChanged.of(agent.session_id, missing)
 
 
 def check_may_run(agent: "Agent", session: SessionInfo) -> None:

@@ -15,7 +15,7 @@ from durable.content.foreign import as_turns
 from durable.content.input import Input, as_messages, check_key
 from durable.content.meta import as_meta, as_stored, check_owner
 from durable.entries import Custom, Entry, Forked, Json, Setup, Turn, Withheld
-from durable.errors import Remedy, SessionBusy, SessionExists, SessionNotFound, UsageError
+from durable.errors import SessionBusy, SessionExists, SessionNotFound, UsageError
 from durable.log.fold import Log
 from durable.log.tree import Tree, parse
 from durable.middleware.hooks import Middleware
@@ -74,7 +74,7 @@ class Handle:
         """The session as `sessions` lists it. This reads no entries. Raises `SessionNotFound`."""
         stored = await self.store.read(self.session_id, None)
         if stored is None:
-            raise self._not_found()
+            raise SessionNotFound.of(self.session_id)
         check_owner(self.session_id, stored.info.meta, self._claimed)
         return stored.info
 
@@ -325,7 +325,7 @@ class Handle:
         await self._check_claim()
         original = await self.store.read(self.session_id)
         if original is None:
-            raise self._not_found()
+            raise SessionNotFound.of(self.session_id)
         original.check_whole(0)
         twin = copy.copy(self)
         twin._point_at(new_id, parent=None)
@@ -401,6 +401,3 @@ class Handle:
         child = Handle(session_id, self.store, self.tuning, self.middleware, parent=self.session_id)
         child._claimed = self._claimed
         return child
-
-    def _not_found(self) -> SessionNotFound:
-        return SessionNotFound(f"there is no session {self.session_id!r}", remedy=Remedy.LIST_SESSIONS)

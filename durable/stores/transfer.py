@@ -13,7 +13,7 @@ from typing import IO, TypeAlias
 from durable.calling.op import verb
 from durable.calling.threads import in_thread
 from durable.content.secrets import get_logger
-from durable.errors import Remedy, SessionExists, SessionNotFound, StoreError
+from durable.errors import SessionExists, SessionNotFound, StoreError
 from durable.log.fold import Log
 from durable.log.tree import Tree
 from durable.stores import Commit, Directory, Lease, Store, Stored, archive, owner
@@ -108,7 +108,7 @@ async def _roots(store: Store, ids: Iterable[str] | None) -> list[str]:
     named = [ids] if isinstance(ids, str) else list(ids)
     for session_id in named:
         if await store.read(session_id, None) is None:
-            raise SessionNotFound(f"there is no session {session_id!r}", remedy=Remedy.LIST_SESSIONS)
+            raise SessionNotFound.of(session_id)
     return named[::-1]
 
 

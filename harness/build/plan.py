@@ -13,7 +13,6 @@ from durable import (
     Json,
     Log,
     Middleware,
-    Remedy,
     RunContext,
     SessionInfo,
     SessionNotFound,
@@ -173,8 +172,7 @@ class Plan:
             missing = self.recipe.lacks(self.last_build) if self.last_build else []
             if not missing:
                 raise
-            problem = f"session {session.session_id!r} was built with {', '.join(missing)}, which this build lacks"
-            raise BuildChanged(f"{problem} ({error.problem})", remedy=Remedy.SUPPLY) from error
+            raise BuildChanged.of(session.session_id, missing, error.problem) from error
 
     def _agent(self, harness: "Harness", session: Handle, may_move: bool) -> Agent:
         options, snapshot = self._for_a_run()

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import re
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +15,7 @@ from durable import Call, Pending
 from harness.cli import rules
 from harness.policies.permissions import Rule
 from harness.tools.shell import has_sandbox
-from harness.workdir import is_routine, make_record_folders, users_allowed_folder
+from harness.workdir import is_routine, make_record_folders, users_allowed_folder, write_whole
 
 _SITE = re.compile(r"https?://[A-Za-z0-9.-]+(:\d+)?(?=/|\Z)")
 
@@ -91,11 +90,9 @@ def forget(workdir: Path, unwanted: Sequence[Allowance]) -> None:
 
 
 def _save(workdir: Path, allowed: Sequence[Allowance]) -> None:
-    path = _file_for(workdir)
+    record = {"workdir": os.path.realpath(workdir), "allowed": list(map(vars, allowed))}
     make_record_folders()
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
-        json.dump({"workdir": os.path.realpath(workdir), "allowed": list(map(vars, allowed))}, file, indent=1)
-    os.replace(file.name, path)
+    write_whole(_file_for(workdir), json.dumps(record, indent=1).encode(), private=True)
 
 
 def _file_for(workdir: Path) -> Path:

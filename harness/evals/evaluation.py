@@ -15,7 +15,7 @@ from harness.evals.journal import Journal
 from harness.evals.results import Arm, Evaluation, Outcome, Trial, total_cost
 from harness.evals.trials import Bench, Job
 from harness.factory import Harness
-from harness.options import Folder
+from harness.options import Folder, check_count
 from harness.snapshot import Snapshot
 from harness.workdir.site import site_among
 from resolvers import Skill
@@ -160,8 +160,7 @@ def _check_arguments(skills: tuple[str, ...], cases: Collection[str], **counts: 
     if isinstance(cases, str):
         raise UsageError(f"cases= takes a list of names, such as [{cases!r}]")
     for name, count in counts.items():
-        if not isinstance(count, int) or count < 1:
-            raise UsageError(f"{name}= takes a whole number from 1, not {count!r}")
+        check_count(name, count)
 
 
 def _arms_of(case: Case, *, has_old: bool, without: bool) -> list[Arm]:

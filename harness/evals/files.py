@@ -1,19 +1,8 @@
-"""Writing a file whole or not at all."""
+"""The folder of an evaluation's results."""
 
-import os
-import uuid
 from pathlib import Path
 
-
-def write_whole(path: Path, data: bytes) -> None:
-    """By a rename, so a kill leaves no half of it, and a link in its place is replaced and not followed."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    spare = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        spare.write_bytes(data)
-        os.replace(spare, path)
-    finally:
-        spare.unlink(missing_ok=True)
+from harness.workdir import write_whole
 
 
 def make_folder(path: Path) -> None:

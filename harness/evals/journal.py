@@ -9,9 +9,10 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from durable import clean, redact
-from harness.evals.files import make_folder, write_whole
+from harness.evals.files import make_folder
 from harness.evals.results import Arm, Trial
 from harness.evals.trials import Job
+from harness.workdir import write_whole
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,10 @@ from typing import get_args
 from xml.etree import ElementTree
 
 from durable import redact
-from harness.evals.files import make_folder, write_whole
+from harness.evals.files import make_folder
 from harness.evals.results import Arm, Evaluation, Outcome, Rate, total_cost
 from harness.options import Folder
+from harness.workdir import write_whole
 
 _TITLES = {"old": "Old skill", "new": "With the skill", "without": "Without it"}
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")

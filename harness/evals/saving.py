@@ -22,10 +22,10 @@ from durable import (
 )
 from harness.builtin.deferring import as_meant
 from harness.builtin.skills import loading
-from harness.evals.files import write_whole
 from harness.factory import Harness
 from harness.options import Folder
 from harness.snapshot import Snapshot
+from harness.workdir import write_whole
 from resolvers import Skill, UnknownName, evals
 
 _LONGEST_EXACT_ARGUMENT = 80

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar, cast
 
-from durable import AnyTool, BuildChanged, Log, Remedy, Setup, Tool, ToolSpec, UsageError, in_thread, toolbox
+from durable import AnyTool, BuildChanged, Log, Setup, Tool, ToolSpec, UsageError, in_thread, toolbox
 from harness.build import configuring, recipes
 from harness.build.compiler import compile_snapshot
 from harness.build.fetching import fetch_sources
@@ -105,8 +105,7 @@ class Builds:
         if setup is None or not setup.snapshot:
             return
         if missing := [item for item in (await self.of(recording, setup)).lacks if item.startswith(needs)]:
-            problem = f"session {recording.session_id!r} was built with {', '.join(missing)}, which this build lacks"
-            raise BuildChanged(problem, remedy=Remedy.SUPPLY)
+            raise BuildChanged.of(recording.session_id, missing)
 
     def _folder_for(self, setup: Setup) -> Path:
         """A store may have been copied from a machine whose folders this one lacks."""

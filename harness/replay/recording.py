@@ -13,7 +13,6 @@ from durable import (
     Handle,
     Log,
     Message,
-    Remedy,
     Reply,
     RunEnded,
     RunStarted,
@@ -99,7 +98,7 @@ class Recording:
         """Raises `SessionNotFound`."""
         stored = await store.read(session_id)
         if stored is None:
-            raise SessionNotFound(f"there is no session {session_id!r}", remedy=Remedy.LIST_SESSIONS)
+            raise SessionNotFound.of(session_id)
         stored.check_whole(0)
         recording = cls(store, stored.info, Log(stored.rows))
         await recording._read_subagents()

@@ -5,7 +5,7 @@ from typing import Unpack, cast
 
 from durable import Spending, UsageError, verb
 from harness.factory import Harness
-from harness.options import Folder, Overlay
+from harness.options import Folder, Overlay, check_count
 from harness.replay.builds import Builds
 from harness.replay.exposure import Exposures
 from harness.replay.meter import Meter
@@ -36,8 +36,7 @@ async def replay(
     No tool runs, and the store is only read. With more `repeats` than one, the unchanged build runs as often.
     `ignore` lists arguments that are wording, as "tool.argument". `max_cost` is for all runs.
     """
-    if not isinstance(repeats, int) or repeats < 1:
-        raise UsageError(f"repeats= takes a whole number from 1, not {repeats!r:.60}")
+    check_count("repeats", repeats)
     wording, meter = Wording(ignore), Meter(max_cost)
     edit = Exposures(Builds(h, overlay, workdir))
     recording = await _read(h, session_id)

@@ -9,6 +9,7 @@ from harness.workdir.command import Command, Exit, OnOutput, ShouldStop
 from harness.workdir.disk import Disk
 from harness.workdir.far import workspace_at
 from harness.workdir.guarded import is_git_folder, is_guarded_name
+from harness.workdir.own_files import write_whole
 from harness.workdir.places import Places
 from harness.workdir.preview import preview
 from harness.workdir.private import is_private_folder, private_folder
@@ -75,4 +76,5 @@ __all__ = [
     "users_trust_file",
     "with_checkpoints",
     "workspace_at",
+    "write_whole",
 ]
