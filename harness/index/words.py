@@ -1,5 +1,7 @@
 """Ranking by the words of a query, with SQLite's full-text search."""
 
+import heapq
+import math
 import os
 import re
 import sqlite3
@@ -13,10 +15,15 @@ from harness.index.candidates import Candidate
 _KEPT_INDEXES = 8
 _OPENING_CHARS = 2000  # A body opens with when to use it. Further on, its examples match too much.
 _TERMS = 100
-_WEIGHTS = {"name": 8, "about": 4, "examples": 3, "headings": 1, "body": 0.5}
+# BM25 takes a weight as a count of occurrences. Much larger ones would level out the fields and the entries' lengths.
+_WEIGHTS = {"name": 3, "about": 1, "examples": 1, "headings": 0.5, "body": 0.25}
 # BM25 gives nothing for a word that half of the entries have somewhere, even if only one has it in its name. So the
 # names are also ranked by themselves, and this much of that score is added.
-_SHARE_OF_NAMES_ALONE = 0.4
+_SHARE_OF_NAMES_ALONE = 0.2
+# Two words are kin if one begins with the other, as `photo` and `photography` do. Stemming does not join them.
+_SHARE_OF_KIN = 0.5
+_SHORTEST_KIN = 4
+_LONGEST_KIN = 20
 # Thai, kana, Han and Hangul, where spaces do not mark the words.
 _UNSPACED = "[\u0e01-\u0e30\u3041-\u30ff\u3400-\u9fff\uac00-\ud7a3]+"
 _HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
@@ -56,11 +63,29 @@ def rank(candidates: tuple[Candidate, ...], query: str, most: int) -> list[Candi
         index = _index(candidates)
         for term in terms:
             share = _SHARE_OF_VAGUE_WORDS if term in _VAGUE else 1
-            for row, score in _scores(index, f'"{term}"').items():
+            for row, score in _scores_for_term(index, term).items():
                 scores[row] += share * score
-            for row, score in _scores(index, f'name: "{term}"').items():
-                scores[row] += share * _SHARE_OF_NAMES_ALONE * score
-    return [candidates[row] for row in sorted(scores, key=lambda row: (-scores[row], row))[:most]]
+    return [candidates[row] for row in heapq.nsmallest(most, scores, key=lambda row: (-scores[row], row))]
+
+
+def _scores_for_term(index: sqlite3.Connection, term: str) -> dict[int, float]:
+    scores = _scores(index, f'"{term}"')
+    for row, score in _scores(index, f'name: "{term}"').items():
+        scores[row] += _SHARE_OF_NAMES_ALONE * score
+    if kin := _kin(term):
+        best = max(scores.values(), default=math.inf)  # Or a rare kin would beat the word itself.
+        for row, score in _scores(index, f'{{name about examples}}: (({kin}) NOT "{term}")').items():
+            scores[row] = max(scores.get(row, 0), _SHARE_OF_KIN * min(score, best))
+    return scores
+
+
+def _kin(term: str) -> str:
+    """An expression for the words that begin with the term and those that it begins with. Empty if it has no kin."""
+    stem = re.sub("(s|ed|ing)$", "", term)  # SQLite stems a prefix too, so `cars` would find `career`.
+    if term in _SKIPPED or not term.isalpha() or len(stem) < _SHORTEST_KIN:
+        return ""
+    beginnings = [term[:length] for length in range(_SHORTEST_KIN, min(len(term) - 1, _LONGEST_KIN))]
+    return " OR ".join([f'"{term}"*', *(f'"{word}"' for word in beginnings if word not in _SKIPPED)])
 
 
 def _scores(index: sqlite3.Connection, expression: str) -> dict[int, float]:

@@ -63,6 +63,49 @@ def test_a_name_comes_first_however_its_words_are_joined(query):
     assert found(query, about)[0] == "get-me"
 
 
+CRAFTS = {
+    "darkroom": "Develops a photo.",
+    "herbarium": "Presses plants for a botanist.",
+    "ledger": "Keeps the finances of a club.",
+    "mentor": "Plans a career.",
+    "orchard": "Grafts apples, with a knife.",
+    "beekeeping": "Tends hives.",
+    "parts": "Orders item 12345 by whatsapp.",
+}
+
+
+@pytest.mark.parametrize(
+    ("query", "names"),
+    [
+        ("photography", ["darkroom"]),
+        ("financial", ["ledger"]),
+        ("herb", ["herbarium"]),
+        ("herbs", ["herbarium"]),
+        ("applesauce", ["orchard"]),
+        ("photography" + "x" * 1900, ["darkroom"]),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_word_finds_one_that_it_begins_or_that_begins_it(query, names):
+    assert found(query, CRAFTS) == names
+
+
+@pytest.mark.parametrize("query", ["bee", "cars", "botched", "finalist", "withdraw", "what", "1234", "xylophone"])
+def test_a_few_shared_letters_a_stop_word_or_part_of_a_number_find_nothing(query):
+    assert found(query, CRAFTS) == []
+
+
+def test_the_word_itself_comes_before_a_rarer_word_that_it_begins_with():
+    about = CRAFTS | {f"studio-{n}": "Teaches photography." for n in range(7)}
+    assert found("photography", about) == [*(f"studio-{n}" for n in range(7)), "darkroom"]
+
+
+def test_a_body_is_searched_for_whole_words_only():
+    skills = code.skills(Skill(name="darkroom", description="Develops film.", body="Hang each photo to dry."))
+    search = Harness.new(skills=[skills], skill_budget=1).snapshot().tools["skill_search"]
+    assert ["- darkroom:" in search(query=query) for query in ("photos", "photography")] == [True, False]
+
+
 @pytest.mark.skipif(not PUBLIC.is_dir(), reason="needs the public skills")
 def test_most_queries_find_their_public_skill():
     report = subprocess.check_output([sys.executable, ROOT / "benchmarks/recall.py", PUBLIC], text=True)
