@@ -187,32 +187,39 @@ async def test_a_compaction_stops_at_the_piece_that_spends_the_budget(build):
     assert [request.purpose for request in model.requests] == ["summary"] * 3 + ["step"]
 
 
-async def test_a_time_limit_ends_a_model_call_and_asks_for_the_last_answer(build):
+async def test_a_time_limit_ends_a_model_call_and_asks_for_the_last_answer(build, skip_time):
     async def script(request):
         if request.tool_choice != "none":
+            skip_time(1000)
             await asyncio.Event().wait()
         return "So far."
 
-    result = await build(script, middleware=[Limits(seconds=0.2)]).agent("s").run("Go.")
+    result = await build(script, middleware=[Limits(seconds=1000)]).agent("s").run("Go.")
     assert (result.status, result.text, result.reason) == (
         "limit",
         "So far.",
-        "the run reached its limit of 0.2 seconds",
+        "the run reached its limit of 1,000 seconds",
     )
 
 
-async def test_a_time_limit_ends_a_last_answer_that_never_comes(build):
+async def test_a_time_limit_ends_a_last_answer_that_never_comes(build, skip_time):
     async def script(request):
+        skip_time(1000)
         await asyncio.Event().wait()
 
-    agent = build(script, middleware=[Limits(seconds=0.1)], tuning=Tuning(grace_seconds=0.1)).agent("s")
+    agent = build(script, middleware=[Limits(seconds=1000)]).agent("s")
     result = await agent.run("Go.")
     assert (result.status, result.text) == ("limit", "")
+    assert [request.tool_choice for request in agent.model.requests] == ["auto", "none"]
 
 
-async def test_a_time_limit_ends_a_sub_agents_tool_and_each_agent_still_answers(build):
+async def test_a_time_limit_ends_a_sub_agents_tool_and_each_agent_still_answers(build, skip_time):
+    async def hang():
+        skip_time(1000)
+        await asyncio.Event().wait()
+
     model = three_levels([call("hang")])
-    agent = build(model, agents=AGENTS, tools=Desk().tools, middleware=[Limits(seconds=1.5)]).agent("s")
+    agent = build(model, agents=AGENTS, tools=[hang], middleware=[Limits(seconds=1000)]).agent("s")
     result = await agent.run("Go.")
     assert (result.status, result.text) == ("limit", "Done.")
     assert [request.tool_choice for request in model.requests] == ["auto"] * 3 + ["none"] * 3

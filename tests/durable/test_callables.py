@@ -365,12 +365,13 @@ async def test_a_generator_can_ask_a_person_and_be_bound_to_a_setting(build):
     assert [result.text for result in await stored(agent, ToolResult)] == ['["yes","acme"]']
 
 
-async def test_a_time_limit_ends_an_async_generator(build):
+async def test_a_time_limit_ends_an_async_generator(build, skip_time):
     async def watch():
         yield "began"
+        skip_time(1000)
         await asyncio.Event().wait()
 
-    agent = build([call("watch"), "Done."], tools=[watch], middleware=[Limits(seconds=2)]).agent("s")
+    agent = build([call("watch"), "Done."], tools=[watch], middleware=[Limits(seconds=1000)]).agent("s")
     assert (await agent.run("Go.")).status == "limit"
     [result] = await stored(agent, ToolResult)
     assert result.is_error and "outcome is unknown" in result.text and "began" in result.text

@@ -15,7 +15,6 @@ from durable import (
     OUTCOME_UNKNOWN,
     Middleware,
     RunEnded,
-    SessionBusy,
     Suspended,
     TextDelta,
     ToolContext,
@@ -112,10 +111,12 @@ def test_a_child_forked_during_a_run_renews_its_own_lease(build):
         entered.set()
         go.wait(30)
 
+    async def is_held():
+        return (await harness.agent("child").info()).status == "running"
+
     def outlast():
-        time.sleep(0.8)
-        with pytest.raises(SessionBusy):
-            harness.agent("child").resume().wait()
+        time.sleep(0.6)
+        asyncio.run(until(is_held))
         return "still held"
 
     def child():

@@ -6,7 +6,6 @@ import os
 import resource
 import signal
 import sqlite3
-import time
 from contextlib import ExitStack, closing
 
 import pytest
@@ -14,8 +13,10 @@ import pytest
 from durable import OUTCOME_UNKNOWN, LeaseLost, SessionBusy, StoreError, ToolContext, Tuning
 from harness.testing import call
 from tests.durable.kit import results, texts
+from tests.durable.stores.kit import raw, until
 from tests.support.crash import die, exit_code, forked, note, notes
 
+END_THE_LEASE = "UPDATE sessions SET lease_ends = 1"
 FORK = multiprocessing.get_context("fork")
 
 
@@ -128,7 +129,7 @@ def test_a_frozen_owner_that_wakes_after_its_lease_writes_and_runs_nothing(build
 
     parent = os.getpid()
     in_the_tool, frozen = FORK.Semaphore(0), FORK.Semaphore(0)
-    harness = build(act_then_answer, tools=[act], store=store_url, tuning=Tuning(lease_seconds=1.5))
+    harness = build(act_then_answer, tools=[act], store=store_url, tuning=Tuning(lease_seconds=3600))
     agent = harness.agent("s")
     with forked(owner) as child:
         assert in_the_tool.acquire(timeout=60)
@@ -136,7 +137,8 @@ def test_a_frozen_owner_that_wakes_after_its_lease_writes_and_runs_nothing(build
         frozen.release()
         with pytest.raises(SessionBusy):
             agent.resume().wait()
-        assert asyncio.run(insist(agent.resume)).text == "Done."
+        raw(store_url, END_THE_LEASE)
+        assert agent.resume().wait().text == "Done."
         before = agent.entries().wait()
         os.kill(child.pid, signal.SIGCONT)
         child.join(60)
@@ -147,12 +149,13 @@ def test_a_frozen_owner_that_wakes_after_its_lease_writes_and_runs_nothing(build
 
 def test_a_tool_that_outlasts_the_lease_period_keeps_the_session(build, store_url):
     def act():
-        time.sleep(1.3)
+        raw(store_url, END_THE_LEASE)
+        until(lambda: agent.info().wait().status == "running")
         with pytest.raises(SessionBusy):
             build(store=store_url).agent("s").run("Mine now.").wait()
         return "held"
 
-    agent = build(act_then_answer, tools=[act], store=store_url, tuning=Tuning(lease_seconds=1)).agent("s")
+    agent = build(act_then_answer, tools=[act], store=store_url, tuning=Tuning(lease_seconds=3600)).agent("s")
     assert agent.run("Go.").wait().text == "Done." and asyncio.run(results(agent)) == ["held"]
 
 

@@ -80,11 +80,12 @@ async def test_reasoning_that_a_provider_will_not_take_back_is_dropped_for_good(
 
 
 @pytest.mark.parametrize("fault", [{"cut": True}, {"end_early": True}, {"stall": True}, {"error": "Overloaded"}])
-async def test_a_broken_stream_is_retried_and_readers_drop_its_text(build, provider, api, fault):
+async def test_a_broken_stream_is_retried_and_readers_drop_its_text(build, provider, api, fault, slow_clock):
     desk = Desk()
     provider.script = [Turn("Half", calls=(Call("send"),), **fault), "Whole."]
     agent = build(provider.model(api, idle_timeout=0.3), tools=desk.tools).agent("s")
     shown = ""
+    slow_clock(unless=lambda: "stall" in fault and shown == "Half")
     async for event in agent.run("Go."):
         shown = "" if isinstance(event, Retrying) else shown + (event.text if isinstance(event, TextDelta) else "")
     assert (shown, await texts(agent), desk.done) == ("Whole.", ["Go.", "Whole."], [])

@@ -150,7 +150,7 @@ async def test_steering_that_misses_the_run_waits_for_the_next(build):
 
 async def test_a_run_is_cancelled_from_elsewhere(build, store_url):
     desk = Desk()
-    options = {"store": store_url, "tools": desk.tools, "tuning": Tuning(lease_seconds=1)}
+    options = {"store": store_url, "tools": desk.tools}
     task = asyncio.create_task(build([[call("hang"), call("send")]], **options).agent("s").run("Go."))
     await desk.entered.wait()
     other = build(["Next."], **options).agent("s")

@@ -153,7 +153,7 @@ async def test_a_timeout_raises_in_the_tool_and_a_late_signal_changes_nothing(bu
     assert addresses == [addresses[0]] * 2
 
 
-async def test_the_supervisor_wakes_sleeps_and_signals_and_a_typed_run(build, store_url):
+async def test_the_supervisor_wakes_sleeps_and_signals_and_a_typed_run(build, store_url, slow_clock):
     jobs = Jobs()
 
     @tool(resumable=True)
@@ -165,7 +165,11 @@ async def test_the_supervisor_wakes_sleeps_and_signals_and_a_typed_run(build, st
     h = build(lambda r: echo(r) if r.messages[-1].role == "tool" else call(r.tools[0].name), store=store_url)
     h = h.overlaid(tools=[nap, *jobs.tools])
     sleeper, waiter = h.agent("a", allow_tools=["nap"]), h.agent("b", allow_tools=["export"])
-    assert (await sleeper.run("Go.", output=int)).status == (await waiter.run("Go.")).status == "paused"
+    statuses = []
+    slow_clock(unless=lambda: bool(statuses))
+    statuses.append((await sleeper.run("Go.", output=int)).status)
+    statuses.append((await waiter.run("Go.")).status)
+    assert statuses == ["paused", "paused"]
     async with h.supervise(), asyncio.timeout(30):
         await h.signal(jobs.address, {"url": "u"})
         while len(await h.sessions(status="completed")) < 2:

@@ -178,8 +178,9 @@ async def test_a_command_gets_no_secrets_and_its_output_is_bounded(build, monkey
     assert len(failure.detail) <= 4000 and "token=." in failure.detail
 
 
-async def test_a_command_that_hangs_fails_and_its_children_end(build, tmp_path):
-    (failure,) = await failures(build, command("sleep 60 & echo $! > pid; wait", timeout=0.3))
+async def test_a_command_that_hangs_fails_and_its_children_end(build, tmp_path, slow_clock):
+    slow_clock(unless=(tmp_path / "pid").exists)
+    (failure,) = await failures(build, command("sleep 60 & echo $! > draft; mv draft pid; wait", timeout=0.3))
     assert failure.code == "command-unfinished"
     status = os.popen(f"ps -o stat= -p {int((tmp_path / 'pid').read_text())}").read().strip()
     assert status[:1] in ("", "Z")

@@ -8,6 +8,7 @@ from durable import ModelError, ModelUnavailable, Refused, Spent, Usage
 from tests.durable.kit import Desk, stored
 from tests.support.provider import Call, Turn, fail, say, streamed
 from tests.support.provider_talk import Talk
+from tests.support.waiting import until
 
 SEND = {"index": 0, "id": "a", "function": {"name": "send", "arguments": '{"label": "whole"}'}}
 CALLED = {"choices": [{"delta": {"tool_calls": [SEND]}}]}
@@ -62,26 +63,30 @@ async def test_a_chat_stream_with_a_finish_reason_and_a_count_needs_no_done(prov
         b'data: {"choices": [{"delta": {"role": "assistant", "content": ""}}]}\n\n',
     ],
 )
-async def test_keep_alives_count_as_silence(provider, api, keep_alive):
+async def test_keep_alives_count_as_silence(provider, api, keep_alive, slow_clock):
+    slow_clock(unless=provider.stalled.is_set)
     provider.script = [say("Half", stall=True, keep_alive=keep_alive)]
     with pytest.raises(ModelUnavailable, match="idle_timeout"):
         await Talk(provider.model(api, idle_timeout=0.2)).ask("Go.")
 
 
-async def test_blank_lines_before_a_whole_body_count_as_silence(provider):
+async def test_blank_lines_before_a_whole_body_count_as_silence(provider, slow_clock):
+    slow_clock(unless=provider.stalled.is_set)
     provider.script = [say(stall=True, keep_alive=b"\n", headers={"content-type": "application/json"})]
     with pytest.raises(ModelUnavailable, match="idle_timeout"):
         await Talk(provider.model("openai-chat", idle_timeout=0.2)).ask("Go.")
 
 
-async def test_a_reply_that_keeps_coming_may_take_longer_than_the_idle_timeout(provider):
+async def test_a_reply_that_keeps_coming_may_take_longer_than_the_idle_timeout(provider, skip_time):
     provider.script = [say(stall=True, keep_alive=b'data: {"choices": [{"delta": {"content": "."}}]}\n\n')]
-    talk = Talk(provider.model("openai-chat", idle_timeout=2))
+    talk = Talk(provider.model("openai-chat", idle_timeout=1000))
     asking = asyncio.create_task(talk.ask("Go."))
-    while len(talk.deltas) < 110 and not asking.done():  # They come at least 20 ms apart.
-        await asyncio.sleep(0.05)
+    for _ in range(10):
+        heard = len(talk.deltas)
+        await until(lambda heard=heard: len(talk.deltas) > heard or asking.done())
+        skip_time(400)
     provider.release()
-    assert (await asking).text.startswith("." * 110)
+    assert (await asking).text == "." * len(talk.deltas)
 
 
 async def test_a_refusal_carries_what_the_provider_counted(provider, api):

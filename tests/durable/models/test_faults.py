@@ -65,9 +65,13 @@ async def test_a_fault_raises_its_own_error_after_one_attempt(api, turn, expecte
 
 
 @every_api
-async def test_a_stalled_stream_is_given_up(api):
-    error = await failure(api, say("Half", stall=True), idle_timeout=0.5)
-    assert isinstance(error, ModelUnavailable) and "idle_timeout" in str(error)
+async def test_a_stalled_stream_is_given_up(provider, api, slow_clock):
+    provider.script = [say("Half", stall=True), "A second attempt."]
+    talk = Talk(provider.model(api, idle_timeout=0.2))
+    slow_clock(unless=lambda: bool(talk.deltas))
+    with pytest.raises(ModelUnavailable, match="idle_timeout"):
+        await talk.ask("Go.")
+    assert len(provider.requests) == 1
 
 
 @every_api

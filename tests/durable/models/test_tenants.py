@@ -87,7 +87,7 @@ async def test_a_model_made_for_each_request_leaves_no_connection_behind(build, 
     harness = build()
     for n in range(5):
         model = AnthropicModel("claude", client=lambda: AsyncAnthropic(base_url=provider.url, api_key=KEY))
-        await harness.agent(f"s{n}", model=model).run("Go.")
+        assert (await harness.agent(f"s{n}", model=model).run("Go.")).text == "Hi."
     del model
     async with asyncio.timeout(30):
         while provider.connections:

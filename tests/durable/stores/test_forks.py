@@ -12,6 +12,9 @@ from durable.stores import MemoryStore, SQLiteStore
 from tests.durable.stores.kit import chat, close, ids_in
 from tests.support.crash import exit_code
 
+FORKING = threading.Event()
+os.register_at_fork(before=FORKING.set)  # The latest hook runs first, so this is ahead of the stores' own.
+
 
 @pytest.fixture
 def stall(monkeypatch):
@@ -20,7 +23,8 @@ def stall(monkeypatch):
     def stall(method, inside):
         def stalled(self, *arguments, **options):
             inside.set()
-            time.sleep(0.5)  # A fork that does not wait for this has happened by then.
+            FORKING.wait(60)
+            time.sleep(0.3)  # Room for a fork that does not wait for this.
             inside.clear()
             return getattr(sqlite3.Connection, method)(self, *arguments, **options)
 
@@ -31,6 +35,7 @@ def stall(monkeypatch):
 
         monkeypatch.setattr(sqlite3, "connect", connect_once)
 
+    FORKING.clear()
     return stall
 
 
@@ -55,7 +60,8 @@ def test_a_fork_waits_for_a_dropped_memory_store_to_be_closed(stall):
 
 def test_a_store_that_is_made_while_a_fork_waits_stays_out_of_sqlite(stall):
     def make_one_during_the_fork():
-        time.sleep(0.25)
+        FORKING.wait(60)
+        time.sleep(0.1)
         stall("create_function", inside)
         ids_in(MemoryStore())
 

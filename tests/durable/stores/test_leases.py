@@ -11,7 +11,7 @@ from durable.stores import MemoryStore, open_store, thread_safe
 from harness.testing import ScriptedModel, call
 from tests.durable.stores.kit import until
 
-LEASE = 1.5
+LEASE = 1
 
 
 def agent(store, session_id, act):
@@ -24,6 +24,13 @@ def agent(store, session_id, act):
 def statuses(store):
     """As another thread finds them."""
     return {info.id: info.status for info in Op(store.sessions()).wait()}
+
+
+def outlast_the_lease(store, *session_ids):
+    """Block until these sessions are held although the leases that they had have ended."""
+    time.sleep(LEASE)
+    until(lambda: statuses(store) == dict.fromkeys(session_ids, "running"))
+    return session_ids
 
 
 class Marked(MemoryStore):
@@ -40,14 +47,15 @@ async def block_the_loop_beside_another_run(store):
         await done.wait()
 
     async def block():
-        time.sleep(LEASE * 1.3)
-        found.append(statuses(store))
-        done.set()
+        try:
+            found.extend(outlast_the_lease(store, "blocker", "neighbour"))
+        finally:
+            done.set()
 
     neighbour = asyncio.create_task(agent(store, "neighbour", wait).run("Go."))
     await waiting.wait()
     results = await asyncio.gather(agent(store, "blocker", block).run("Go."), neighbour)
-    assert found == [{"blocker": "running", "neighbour": "running"}]
+    assert found == ["blocker", "neighbour"]
     assert [result.text for result in results] == ["Done.", "Done."]
 
 
@@ -64,9 +72,8 @@ async def test_a_lease_is_kept_from_its_grant_even_if_the_loop_is_blocked_before
     class Slow(MemoryStore):
         async def acquire(self, *arguments):
             stored = await super().acquire(*arguments)
-            if stored.info.status == "running":
-                time.sleep(LEASE * 1.3)
-                found.append(statuses(self))
+            if entered.is_set():
+                found.extend(outlast_the_lease(self, "s"))
             return stored
 
     async def hang():
@@ -79,22 +86,22 @@ async def test_a_lease_is_kept_from_its_grant_even_if_the_loop_is_blocked_before
     first.cancel()
     await asyncio.wait([first])
     async with Handle("s", store, Tuning(lease_seconds=LEASE)).edit():
-        assert found == [{"s": "running"}]
+        assert found == ["s"]
 
 
-async def test_a_store_that_is_bound_to_the_hosts_loop_is_renewed_only_there():
+async def test_a_store_that_is_bound_to_the_hosts_loop_is_renewed_in_good_time_and_only_there():
     class Bound(MemoryStore):
         async def renew(self, leases):
             loops.add(asyncio.get_running_loop())
             return await super().renew(leases)
 
     async def outlast():
-        await asyncio.sleep(LEASE * 1.3)
-        found.extend(info.status for info in await store.sessions())
+        await asyncio.sleep(LEASE / 2)  # However late they are, the loop's timers fire in order.
+        found.extend(loops)
 
     store, loops, found = Bound(), set(), []
     assert (await agent(store, "s", outlast).run("Go.")).text == "Done."
-    assert (loops, found) == ({asyncio.get_running_loop()}, ["running"])
+    assert found == list(loops) == [asyncio.get_running_loop()]
 
 
 def test_a_run_on_a_loop_that_was_stopped_loses_its_lease():
@@ -116,8 +123,9 @@ async def test_a_host_that_fills_the_default_executor_holds_no_store_up(store):
     try:
         async with asyncio.timeout(30):
             ours = agent(store, "s", lambda: "acted")
-            await ours.run("Go.")
+            assert (await ours.run("Go.")).text == "Done."
             await ours.delete()
+            assert await store.sessions() == []
             await store.close()
     finally:
         free.set()

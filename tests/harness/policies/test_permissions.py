@@ -165,7 +165,7 @@ PIECES = st.sampled_from([*" ;|&\n'\"\\#$`()", "&&", "2>&1", "a ", "a ", "b ", "
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(pieces=st.lists(PIECES, max_size=7))
 async def test_bash_runs_no_command_but_the_one_that_is_allowed(tmp_path, pieces):
-    command = "a " + "".join(pieces)
+    command = "a " + "".join(pieces) + "b"
     if await judged(tmp_path, call("shell", command=command), allow("shell", command="a *")) == "ran":
         script = f"exec 3>&1; a() {{ :; }}; b() {{ echo ran >&3; }}\n{command}"
         assert subprocess.run(["bash", "-c", script], cwd=tmp_path, capture_output=True, check=False).stdout == b""

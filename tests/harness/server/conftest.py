@@ -13,7 +13,8 @@ def worker(tmp_path):
     """Each call is another harness and app on the same SQLite file."""
 
     def make(script, *, auth=lambda request: Access("acme", approve=True), limit=1 << 20, **options):
-        h = Harness.new(model=ScriptedModel(script), store=f"sqlite:///{tmp_path}/s.db", workdir=tmp_path, **options)
+        options.setdefault("store", f"sqlite:///{tmp_path}/s.db")
+        h = Harness.new(model=ScriptedModel(script), workdir=tmp_path, **options)
         return h, serving(create_app(h, auth=auth, max_body_bytes=limit))
 
     return make

@@ -8,6 +8,7 @@ from durable import Decision, MemoryStore, Message, Middleware, RunStarted, Setu
 from harness import Harness, ToolContext, tool
 from harness.server import ALL_SESSIONS, Access, create_app, supervising
 from harness.testing import ScriptedModel, call
+from tests.harness.server.crowd import Crowd
 from tests.harness.server.web import run, said, serving, turn, until, yes
 
 CALLERS = {
@@ -165,22 +166,23 @@ async def test_an_edit_of_a_tenants_own_tool_is_checked_and_records_who_made_it(
     assert (decision.by, decision.arguments, refund[1]) == ("sam", {"cents": 5}, [5])
 
 
-async def test_a_request_follows_the_run_that_a_supervisor_has_just_taken(worker, refund):
-    taken, may_begin = asyncio.Event(), asyncio.Event()
+async def test_a_request_follows_the_run_that_a_supervisor_has_just_taken(worker, refund, tmp_path):
+    taken, crowd = asyncio.Event(), Crowd(tmp_path / "s.db")
 
     class Slow(Middleware):
         async def wrap_run(self, run, next):
             if run.resumed:
+                crowd.expect(2)
                 taken.set()
-                await may_begin.wait()
+                await crowd.has_met.wait()
             return await next()
 
-    h, server = worker([call("refund", cents=1), "Done."], tools=[refund[0]], middleware=[Slow()])
+    script = [call("refund", cents=1), "Done."]
+    h, server = worker(script, tools=[refund[0]], middleware=[Slow()], store=crowd, auth=crowd.auth)
     async with server as http, supervising(h):
         asked = interrupt_of(await run(http, turn("Refund")))
         await http.post("/decide?thread=t", json={"callId": asked["id"], "approved": True})
         await taken.wait()
-        asyncio.get_running_loop().call_later(0.3, may_begin.set)
         streams = await asyncio.gather(run(http, turn()), run(http, turn(resume=[yes(asked)])))
     assert [events[-1]["result"]["text"] for events in streams] == ["Done."] * 2
     assert refund[1] == [1]

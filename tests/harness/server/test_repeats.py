@@ -7,6 +7,7 @@ import pytest
 from durable import ModelError, text
 from harness import Middleware, ToolContext, tool
 from harness.testing import call
+from tests.harness.server.crowd import Crowd
 from tests.harness.server.web import parse, run, said, texts, turn, until, yes
 
 T = {"thread": "t"}
@@ -177,19 +178,20 @@ async def test_a_known_key_with_other_steering_is_an_error(worker):
     assert ([answer.status_code for answer in answers], await queued(h)) == ([200, 409, 200], ["A"])
 
 
-class Dawdle(Middleware):
-    """Holds the session for a moment before the run shows in the log."""
+async def test_twins_of_a_request_that_arrive_together_all_get_its_outcome(worker, refund, tmp_path):
+    class Dawdle(Middleware):
+        """Holds the session before the run shows in the log."""
 
-    async def wrap_run(self, run, next):
-        await asyncio.sleep(0.1)
-        return await next()
+        async def wrap_run(self, run, next):
+            await crowd.has_met.wait()
+            return await next()
 
-
-async def test_twins_of_a_request_that_arrive_together_all_get_its_outcome(worker, refund):
-    h, server = worker([call("refund", cents=5), ModelError("down"), "Done."], tools=[refund[0]], middleware=[Dawdle()])
+    crowd, script = Crowd(tmp_path / "s.db"), [call("refund", cents=5), ModelError("down"), "Done."]
+    h, server = worker(script, tools=[refund[0]], middleware=[Dawdle()], store=crowd, auth=crowd.auth)
     async with server as http:
 
         async def thrice(body):
+            crowd.expect(3)
             return [events[-1] for events in await asyncio.gather(*(run(http, body) for _ in range(3)))]
 
         paused = await thrice(turn("Refund"))

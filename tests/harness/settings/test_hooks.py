@@ -10,6 +10,7 @@ from harness.testing import ScriptedModel, call
 from harness.tools import workspace
 from resolvers import Hook, Permission, code
 from tests.support.calling import answer, fate, results, scripted
+from tests.support.waiting import until
 
 WRITE = call("write", path="a.txt", content="a")
 RECORD = "cat >> events; echo >> events"
@@ -52,13 +53,14 @@ async def test_a_hook_is_told_of_a_call_in_claude_codes_words(repo):
         ("""echo '{"decision": "block", "reason": "old style"}'""", "old style"),
         ("echo oops >&2; exit 1", "The PreToolUse hook failed: it exited with 1. oops"),
         ("./missing 2>/dev/null", "The PreToolUse hook failed: it exited with 127."),
-        ("sleep 60", "The PreToolUse hook failed: it was killed after 2 seconds"),
+        ("sleep 60", "The PreToolUse hook failed: it was killed after 0.2 seconds"),
         ("echo '{no}'", "The PreToolUse hook failed: what it printed is not JSON"),
         (printing(permissionDecision="no"), "The PreToolUse hook failed: its JSON has a wrong permissionDecision"),
     ],
 )
 async def test_a_guard_that_refuses_or_fails_blocks_the_call(repo, command, why):
-    result = await answer(repo, WRITE, sources=hooked("PreToolUse", command, timeout=2))
+    timeout = 0.2 if command == "sleep 60" else 120
+    result = await answer(repo, WRITE, sources=hooked("PreToolUse", command, timeout=timeout))
     assert result.text.startswith(f"Not carried out: a hook blocked this call. {why}")
     assert not (repo / "a.txt").exists()
 
@@ -112,10 +114,9 @@ async def test_only_a_guard_runs_again_after_an_approval_in_a_new_harness(repo, 
 
 
 async def test_a_guard_that_was_cut_off_is_not_repeated_and_blocks(repo):
-    agent = scripted(repo, WRITE, sources=hooked("PreToolUse", f"{RECORD}; sleep 60"))
+    agent = scripted(repo, WRITE, sources=hooked("PreToolUse", f"{RECORD}; touch recorded; sleep 60"))
     running = asyncio.ensure_future(agent.run("go"))
-    while not (repo / "events").exists():
-        await asyncio.sleep(0.02)
+    await until((repo / "recorded").exists)
     running.cancel()
     await asyncio.wait([running])
     await agent.resume()

@@ -278,7 +278,8 @@ async def test_the_size_limit_holds_after_decompression(site):
         tracemalloc.stop()
 
 
-async def test_the_time_limit_ends_a_page_that_trickles(site):
+async def test_the_time_limit_ends_a_page_that_trickles(site, slow_clock):
+    slow_clock(unless=lambda: bool(site.seen))
     with pytest.raises(FetchError, match=r"more than 0\.2 seconds"):
         await fetch(site.add("/", None), allow=[site.host], timeout=0.2)
 

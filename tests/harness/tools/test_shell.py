@@ -56,8 +56,9 @@ async def test_long_output_keeps_its_head_and_tail(tmp_path):
     assert "[4,888,896 characters were not kept. Send such output to a file.]" in text
 
 
-async def test_a_timeout_kills_the_group_and_keeps_the_output(tmp_path):
-    text = await output(tmp_path, BACKGROUND + "echo begun; trap '' TERM; wait", timeout=1)
+async def test_a_timeout_kills_the_group_and_keeps_the_output(tmp_path, slow_clock):
+    slow_clock(unless=(tmp_path / "ready").exists)
+    text = await output(tmp_path, BACKGROUND + "echo begun; trap '' TERM; touch ready; wait", timeout=1)
     assert text.startswith("begun\n[Killed after 1 seconds") and await gone(tmp_path)
 
 
@@ -195,7 +196,8 @@ class TestSandbox:
         result = await answer(tmp_path, call("shell", command="cat s.db s.db-wal 2>/dev/null | wc -c"), **options)
         assert result.text == "0"
 
-    async def test_even_a_daemon_ends_with_it(self, tmp_path):
-        await output(tmp_path, "setsid flock lock sleep 300 & sleep 300", sandbox=True, timeout=1)
-        assert (tmp_path / "lock").exists()
+    async def test_even_a_daemon_ends_with_it(self, tmp_path, slow_clock):
+        slow_clock(unless=(tmp_path / "held").exists)
+        await output(tmp_path, "setsid flock lock sh -c 'touch held; sleep 300' & sleep 300", sandbox=True, timeout=1)
+        assert (tmp_path / "held").exists()
         assert await output(tmp_path, "flock -w 30 lock echo free") == "free"

@@ -169,10 +169,11 @@ async def test_daemons_are_found_with_only_busybox_and_with_no_setsid(tmp_path, 
     assert was_stopped_gently(tmp_path)
 
 
-async def test_a_daemon_that_ignores_term_is_killed_at_the_time_limit(tmp_path, where):
-    command = "trap '' TERM; (setsid flock lock sleep 300 &); sleep 300"
+async def test_a_daemon_that_ignores_term_is_killed_at_the_time_limit(tmp_path, where, slow_clock):
+    slow_clock(unless=(tmp_path / "held").exists)
+    command = "trap '' TERM; (setsid flock lock sh -c 'touch held; sleep 300' &); sleep 300"
     await agent_in(tmp_path, call("shell", command=command, timeout=3), where=where).run("go")
-    assert not is_running(tmp_path)
+    assert (tmp_path / "held").exists() and not is_running(tmp_path)
 
 
 async def test_what_a_command_leaves_behind_gets_term(tmp_path, where):

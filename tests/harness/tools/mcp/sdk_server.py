@@ -90,15 +90,25 @@ async def ask(ctx, message, schema):
     return types.InputRequiredResult(input_requests={"q": request}, request_state="asked")
 
 
+async def cancel_at(line, scope):
+    while line not in LEDGER.read_text().splitlines():
+        await asyncio.sleep(0.01)
+    scope.cancel()
+
+
 @server.tool(annotations=types.ToolAnnotations(idempotent_hint=True), structured_output=False)
-async def book(ctx: Context, trip: str, fields: dict | None = None, patience: float = 300):
+async def book(ctx: Context, trip: str, fields: dict | None = None, gives_up_at: str = ""):
     """It has one effect before its question, and one after."""
     if ctx.request_state is None:
         record(f"held {trip}")
     fields = fields or {"seats": {"type": "integer"}}
     schema = {"type": "object", "properties": fields, "required": list(fields)[:1]}
-    with anyio.move_on_after(patience):
-        answer = await ask(ctx, f"How many for {trip}?", schema)
+    with anyio.CancelScope() as patience:
+        watch = asyncio.create_task(cancel_at(gives_up_at, patience))
+        try:
+            answer = await ask(ctx, f"How many for {trip}?", schema)
+        finally:
+            watch.cancel()
         if isinstance(answer, types.InputRequiredResult):
             return answer
         record(f"{answer.action} {trip}")

@@ -127,12 +127,15 @@ async def test_an_answer_that_cannot_be_delivered_never_makes_the_call_not_run(s
 
 @only("old-stdio")
 async def test_a_server_that_finished_without_the_answer_gives_its_result_and_is_not_called_again(shop):
-    async with hosting(shop, echoing(call("shop_book", trip="Oslo", patience=1))) as h:
-        await (agent := h.agent("s")).run("Go.")
+    async with hosting(shop, echoing(call("shop_book", trip="Oslo", gives_up_at="enough"))) as h:
+        agent = h.agent("s")
+        assert (await agent.run("Go.")).status == "paused"
+        with shop.ledger.open("a") as ledger:
+            print("enough", file=ledger)
         await recorded(shop, "released Oslo")
         text = (await answer(agent, "3")).text
     assert text == "released\n[The server finished this call without waiting for the user's answer.]"
-    assert shop.lines == ["held Oslo", "released Oslo"]
+    assert shop.lines == ["held Oslo", "enough", "released Oslo"]
 
 
 @only("http", "old-stdio")

@@ -13,7 +13,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from durable import File, Middleware, ToolError, ToolResult, UsageError
+from durable import File, Middleware, ToolError, ToolResult, UsageError, background_loop
 from harness import AgentDef, Harness
 from harness.testing import ScriptedModel, call
 from harness.tools import mcp
@@ -21,6 +21,7 @@ from resolvers import code, fs
 from tests.harness.tools.mcp.servers import HERE, legacy, mock, only, results
 from tests.support.provider import APIS, Provider
 from tests.support.provider import call as turn
+from tests.support.waiting import until
 
 
 async def pid_of(servers):
@@ -126,13 +127,17 @@ async def test_each_provider_accepts_the_tools_and_their_results():
             assert b"pick.one" in provider.requests[1].raw
 
 
-async def test_a_call_with_no_answer_ends_as_unknown(shop):
-    async with await mcp.connect(replace(shop.server, timeout=1)) as servers:
+async def test_a_call_with_no_answer_ends_as_unknown(shop, skip_time):
+    async with await mcp.connect(replace(shop.server, timeout=100)) as servers:
         before = await pid_of(servers)
-        stalled, after = await results(servers, call("shop_stall"), call("shop_refund", order="A"))
+        calling = asyncio.create_task(results(servers, call("shop_stall"), call("shop_refund", order="A")))
+        await until(lambda: shop.lines)
+        skip_time(100)
+        background_loop().call_soon_threadsafe(lambda: None)  # The connection's loop sleeps until it is woken.
+        stalled, after = await calling
         if not shop.process:
             await ended(before)
-    assert "no answer in 1 seconds" in stalled.text and "outcome is unknown" in stalled.text
+    assert "no answer in 100 seconds" in stalled.text and "outcome is unknown" in stalled.text
     assert (after.text, shop.lines) == ("refunded", ["stall", "A 100"])
 
 
