@@ -32,12 +32,12 @@ from tests.durable.stores.kit import (
     until,
 )
 from tests.support.crash import die, exit_code, forked
-from tests.support.prices import cost
 from tests.support.statements import before_each_statement
 
 EXPORTED = ["decided", "delegating", "finished", "fork", "interrupted", "paused", "private"]
 ALL = ["damaged", *EXPORTED]
 EXPORTED_UNITS, ALL_UNITS, UNPRICED_UNITS = 127, 255, 64
+DOLLARS_PER_UNIT = 0.0019105  # At the list prices of claude-sonnet-5-6.
 UNCHANGED = (
     "SELECT session, seq, body FROM entries ORDER BY 1, 2",
     "SELECT session, seq, body, token FROM mail ORDER BY 1, 2",
@@ -62,8 +62,7 @@ def assert_billed(store, count):
     with Harness.new(store=store) as h:
         [(owner, bill)] = h.usage(by="tenant").wait().items()
     assert (owner, Usage() + bill, bill.unpriced_tokens) == (None, units(count), units(UNPRICED_UNITS).total_tokens)
-    priced = [units(2**n) for n in range(8) if 2**n & count & ~UNPRICED_UNITS]
-    assert bill.cost == pytest.approx(sum(cost("anthropic/claude-sonnet-5-6", usage) for usage in priced))
+    assert bill.cost == pytest.approx((count & ~UNPRICED_UNITS) * DOLLARS_PER_UNIT)
 
 
 async def assert_works(store, tmp_path):
