@@ -1,7 +1,6 @@
 """Where a model's requests go and as whom: the SDK client that each call uses."""
 
 import asyncio
-import math
 import os
 import re
 from collections.abc import AsyncIterator, Hashable, Mapping
@@ -31,6 +30,8 @@ _BASE_URL = re.compile(
 _SCHEME = re.compile(r"^\s*(bearer|basic|token|api-key)\s+", re.IGNORECASE)
 # An SDK fills in other headers from the environment: an organisation, a project, or whatever a variable lists.
 _PROTOCOL_HEADER = re.compile(r"accept|content-type|user-agent|anthropic-version|x-stainless-.+", re.IGNORECASE)
+# An SDK's pool looks at all its connections twice a request, so several small pools cost less than one large one.
+_REQUESTS_IN_AN_SDKS_POOL = 4
 _NO_KEY = "no-key"  # The SDKs insist on one, and look for their own if they are given none.
 _PARTLY_MASKED_KEY = re.compile(r"\bsk-[\w*-]{8,}")
 # The process and event loop on which each host's client was first used.
@@ -146,6 +147,7 @@ class Endpoint:
 
     def _open_lane(self, access: _Access) -> lanes.Lane:
         from http.cookiejar import CookieJar
+        from urllib.request import getproxies
 
         class NoCookies(CookieJar):
             """One tenant's cookie would go out with another's request."""
@@ -153,7 +155,15 @@ class Endpoint:
             def extract_cookies(self, response: object, request: object) -> None:
                 pass
 
-        http = self.sdk.module.DefaultAsyncHttpxClient(verify=_tls(access.is_plain), cookies=NoCookies())
+        new_client = self.sdk.module.DefaultAsyncHttpxClient
+        tls = _tls(access.is_plain)
+        if getproxies().keys() & {"http", "https", "all"}:  # The SDK's own transport knows every kind of proxy.
+            http = new_client(verify=tls, cookies=NoCookies())
+            return lanes.Lane(http, http.aclose, width=_REQUESTS_IN_AN_SDKS_POOL)
+
+        from durable.models.transport import Transport
+
+        http = new_client(transport=Transport(tls), cookies=NoCookies())
         return lanes.Lane(http, http.aclose)
 
     def _new_client(self, access: _Access, http: object) -> Any:
@@ -170,7 +180,7 @@ class Endpoint:
         assert callable(self._hosts)
         client = self._hosts()
         self._check(client)
-        return lanes.Lane(client, client.close, width=math.inf)
+        return lanes.Lane(client, client.close)
 
     def _check(self, client: object) -> None:
         if not self.sdk.is_async_client(client):

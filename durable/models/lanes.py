@@ -1,11 +1,7 @@
-"""HTTP connections, which work only on the event loop and in the process that opened them.
-
-The SDKs' connection pool looks at all its connections twice a request, so several small pools, called lanes, cost less
-than one large one. Their aiohttp transport needs no lanes and less CPU a step. It is not the default because it makes
-every process slower to start, and because it has a cookie jar of its own, which tenants would share.
-"""
+"""Pools of HTTP connections, called lanes, which work only on the event loop and in the process that opened them."""
 
 import asyncio
+import math
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Hashable
 from contextlib import asynccontextmanager, suppress
@@ -22,7 +18,7 @@ class Lane:
 
     shared: Any
     close: Callable[[], Awaitable[None]]
-    width: float = 4
+    width: float = math.inf
     """How many requests it takes at once."""
     clients: WeakKeyDictionary[object, Any] = field(default_factory=WeakKeyDictionary)
     busy: int = 0

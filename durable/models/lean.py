@@ -22,7 +22,7 @@ PREFIX = "_lean_"
 _GATHERING = re.compile(rf"{PREFIX}\w+\.(lib|lib\._tracing|types(\..+)?)")
 # This function's module imports most of the types after all, and the SDK does not call it for a plain post.
 _WHEN_CALLED = "finish_api_call_span"
-_UNUSED = f"{PREFIX}anthropic._vendor.httpx_aiohttp"  # The SDK tries it, and so imports aiohttp if that is installed.
+_UNUSED = f"{PREFIX}anthropic._vendor.httpx_aiohttp"  # The SDK tries to import it, which is slow.
 _IMPORT = re.compile(r"^from (\.[\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
 _NAME = re.compile(r"(\w+)(?: as (\w+))?")
 
@@ -47,7 +47,7 @@ class _Gatherer(MetaPathFinder, Loader):
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name == _UNUSED:
-            raise ImportError("only the default transport is used")
+            raise ImportError("the SDK's adapter for aiohttp is not used")
         if not _GATHERING.fullmatch(name):
             return None
         spec = PathFinder.find_spec(name, path)

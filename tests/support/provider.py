@@ -15,6 +15,7 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 
 from tests.support.provider_rules import Call, Rejected, Said, Seen, read
 from tests.support.provider_streams import error_body, stream
@@ -76,10 +77,11 @@ class Provider:
     """`requests` holds every request that could be parsed, and `rejections` the reason for each broken rule.
 
     A request of more than `window` tokens (a token is four bytes) gets that API's overflow error, and is counted
-    in `overflows`. Neither a rejection nor an overflow uses up a turn. `key=None` lets any key in.
+    in `overflows`. Neither a rejection nor an overflow uses up a turn. `key=None` lets any key in. It also serves as
+    a proxy for plain HTTP, by answering in the place of any server.
     """
 
-    def __init__(self, script=(), *, window=None, key=KEY):
+    def __init__(self, script=(), *, window=None, key=KEY, tls=None):
         self.script = script if callable(script) else list(script)
         self.window = window
         self.key = key
@@ -93,7 +95,9 @@ class Provider:
         self._crashes = []
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.provider = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
@@ -180,7 +184,7 @@ class _Handler(BaseHTTPRequestHandler):
         raw = self.rfile.read(length)
         if len(raw) < length:
             raise ConnectionResetError
-        if not (api := _PATHS.get(self.path.partition("?")[0])):
+        if not (api := _PATHS.get(urlsplit(self.path).path)):
             return self._whole(404, {}, b'{"error": {"message": "Not found"}}')
         headers = {name.lower(): ", ".join(self.headers.get_all(name)) for name in self.headers}
         seen, serial, turn = provider.answer(api, headers, raw)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 
 from durable.entries import Json
-from durable.errors import Remedy, SessionNotFound
+from durable.errors import SessionNotFound
 from durable.stores.sql.rows import Transaction, as_text, escape
 
 
@@ -28,4 +28,4 @@ def _locked(db: Transaction, session_id: str) -> int:
     """The session's number. Its row is locked, so that a delete cannot leave a note behind."""
     for (n,) in db.query("UPDATE sessions SET title = title WHERE id = ? AND head > 0 RETURNING n", escape(session_id)):
         return int(n)
-    raise SessionNotFound(f"there is no session {session_id!r}", remedy=Remedy.LIST_SESSIONS)
+    raise SessionNotFound.of(session_id)

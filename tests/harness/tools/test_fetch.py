@@ -5,13 +5,11 @@ import gzip
 import json
 import os
 import socket
-import ssl
 import subprocess
 import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -22,6 +20,7 @@ from harness.testing import ScriptedModel, call
 from harness.tools.fetch import FetchError, fetch, fetch_tool, is_public, pages_read
 from resolvers import Permission, code
 from tests.support.calling import answer
+from tests.support.tls import self_signed
 
 PROSE = "The ferry crosses the sound twice a day in winter, and carries forty cars when the tide is high enough."
 ARTICLE = f"""<!doctype html><html><head><title>Ferry &amp; tide</title><link rel="canonical" href="/ferry"></head>
@@ -233,18 +232,8 @@ async def test_a_name_is_looked_up_once_and_no_proxy_is_used(site, other, lookup
 
 
 async def test_the_certificate_is_checked_against_the_name(tmp_path, monkeypatch):
-    from cryptography import x509
-    from cryptography.hazmat.primitives import hashes, serialization
-    from cryptography.hazmat.primitives.asymmetric import ec
-
-    key, name, now = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=t"), datetime.now(UTC)
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
-    signed = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName("wiki.test")]), False)
-    pem, path = serialization.Encoding.PEM, tmp_path / "site.pem"
-    secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    path.write_bytes(signed.sign(key, hashes.SHA256()).public_bytes(pem) + secret)
-    monkeypatch.setenv("SSL_CERT_FILE", str(path))
-    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(path)
+    tls = self_signed(tmp_path / "site.pem", "wiki.test")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "site.pem"))
     with Site(tls) as site:
         site.add("/", ARTICLE)
         assert PROSE in (await fetch(f"https://wiki.test:{site.server_port}/", allow=["wiki.test"])).text

@@ -1,0 +1,87 @@
+"""aiohttp's connections beneath an SDK's client.
+
+A reply comes as a chunk for each token, and the SDKs' default transport spends as much CPU on those as all the rest of
+a step takes. Their own adapter for aiohttp is not used, because it has a cookie jar that tenants would share.
+"""
+
+import asyncio
+import io
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from ssl import SSLContext
+
+import aiohttp
+import httpx2
+from aiohttp.http import HttpProcessingError
+from yarl import URL
+
+_IDLE_SECONDS = 5  # Many servers close a connection after so long, and a request that crossed with that would fail.
+_LONGEST_HEADER = 100 * 1024
+
+
+class Transport(httpx2.AsyncBaseTransport):
+    """Only moves bytes. The client above it follows redirects and decompresses."""
+
+    def __init__(self, tls: SSLContext) -> None:
+        self._pool = _Pool(ssl=tls, limit=0, keepalive_timeout=_IDLE_SECONDS, resolver=aiohttp.ThreadedResolver())
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        seconds = request.extensions["timeout"]
+        session = aiohttp.ClientSession(  # One for each request, so that nothing but the connection is shared.
+            connector=self._pool,
+            connector_owner=False,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(connect=seconds["connect"], sock_read=seconds["read"]),
+            auto_decompress=False,
+            max_field_size=_LONGEST_HEADER,
+        )
+        with _errors_as_the_sdks_expect():
+            # aiohttp would wait for ever on a server that stops taking the request.
+            async with session, asyncio.timeout(seconds["write"] + seconds["read"]):
+                response = await session.request(
+                    request.method,
+                    URL(str(request.url), encoded=True).with_user(None),  # The client has made a header of any login.
+                    headers=[(name.decode(), value.decode()) for name, value in request.headers.raw],
+                    data=io.BytesIO(await request.aread()),
+                    allow_redirects=False,
+                    server_hostname=request.extensions.get("sni_hostname"),
+                )
+        return httpx2.Response(response.status, headers=response.raw_headers, stream=_Body(response))
+
+    async def aclose(self) -> None:
+        await self._pool.close()
+
+
+class _Pool(aiohttp.TCPConnector):
+    def __del__(self, _warnings: object = None) -> None:
+        """A host need not close its models before it exits, and aiohttp would log an error for that."""
+
+
+class _Body(httpx2.AsyncByteStream):
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self._response = response
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        with _errors_as_the_sdks_expect():
+            while chunk := await self._response.content.readany():
+                yield chunk
+
+    async def aclose(self) -> None:
+        self._response.release()
+
+
+@contextmanager
+def _errors_as_the_sdks_expect() -> Iterator[None]:
+    """Several of aiohttp's own messages quote the whole URL, which may hold a secret."""
+    try:
+        yield
+    except aiohttp.ConnectionTimeoutError:
+        raise httpx2.ConnectTimeout("it timed out") from None
+    except TimeoutError:
+        raise httpx2.ReadTimeout("it timed out") from None
+    except aiohttp.ClientConnectorError as error:
+        raise httpx2.ConnectError(str(error.os_error)) from None
+    except (aiohttp.ClientResponseError, HttpProcessingError):
+        raise httpx2.RemoteProtocolError("the response is not valid HTTP") from None
+    except aiohttp.ClientError:
+        raise httpx2.ReadError("it broke before the response was whole") from None
