@@ -1,5 +1,6 @@
 """The `harness` command. The modules that declare commands import the library only once one runs."""
 
+import gc
 import io
 import logging
 import os
@@ -13,6 +14,7 @@ from harness.cli import evaluating, listings, project, records, replaying, servi
 from harness.cli.output import CANCELLED, SafeFormatter
 
 __all__ = ["main"]
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # At Python's default, collecting takes a seventh of the time to start.
 
 
 class _Commands(click.Group):
@@ -51,6 +53,7 @@ class _Commands(click.Group):
 @click.version_option(package_name="pigo-harness")
 def main() -> None:
     """Run durable agents, compiled from your skills, agent definitions and AGENTS.md."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     # An exit that unwinds closes the harness, which lets a tool finish and leaves the run resumable.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if logging.lastResort:  # Other libraries' warnings quote what they were given, such as a fetched PDF.
