@@ -1,4 +1,4 @@
-"""The floor: a bare loop, pre-encoded history through the SDK's low-level post, one SQLite commit a message."""
+"""The floor: a bare loop, pre-encoded history through the SDK's post on aiohttp, one SQLite commit a message."""
 
 import json
 import sqlite3
@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, closing
 
 import common
 import httpx2
-from openai import AsyncOpenAI
+from openai import AsyncOpenAI, DefaultAioHttpClient
 
 TOOLS = [
     {
@@ -72,7 +72,7 @@ async def build(cfg):
                         arguments += call["function"]["arguments"]
         return text, call_id, arguments
 
-    async with AsyncOpenAI(base_url=cfg.url) as client:
+    async with AsyncOpenAI(base_url=cfg.url, http_client=DefaultAioHttpClient()) as client:
         with closing(connect(cfg.dir)) as db:
             yield lambda session, prompt: loop(db, session, prompt, complete)
 

@@ -5,7 +5,6 @@ a step takes. Their own adapter for aiohttp is not used, because it has a cookie
 """
 
 import asyncio
-import io
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from ssl import SSLContext
@@ -42,7 +41,7 @@ class Transport(httpx2.AsyncBaseTransport):
                     request.method,
                     URL(str(request.url), encoded=True).with_user(None),  # The client has made a header of any login.
                     headers=[(name.decode(), value.decode()) for name, value in request.headers.raw],
-                    data=io.BytesIO(await request.aread()),
+                    data=request.stream,
                     allow_redirects=False,
                     server_hostname=request.extensions.get("sni_hostname"),
                 )

@@ -117,6 +117,7 @@ async def test_a_large_request_and_a_long_header_get_through(provider):
     provider.script = [say("Hi.", headers={"x-trace": "a" * 50_000})]
     assert (await Talk(provider.model("openai-chat")).ask("Go. " * 1_000_000)).text == "Hi."
     assert provider.requests[0].raw.count(b"Go. ") == 1_000_000
+    assert "transfer-encoding" not in provider.requests[0].headers
 
 
 async def test_a_server_that_never_takes_the_request_is_given_up():
