@@ -3,15 +3,13 @@
 import asyncio
 import queue
 import sys
+from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from durable.errors import UsageError
 
 _QUEUE_AT_IMPORT = queue.SimpleQueue
-
-
-def threads_are_greenlets() -> bool:
-    return _is_patched("threading")
 
 
 def check_patching() -> None:
@@ -26,31 +24,45 @@ def check_patching() -> None:
 
 
 def keep_loop_to_this_greenlet() -> None:
-    """Hide this greenlet's event loop from the others.
+    """Hide this greenlet's event loop from the others. Every thread of ours that runs a loop calls this first.
 
     Asyncio knows one running loop for each real thread. So every greenlet would take itself for async code, in which
     `.wait()`, `asyncio.run` and Django's ORM all refuse to work.
     """
+    if not _is_patched("threading"):
+        return
     import greenlet  # type: ignore[import-untyped]
 
-    ours = greenlet.getcurrent()
-    hidden: asyncio.AbstractEventLoop | None = None
-    theirs = asyncio._get_running_loop()  # The host's own, if some other greenlet is running one.
-    asyncio._set_running_loop(None)
+    swapper = greenlet.gettrace()
+    if not isinstance(swapper, _LoopSwapper):
+        swapper = _LoopSwapper(earlier_trace=swapper)
+        greenlet.settrace(swapper)
+    swapper.adopt(greenlet.getcurrent())
 
-    def on_switch(event: str, pair: tuple[Any, Any]) -> None:
-        nonlocal hidden, theirs
+
+class _LoopSwapper:
+    """Sets the running loop at each switch to or from one of our greenlets."""
+
+    def __init__(self, earlier_trace: Callable[[str, tuple[Any, Any]], None] | None) -> None:
+        self._earlier_trace = earlier_trace
+        self._ours: WeakKeyDictionary[Any, asyncio.AbstractEventLoop | None] = WeakKeyDictionary()
+        self._hosts: asyncio.AbstractEventLoop | None = None  # If some other greenlet is running one.
+
+    def adopt(self, current: Any) -> None:
+        self._ours[current] = None
+        self._hosts = asyncio._get_running_loop()
+        asyncio._set_running_loop(None)
+
+    def __call__(self, event: str, pair: tuple[Any, Any]) -> None:
         origin, target = pair
-        if origin is ours:
-            hidden = asyncio._get_running_loop()
-            asyncio._set_running_loop(theirs)
-        elif target is ours:
-            theirs = asyncio._get_running_loop()
-            asyncio._set_running_loop(hidden)
-        if earlier_trace:
-            earlier_trace(event, pair)
-
-    earlier_trace = greenlet.settrace(on_switch)
+        if origin in self._ours:
+            self._ours[origin] = asyncio._get_running_loop()
+            asyncio._set_running_loop(self._hosts)
+        if target in self._ours:
+            self._hosts = asyncio._get_running_loop()
+            asyncio._set_running_loop(self._ours[target])
+        if self._earlier_trace:
+            self._earlier_trace(event, pair)
 
 
 def _is_patched(module: str) -> bool:

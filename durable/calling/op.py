@@ -108,8 +108,7 @@ def background_loop() -> asyncio.AbstractEventLoop:
 
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:
-    if greenlets.threads_are_greenlets():
-        greenlets.keep_loop_to_this_greenlet()
+    greenlets.keep_loop_to_this_greenlet()
     while True:
         with suppress(SystemExit, KeyboardInterrupt):  # From one task, whose waiter gets it. Others need the loop.
             loop.run_forever()

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+from durable.calling import greenlets
 from durable.content.secrets import get_logger
 from durable.session.writer import Writer
 from durable.stores import Lease, Mail, Store
@@ -63,6 +64,7 @@ class _Heartbeat:
             await self._beat()
 
     def _beat_on_this_thread(self) -> None:
+        greenlets.keep_loop_to_this_greenlet()
         runner = asyncio.Runner()  # It keeps its loop, so a process that runs out of descriptors keeps its leases.
         while True:
             time.sleep(self._period)

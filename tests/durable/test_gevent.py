@@ -34,6 +34,7 @@ def test_greenlets_wait_side_by_side_and_none_takes_itself_for_async_code(provid
         "first": "hello",
         "iterated": ["", "hello"],
         "together": ["met=True"] * 3,
+        "two stores": ["renewed=True"] * 2,
         "loop is seen": [False] * 4,
         "own loop": "ran",
         "after a timeout": "interrupted",

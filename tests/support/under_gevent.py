@@ -19,6 +19,7 @@ import gevent
 import gevent.event
 
 from durable import Reply, Tuning, UsageError, tool
+from durable.stores import MemoryStore, thread_safe
 from harness import Harness
 from harness.tools import workspace
 
@@ -29,6 +30,26 @@ def loop_is_running():
     except RuntimeError:
         return False
     return True
+
+
+def renew_two_stores_at_once():
+    """Each store's leases are renewed on an event loop of its own."""
+    renewing = set()
+    both_are_renewing = gevent.event.Event()
+
+    class Store(MemoryStore):
+        @thread_safe
+        async def renew(self, leases):
+            renewing.add(self)
+            if len(renewing) == 2:
+                both_are_renewing.set()
+            both_are_renewing.wait(60)
+            return await super().renew(leases)
+
+    wait = tool(lambda: f"renewed={both_are_renewing.wait(60)}", name="wait")
+    agents = [Harness.new(model=os.environ["MODEL"], tools=[wait], store=Store()).agent("s") for _ in range(2)]
+    jobs = [gevent.spawn(agent.run("wait").wait) for agent in agents]
+    return [job.get().text for job in jobs]
 
 
 def main():
@@ -62,6 +83,7 @@ def main():
 
     jobs = [gevent.spawn(h.agent(f"s{number}").run("meet").wait) for number in range(3)]
     seen["together"] = [job.get().text for job in jobs]
+    seen["two stores"] = renew_two_stores_at_once()
     seen["loop is seen"] = [*callers, loop_is_running()]
     seen["own loop"] = asyncio.run(asyncio.sleep(0, "ran"))
     seen["blocking in an async tool"] = h.agent("block").run("block").wait().text
