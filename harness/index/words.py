@@ -81,11 +81,14 @@ def _scores_for_term(index: sqlite3.Connection, term: str) -> dict[int, float]:
 
 def _kin(term: str) -> str:
     """An expression for the words that begin with the term and those that it begins with. Empty if it has no kin."""
-    stem = re.sub("(s|ed|ing)$", "", term)  # SQLite stems a prefix too, so `cars` would find `career`.
-    if term in _SKIPPED or not term.isalpha() or len(stem) < _SHORTEST_KIN:
+    if term in _SKIPPED or not term.isalpha() or len(term) < _SHORTEST_KIN:
         return ""
-    beginnings = [term[:length] for length in range(_SHORTEST_KIN, min(len(term) - 1, _LONGEST_KIN))]
-    return " OR ".join([f'"{term}"*', *(f'"{word}"' for word in beginnings if word not in _SKIPPED)])
+    # SQLite stems a prefix too, which turns `deploy` into `deploi`. Given a suffix to take off, it spares the rest.
+    kin = [f'"{term}ness"*']
+    if len(re.sub("(s|ed|ing)$", "", term)) >= _SHORTEST_KIN:  # Otherwise `cars` would find `career`.
+        kin.append(f'"{term}"*')
+    beginnings = [term[:length] for length in range(_SHORTEST_KIN, min(len(term), _LONGEST_KIN))]
+    return " OR ".join([*kin, *(f'"{word}"' for word in beginnings if word not in _SKIPPED)])
 
 
 def _scores(index: sqlite3.Connection, expression: str) -> dict[int, float]:

@@ -90,6 +90,22 @@ def test_a_word_finds_one_that_it_begins_or_that_begins_it(query, names):
     assert found(query, CRAFTS) == names
 
 
+@pytest.mark.parametrize(
+    ("short", "long"),
+    [
+        ("deploy", "deployment"),
+        ("play", "playwright"),
+        ("query", "querystring"),
+        ("news", "newsletter"),
+        ("feed", "feedback"),
+        ("string", "stringify"),
+        ("mongo", "mongod"),
+    ],
+)
+def test_a_beginning_is_found_although_it_looks_like_a_word_with_an_ending(short, long):
+    assert found(short, CRAFTS | {"wanted": f"Handles {long}."}) == ["wanted"]
+
+
 @pytest.mark.parametrize("query", ["bee", "cars", "botched", "finalist", "withdraw", "what", "1234", "xylophone"])
 def test_a_few_shared_letters_a_stop_word_or_part_of_a_number_find_nothing(query):
     assert found(query, CRAFTS) == []
