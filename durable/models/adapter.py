@@ -67,7 +67,8 @@ class Adapter(ABC):
         if not isinstance(id, str) or not id.strip():
             raise UsageError(f"{type(self).__name__} needs the id of a model, not {id!r}")
         for option, value in (("max_tokens", max_tokens), ("window", window), ("idle_timeout", idle_timeout)):
-            if value is not None and not (isinstance(value, int | float) and value > 0):
+            may_be_unset = option != "idle_timeout"
+            if not (value is None and may_be_unset) and not (isinstance(value, int | float) and value > 0):
                 raise UsageError(f"{option} is a number above zero, not {value!r}")
         self.id = id
         self.effort = effort

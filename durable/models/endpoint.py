@@ -57,7 +57,7 @@ class Endpoint:
         if client is not None and (base_url or api_key):
             raise UsageError("with client=, set base_url and api_key on that client")
         self.sdk = replace(sdk, is_hosts=client is not None)
-        self._headers = dict(headers)
+        self._headers = {name: _header_value(sdk, name, value) for name, value in headers.items()}
         self._hosts = client
         self._given = _Access((base_url or "").strip(), (api_key or "").strip())
         self._access: _Access | None = None  # What the first call that had a client went by.
@@ -186,6 +186,15 @@ class Endpoint:
         if not self.sdk.is_async_client(client):
             expected = f"{self.sdk.name}.{self.sdk.client_class.__name__}"
             raise UsageError(f"this model needs a client such as {expected}, not {type(client)}")
+
+
+def _header_value(sdk: Sdk, name: str, value: str) -> str:
+    """The error does not quote the value, which may be a secret."""
+    if not (isinstance(value, str) and value.strip().isprintable()):
+        raise UsageError(f"the header {name!r} must be one line of text")
+    if sdk.has_ascii_headers and not value.isascii():
+        raise UsageError(f"the {sdk.name} SDK sends only ASCII in the header {name!r}: percent-encode the rest")
+    return value.strip()
 
 
 def _tie_to_running_loop(client: object) -> None:

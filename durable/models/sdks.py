@@ -26,6 +26,7 @@ class Sdk:
     default_url: ClassVar[str]
     client_name: ClassVar[str]
     error_name: ClassVar[str]
+    has_ascii_headers: ClassVar[bool] = False
     is_hosts: bool = False
     """Whether the clients are the host's, whose classes and errors are those of the package as the host imports it."""
 
@@ -85,6 +86,7 @@ class _OpenAI(Sdk):
     default_url = "https://api.openai.com/v1"
     client_name = "AsyncOpenAI"
     error_name = "OpenAIError"
+    has_ascii_headers = True
 
 
 @cache

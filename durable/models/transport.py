@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from ssl import SSLContext
+from typing import Any
 
 import aiohttp
 import httpx2
@@ -35,13 +36,12 @@ class Transport(httpx2.AsyncBaseTransport):
             max_field_size=_LONGEST_HEADER,
         )
         with _errors_as_the_sdks_expect():
-            # aiohttp would wait for ever on a server that stops taking the request.
-            async with session, asyncio.timeout(seconds["write"] + seconds["read"]):
+            async with session:
                 response = await session.request(
                     request.method,
                     URL(str(request.url), encoded=True).with_user(None),  # The client has made a header of any login.
                     headers=[(name.decode(), value.decode()) for name, value in request.headers.raw],
-                    data=request.stream,
+                    data=_Upload(await request.aread(), seconds["write"]),
                     allow_redirects=False,
                     server_hostname=request.extensions.get("sni_hostname"),
                 )
@@ -54,6 +54,29 @@ class Transport(httpx2.AsyncBaseTransport):
 class _Pool(aiohttp.TCPConnector):
     def __del__(self, _warnings: object = None) -> None:
         """A host need not close its models before it exits, and aiohttp would log an error for that."""
+
+
+class _Upload(aiohttp.Payload):
+    """aiohttp would wait for ever on a server that stops taking a request, and keep the socket until all was sent."""
+
+    _autoclose = True
+
+    def __init__(self, body: bytes, seconds: float) -> None:
+        super().__init__(body)
+        self._size = len(body)
+        self._seconds = seconds
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return str(self._value, encoding, errors)
+
+    async def write(self, writer: Any) -> None:
+        transport = writer.transport
+        try:
+            async with asyncio.timeout(self._seconds):
+                await writer.write(self._value)
+        except (TimeoutError, asyncio.CancelledError):
+            transport.abort()
+            raise
 
 
 class _Body(httpx2.AsyncByteStream):
@@ -78,9 +101,11 @@ def _errors_as_the_sdks_expect() -> Iterator[None]:
         raise httpx2.ConnectTimeout("it timed out") from None
     except TimeoutError:
         raise httpx2.ReadTimeout("it timed out") from None
+    except aiohttp.ClientConnectorCertificateError as error:
+        raise httpx2.ConnectError(f"{error.certificate_error}. To trust its issuer, set SSL_CERT_FILE") from None
     except aiohttp.ClientConnectorError as error:
         raise httpx2.ConnectError(str(error.os_error)) from None
     except (aiohttp.ClientResponseError, HttpProcessingError):
         raise httpx2.RemoteProtocolError("the response is not valid HTTP") from None
-    except aiohttp.ClientError:
-        raise httpx2.ReadError("it broke before the response was whole") from None
+    except aiohttp.ClientError as error:
+        raise httpx2.ReadError(f"it broke before the response was whole ({type(error).__name__})") from None

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from durable import ModelUnavailable
+from durable import ModelUnavailable, UsageError
 from durable.models import OpenAIChatModel
 from tests.support.provider import APIS, MODELS, Provider, Turn, say
 from tests.support.provider_talk import Talk
@@ -31,7 +31,7 @@ ASK_EACH_API = f"""
         try:
             print(agent.run("Go.").wait().text)
         except ModelError as error:
-            print("untrusted" if "CERTIFICATE_VERIFY_FAILED" in str(error) else error)
+            print("untrusted" if "CERTIFICATE_VERIFY_FAILED" in str(error) and "SSL_CERT_FILE" in str(error) else error)
 """
 
 
@@ -120,18 +120,45 @@ async def test_a_large_request_and_a_long_header_get_through(provider):
     assert "transfer-encoding" not in provider.requests[0].headers
 
 
-async def test_a_server_that_never_takes_the_request_is_given_up():
+async def test_a_server_that_never_takes_the_request_is_given_up_and_the_rest_is_not_sent():
     with socket.create_server(("127.0.0.1", 0)) as deaf:
         model = OpenAIChatModel("m", base_url=f"http://127.0.0.1:{deaf.getsockname()[1]}/v1", idle_timeout=0.5)
         with pytest.raises(ModelUnavailable, match=r"idle_timeout|timed out"):
             await Talk(model).ask("Go. " * 8_000_000)
+        connection, _ = deaf.accept()
+        with connection, connection.makefile("rb") as received:
+            assert not (await asyncio.to_thread(received.read)).endswith(b"]}")
+
+
+async def test_a_header_for_anthropic_may_hold_any_line_of_text():
+    with Provider(["Hi."]) as provider:
+        await Talk(provider.model("anthropic", headers={"x-user": "Zoë\n"})).ask("Go.")
+    assert provider.requests[0].headers["x-user"].encode("latin-1").decode() == "Zoë"
+
+
+@pytest.mark.parametrize(
+    ("options", "problem"),
+    [
+        ({"headers": {"x-user": "one\r\ntwo"}}, "the header 'x-user' must be one line of text"),
+        ({"headers": {"x-user": 7}}, "the header 'x-user' must be one line of text"),
+        ({"headers": {"x": "Zoë"}}, "the openai SDK sends only ASCII in the header 'x': percent-encode the rest"),
+        ({"idle_timeout": None}, "idle_timeout is a number above zero, not None"),
+    ],
+)
+def test_what_could_not_be_sent_is_refused_when_the_model_is_made(options, problem):
+    with pytest.raises(UsageError) as raised:
+        OpenAIChatModel("m", **options)
+    assert str(raised.value) == problem
 
 
 @pytest.mark.parametrize(
     ("response", "problem"),
     [
-        (b"", "it broke before the response was whole"),
-        (b"HTTP/1.1 200 OK\r\ncontent-length: 100\r\n\r\ndata: ", "it broke before the response was whole"),
+        (b"", "it broke before the response was whole (ServerDisconnectedError)"),
+        (
+            b"HTTP/1.1 200 OK\r\ncontent-length: 100\r\n\r\ndata: ",
+            "it broke before the response was whole (ClientPayloadError)",
+        ),
         (b"SSH-2.0-OpenSSH\r\n\r\n", "the response is not valid HTTP"),
     ],
 )
