@@ -145,7 +145,10 @@ class Layout:
         if "impl.py" in entries:
             path = posixpath.join(folder, "impl.py")
             if not self._trusted:
-                fix = "not loaded: to run it, use `harness trust`, or list this source as fs.skills(path, trusted=True)"
+                fix = (
+                    "not loaded: to run it, use `harness trust`, which covers the standard folders and plugins, "
+                    "or list this source as fs.skills(path, trusted=True)"
+                )
                 yield Diagnostic("untrusted-code", self._tree.show(path), 1, fix, "warning")
             else:
                 try:

@@ -18,7 +18,7 @@ _INTERRUPTED = "it was interrupted, may have done part of its work, and has not 
 
 
 def untrusted(skill: Skill) -> Diagnostic:
-    advice = "to run it, use `harness trust`, or give its source trusted=True"
+    advice = "to run it, use `harness trust`, which covers the standard folders and plugins, or pass trusted=True"
     if far_path(skill.source):
         advice = "nothing in a remote workspace can be trusted, so put it in a source on the host"
     fix = f"the inline shell of {skill.key!r} is not run, and the model is told so: {advice}"
