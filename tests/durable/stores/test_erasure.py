@@ -3,6 +3,7 @@
 import asyncio
 import random
 import re
+import sqlite3
 import subprocess
 import threading
 
@@ -14,7 +15,7 @@ from harness import AgentDef, Harness, Instructions, Skill, tool
 from harness.testing import ScriptedModel, call
 from resolvers import code
 from tests.durable.stores.conftest import on_disk
-from tests.durable.stores.kit import TABLES, raw
+from tests.durable.stores.kit import TABLES, raw, until
 from tests.support.statements import before_each_statement
 
 
@@ -97,22 +98,39 @@ async def test_no_scrap_is_left_where_sqlite_once_moved_a_row_from(tmp_path):
     await store.close()
 
 
-def start_before(statement, thread):
-    """A hook that gives the thread a head start on the statement. A store that is right keeps the thread waiting."""
+def start_before(monkeypatch, url, statement, thread):
+    """Hold the statement back until the thread has ended or waits for a lock. A sound store keeps it waiting."""
+    wants_to_write = threading.Event()
 
     def hook(sql):
+        if sql == "BEGIN IMMEDIATE":
+            wants_to_write.set()
         if statement in sql and thread.ident is None:
+            is_locked = url.startswith("sqlite") and has_a_writer(url)
+            wants_to_write.clear()
             thread.start()
-            thread.join(0.5)
+            until(lambda: not thread.is_alive() or (is_locked and wants_to_write.is_set()) or waits_in_postgres())
 
-    return hook
+    def waits_in_postgres():
+        waiting = "SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()"
+        return not url.startswith("sqlite") and raw(url, waiting)
+
+    before_each_statement(monkeypatch, url, hook)
+
+
+def has_a_writer(sqlite_url):
+    try:
+        raw(sqlite_url, "PRAGMA busy_timeout = 0; BEGIN IMMEDIATE")
+    except sqlite3.OperationalError:
+        return True
+    return False
 
 
 @on_disk
 @pytest.mark.parametrize("verb", ["delete", "erase"])
 async def test_a_run_that_starts_while_its_snapshot_is_being_dropped_keeps_it(store_url, tmp_path, monkeypatch, verb):
     starting = threading.Thread(target=lambda: theirs.agent("new", tmp_path).run("Hi.").wait())
-    before_each_statement(monkeypatch, store_url, start_before("DELETE FROM blobs", starting))
+    start_before(monkeypatch, store_url, "DELETE FROM blobs", starting)
     skills = [code.skills(Skill(name="notes", description="Take notes.", body="For everyone."))]
     ours, theirs = (Harness.new(model=ScriptedModel(["Hi."]), store=store_url, skills=skills) for _ in range(2))
     await ours.agent("old", tmp_path, meta={"user": "ann"}).run("Hi.")
@@ -132,7 +150,7 @@ async def test_a_session_that_starts_while_its_users_last_is_being_erased_can_be
 
     await add(ours, "old")
     starting = threading.Thread(target=lambda: asyncio.run(add(theirs, "new")))
-    before_each_statement(monkeypatch, postgres_url, start_before("DELETE FROM labels", starting))
+    start_before(monkeypatch, postgres_url, "DELETE FROM labels", starting)
     assert await ours.erase(Filter(before=2**40), []) == ["old"]
     await asyncio.to_thread(starting.join)
     assert [info.id for info in await ours.find(Filter(where={"user": "ann"}))] == ["new"]

@@ -4,27 +4,51 @@ import os
 import sqlite3
 import threading
 import time
+from pathlib import Path
 
 import pytest
 
 from durable import Op
 from durable.stores import MemoryStore, SQLiteStore
-from tests.durable.stores.kit import chat, close, ids_in
+from tests.durable.stores.kit import chat, close, ids_in, until
 from tests.support.crash import exit_code
 
-FORKING = threading.Event()
-os.register_at_fork(before=FORKING.set)  # The latest hook runs first, so this is ahead of the stores' own.
+STAGES = set()  # Of the fork. An event would not do, since a child could inherit its lock.
+os.register_at_fork(
+    before=lambda: STAGES.add("begun"),  # The latest hook runs first, so this is ahead of the stores' own.
+    after_in_parent=lambda: STAGES.add("over"),
+    after_in_child=lambda: STAGES.add("over"),
+)
+
+
+def is_asleep(thread):
+    """One that is merely kept from a processor is not."""
+    try:
+        return Path(f"/proc/self/task/{thread.native_id}/stat").read_text().rpartition(")")[2].split()[0] == "S"
+    except OSError:  # It has ended, or is only just starting.
+        return thread.native_id is not None
+
+
+def until_the_fork_waits_or_is_over():
+    """Either way, no other thread can get further. Several looks rule out a wait for the interpreter's lock."""
+
+    def is_quiet():
+        time.sleep(0.005)
+        return all(is_asleep(thread) for thread in threading.enumerate() if thread is not threading.current_thread())
+
+    until(lambda: "over" in STAGES or ("begun" in STAGES and all(is_quiet() for _ in range(3))))
 
 
 @pytest.fixture
 def stall(monkeypatch):
-    """Stalls the next new connection in the call that is named. `inside` is set for as long as that lasts."""
+    """Stalls the next new connection in the call that is named, during `wait()`. `inside` is set meanwhile."""
+    if not os.path.isdir("/proc/self/task"):
+        pytest.skip("needs /proc")
 
-    def stall(method, inside):
+    def stall(method, inside, wait):
         def stalled(self, *arguments, **options):
             inside.set()
-            FORKING.wait(60)
-            time.sleep(0.3)  # Room for a fork that does not wait for this.
+            wait()
             inside.clear()
             return getattr(sqlite3.Connection, method)(self, *arguments, **options)
 
@@ -35,7 +59,7 @@ def stall(monkeypatch):
 
         monkeypatch.setattr(sqlite3, "connect", connect_once)
 
-    FORKING.clear()
+    STAGES.clear()
     return stall
 
 
@@ -49,7 +73,7 @@ def child_that_needs_sqlite(inside):
 
 def test_a_fork_waits_for_a_dropped_memory_store_to_be_closed(stall):
     inside = threading.Event()
-    stall("close", inside)
+    stall("close", inside, until_the_fork_waits_or_is_over)
     stores = [MemoryStore()]
     ids_in(stores[0])
     close(stores[0])
@@ -60,13 +84,17 @@ def test_a_fork_waits_for_a_dropped_memory_store_to_be_closed(stall):
 
 def test_a_store_that_is_made_while_a_fork_waits_stays_out_of_sqlite(stall):
     def make_one_during_the_fork():
-        FORKING.wait(60)
-        time.sleep(0.1)
-        stall("create_function", inside)
+        until_the_fork_waits_or_is_over()
+        stall("create_function", inside, lambda: until(lambda: "over" in STAGES))
+        is_making.set()
         ids_in(MemoryStore())
 
-    first_inside, inside = threading.Event(), threading.Event()
-    stall("create_function", first_inside)
+    def hold_the_fork_up():
+        is_making.wait(60)
+        until_the_fork_waits_or_is_over()
+
+    first_inside, inside, is_making = threading.Event(), threading.Event(), threading.Event()
+    stall("create_function", first_inside, hold_the_fork_up)
     first = threading.Thread(target=lambda: ids_in(MemoryStore()))
     first.start()
     assert first_inside.wait(30)
