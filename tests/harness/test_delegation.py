@@ -8,6 +8,7 @@ from harness import AgentDef, Harness, Instructions, Skill, ToolContext, tool
 from harness.testing import ScriptedModel, call
 from resolvers import code, fs
 from tests.support.files import write
+from tests.support.waiting import until
 
 
 def define(name, **fields):
@@ -68,17 +69,25 @@ async def test_a_child_has_a_fresh_context_and_returns_only_its_answer():
 
 async def test_children_run_in_parallel_up_to_the_cap():
     inside, most, full = 0, 0, asyncio.Event()
+    admitted, begun = set(), set()
 
-    async def work() -> None:
+    async def work(ctx: ToolContext) -> None:
         nonlocal inside, most
         most = max(most, inside := inside + 1)
+        begun.add(ctx.session_id)
         if inside == 3:
             full.set()
         await full.wait()
-        await asyncio.sleep(0.02)
+        await until(lambda: begun == admitted)
         inside -= 1
 
-    h = new(play(root=[ask("w")] * 7, w=call("work")), define("w"), tools=[work], max_subagents=3)
+    class Watched(Harness):
+        def open(self, session_id, **options):
+            admitted.add(session_id)
+            return super().open(session_id, **options)
+
+    model, agents = play(root=[ask("w")] * 7, w=call("work")), [code.agents(define("w"))]
+    h = Watched.new(model=model, store="memory://", agents=agents, tools=[work], max_subagents=3)
     assert (await h.agent("s").run("Go.")).text.count("w()") == 7
     assert most == 3
 

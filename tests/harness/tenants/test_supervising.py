@@ -8,13 +8,15 @@ import time
 
 import pytest
 
-from durable import OUTCOME_UNKNOWN, Agent, ModelUnavailable, Refused, RunResumed, ToolResult, Tuning
+from durable import OUTCOME_UNKNOWN, Agent, Middleware, ModelUnavailable, Refused, RunResumed, ToolResult, Tuning
 from durable.stores import Lease
 from harness import AgentDef, Harness, ToolContext, tool
 from harness.testing import ScriptedModel, call
 from resolvers import code
 from tests.durable.kit import Desk, stored
+from tests.support import waiting
 from tests.support.crash import forked, note, notes
+from tests.support.neighbours import Neighbours, count_reads
 
 pytestmark = pytest.mark.timeout(120)
 HELPER = code.agents(AgentDef(name="helper", description="Helps.", prompt="Help."))
@@ -89,12 +91,14 @@ async def test_only_sessions_that_can_go_on_are_carried_on(build, store_url):
 
 async def test_several_supervisors_do_each_job_once_as_its_tenant_and_within_their_bounds(build, store_url):
     done, at_once, most = [], [0] * 3, [0] * 3
+    begun = set()
 
     def process(number):
         async def work(ctx: ToolContext) -> str:
             at_once[number] += 1
             most[number] = max(most[number], at_once[number])
-            await asyncio.sleep(0.05)
+            begun.add(ctx.session_id)
+            await waiting.until(lambda: all(begun.issuperset(sessions) for sessions in taken_up))
             at_once[number] -= 1
             done.append((ctx.session_id, ctx.deps))
             return "worked"
@@ -108,7 +112,9 @@ async def test_several_supervisors_do_each_job_once_as_its_tenant_and_within_the
     first = process(0)
     for session_id, tenant in expected:
         await interrupt(await first.open(session_id, create=True, meta={"tenant": tenant}))
-    async with first.supervise(max_runs=2), process(1).supervise(max_runs=2), process(2).supervise(max_runs=2):
+    second, third = process(1), process(2)
+    taken_up = [count_reads(h.store) for h in (first, second, third)]
+    async with first.supervise(max_runs=2), second.supervise(max_runs=2), third.supervise(max_runs=2):
         await until(first, {session_id: "completed" for session_id, _ in expected})
     assert (sorted(done), max(most) <= 2) == (expected, True)
 
@@ -190,6 +196,20 @@ def test_ordinary_code_can_supervise(build):
     assert h.agent("s").resume().wait().text == "Done."
 
 
+class CallsUnderWay(Middleware):
+    """The calls of one batch have all come this far before any of their tools begins."""
+
+    def __init__(self):
+        self.names = set()
+
+    async def wrap_tool(self, run, call, next):
+        self.names.add(call.name)
+        try:
+            return await next(call)
+        finally:
+            self.names.discard(call.name)
+
+
 class Deadly:
     """An app whose tool `die` kills its process each time, and whose `die_once` does so once for each call.
 
@@ -198,14 +218,18 @@ class Deadly:
 
     def __init__(self, folder, **tuning):
         self.folder, self.tuning = folder, Tuning(**tuning)
+        self.has_bystander = False
 
-    def harness(self, awaits_company=False):
-        """With `awaits_company`, the process dies only once `slow` is running, which then never returns."""
-        has_company = asyncio.Event()
+    def harness(self):
+        """If `slow` is let run beside `die`, in its session or in another, it is running when the process dies."""
+        has_company, under_way = asyncio.Event(), CallsUnderWay()
 
         @tool(idempotent=True, parallel=True)
         async def die() -> str:
-            await (has_company.wait() if awaits_company else asyncio.sleep(0.2))
+            if self.has_bystander:
+                await neighbours.before_the_kill()
+            elif "slow" in under_way.names:
+                await has_company.wait()
             os.kill(os.getpid(), signal.SIGKILL)
 
         @tool(resumable=True)
@@ -216,7 +240,10 @@ class Deadly:
         @tool(idempotent=True, parallel=True)
         async def slow() -> str:
             has_company.set()
-            await (asyncio.Event().wait() if awaits_company else asyncio.sleep(0.8))
+            if self.has_bystander:
+                await neighbours.stand_by()
+            elif "die" in under_way.names:
+                await asyncio.Event().wait()
             return "done"
 
         async def script(request):
@@ -228,20 +255,24 @@ class Deadly:
         def die_once() -> str:
             os.kill(os.getpid(), signal.SIGKILL)
 
-        return Harness.new(
+        h = Harness.new(
             model=ScriptedModel(script),
             tools=[die, die_in_a_step, slow, die_once],
             agents=[HELPER],
+            middleware=[under_way],
             store=f"sqlite:///{self.folder}/sessions.db",
             workdir=self.folder,
             tuning=self.tuning,
         )
+        neighbours = Neighbours(h.store, "poison", "bystander")
+        return h
 
     def start(self, jobs):
         async def main():
-            h = self.harness(awaits_company=any("slow" in words for words in jobs.values()))
+            h = self.harness()
             await asyncio.gather(*(h.agent(name).run(words) for name, words in jobs.items()))
 
+        self.has_bystander = "bystander" in jobs
         assert self._exit_code(main) == -signal.SIGKILL
 
     def deaths_until_settled(self):
