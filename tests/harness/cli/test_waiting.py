@@ -12,6 +12,7 @@ from tests.support.files import write
 from tests.support.provider import call
 
 APP = """
+import time
 from pathlib import Path
 from harness import Harness, ToolContext, tool
 
@@ -25,6 +26,8 @@ async def export(ctx: ToolContext, table: str) -> str:
 async def nap(ctx: ToolContext, seconds: float) -> None:
     await ctx.sleep(seconds)
 
+real_time = time.time
+time.time = lambda: real_time() + 3600 * Path("an hour later").exists()
 h = Harness.new(tools=[export, nap])
 """
 WITH_APP = ("--app", "app:h")
@@ -86,14 +89,16 @@ def test_serve_takes_a_webhook_without_its_token_and_wakes_the_session(cli, repo
 
 @needs_tmux
 def test_a_chat_goes_on_while_a_call_waits_and_keeps_the_typed_text_when_it_wakes(cli, repo, terminal):
-    cli.script(call("export", table="orders"), "Not yet.", call("nap", seconds=0.5), "Here it is.", "Welcome.")
+    cli.script(call("export", table="orders"), "Not yet.", call("nap", seconds=3600), "Here it is.", "Welcome.")
     terminal.start("chat", *WITH_APP)
     terminal.type("Export.", "Enter")
     terminal.type("Well?", "Enter", at=WAITS + r"[\s\S]*\n›$")
     terminal.type("Than", at=r"Not yet[\s\S]*\n›$")
     terminal.see("› Than$")
     cli("signal", (repo / "address").read_text(), '{"url": "o.csv"}')
-    terminal.type("ks.", "Enter", at=r"nap 0.5 sleeps until[\s\S]*Here it is[\s\S]*\n› Than$")
+    terminal.see(r"nap 3600 sleeps until[\s\S]*\n› Than$")
+    (repo / "an hour later").touch()
+    terminal.type("ks.", "Enter", at=r"nap 3600 sleeps until[\s\S]*Here it is[\s\S]*\n› Than$")
     screen = terminal.see("Welcome")
     assert (screen.count("Than"), "Allow?" in screen, "drops it" in screen) == (1, False, False)
     assert cli.provider.requests[-1].last.text == "Thanks."

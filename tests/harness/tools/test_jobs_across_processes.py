@@ -7,6 +7,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -18,10 +19,12 @@ from tests.support.servers import require
 from tests.support.waiting import until
 
 HOST = """
-import sys
+import os, sys, time
 from durable import Tuning
 from tests.harness.tools.test_shell_everywhere import *
 workdir, store, who = sys.argv[1:]
+real_time = time.monotonic
+time.monotonic = lambda: real_time() + 600 * os.path.exists(f"{workdir}.later")
 talks = "until [ -e go ]; do sleep 0.05; done; echo two; touch said; until [ -e end ]; do sleep 0.05; done; echo three"
 job = SERVER.replace("sleep 300 & wait", f"({talks}) & wait; exit 3")
 turns = [call("shell", command=job, background=True), AWAIT_IT]
@@ -29,7 +32,7 @@ if who == "sub-agent":
     turns = [call("agent", name="general-purpose", task="Serve."), *turns, call("write", path="AGENTS.md", content="")]
 model = ScriptedModel([*turns, "Started.", call("shell_job", job=1), "Looked."])
 h = Harness.new(model=model, tools=workspace(checkpoints=True), middleware=SHELL, store=store, general_agent=True)
-agent = h.agent("s", workdir, tuning=Tuning(lease_seconds=2 if who == "soon missed" else 60))
+agent = h.agent("s", workdir, tuning=Tuning(lease_seconds=600))
 for line in sys.stdin:
     agent.run(line).wait()
     print(repr(model.requests[-1].messages[-1].text), flush=True)
@@ -120,7 +123,6 @@ async def test_deleting_a_session_stops_its_job_and_leaves_nothing(tmp_path, oth
     assert await agent.store.sessions(parent="s") == await agent.store.sessions() == []
 
 
-@pytest.mark.parametrize("other", ["soon missed"], indirect=True)
 async def test_a_job_is_within_reach_again_once_its_frozen_process_wakes(tmp_path, other, carry_on):
     async def look_until(words):
         async with asyncio.timeout(60):
@@ -134,6 +136,9 @@ async def test_a_job_is_within_reach_again_once_its_frozen_process_wakes(tmp_pat
         database.execute("BEGIN IMMEDIATE")  # So that it is not frozen in the middle of a write.
         other.send_signal(signal.SIGSTOP)
         os.waitpid(other.pid, os.WUNTRACED)
+        database.execute("UPDATE sessions SET lease_ends = 1 WHERE lease_ends > 0")
+        database.commit()
+    Path(f"{tmp_path}.later").touch()  # Its own clock also says that it was away for a whole lease.
     try:
         await look_until("is out of reach")
     finally:

@@ -144,10 +144,11 @@ async def test_the_platform_is_the_far_sides(tmp_path):
         "(setsid bash server &); sleep 300",
     ],
 )
-async def test_a_cancel_gives_every_process_term_and_time_to_tidy_up(tmp_path, where, start):
+async def test_a_cancel_gives_every_process_term_and_time_to_tidy_up(tmp_path, where, start, slow_clock):
     (tmp_path / "server").write_text(SERVER)
     task = asyncio.create_task(run := agent_in(tmp_path, call("shell", command=start), where=where).run("go"))
     await until((tmp_path / "count").exists)
+    slow_clock(unless=task.done)  # The grace itself is counted in naps, of which a stall uses up only one.
     run.cancel()
     assert (await task).status == "cancelled" and was_stopped_gently(tmp_path)
 
@@ -176,7 +177,8 @@ async def test_a_daemon_that_ignores_term_is_killed_at_the_time_limit(tmp_path, 
     assert (tmp_path / "held").exists() and not is_running(tmp_path)
 
 
-async def test_what_a_command_leaves_behind_gets_term(tmp_path, where):
+async def test_what_a_command_leaves_behind_gets_term(tmp_path, where, slow_clock):
+    slow_clock(unless=lambda: not (tmp_path / "count").exists())
     (tmp_path / "server").write_text(SERVER)
     command = "timeout 300 bash server & " + AWAIT_IT.arguments["command"]
     await agent_in(tmp_path, call("shell", command=command), where=where).run("go")
