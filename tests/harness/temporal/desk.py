@@ -11,6 +11,8 @@ from durable.models import OpenAIChatModel
 from harness import Harness, Skill, ToolContext, tool
 from harness.policies.permissions import Permissions, deny
 from resolvers import code
+from tests.harness.temporal.deaths import LEASE_SECONDS
+from tests.support.neighbours import Neighbours
 
 FATAL_WORDS = "Die before the model is asked."
 
@@ -36,21 +38,6 @@ async def wait() -> str:
     return "waited"
 
 
-@tool(idempotent=True)
-async def ponder() -> str:
-    """Take longer than poison does."""
-    await asyncio.sleep(3)
-    return "pondered"
-
-
-@tool(idempotent=True)
-async def poison() -> str:
-    """Kill the process, once other sessions have had time to start."""
-    note("poison")
-    await asyncio.sleep(1)
-    os.kill(os.getpid(), signal.SIGKILL)
-
-
 class Fatal(Middleware):
     async def wrap_model(self, run, request, next):
         if request.messages[-1].text == FATAL_WORDS:
@@ -71,12 +58,27 @@ def configure(session):
 
 
 def h():
+    @tool(idempotent=True)
+    async def ponder() -> str:
+        """Take longer than poison does."""
+        await neighbours.stand_by()
+        return "pondered"
+
+    @tool(idempotent=True)
+    async def poison() -> str:
+        """Kill the process, once the other session has started or been held back."""
+        note("poison")
+        await neighbours.before_the_kill()
+        os.kill(os.getpid(), signal.SIGKILL)
+
     folder = os.environ["DESK"]
-    return Harness.new(
+    harness = Harness.new(
         tools=[refund, wait, ponder, poison],
         middleware=[Fatal()],
         configure=configure,
         store=f"sqlite:///{folder}/sessions.db",
         workdir=folder,
-        tuning=Tuning(lease_seconds=2),
+        tuning=Tuning(lease_seconds=LEASE_SECONDS),
     )
+    neighbours = Neighbours(harness.store, poison="bad", bystander="good")
+    return harness

@@ -12,6 +12,7 @@ from durable import (
 from harness import Harness, tool
 from harness.temporal import Client, serve
 from harness.testing import ScriptedModel, call
+from tests.harness.temporal.deaths import LEASE_SECONDS
 from tests.support.waiting import until
 
 
@@ -21,6 +22,7 @@ class Site:
     def __init__(self, address, folder):
         self.where = {"address": address, "task_queue": secrets.token_hex(6)}
         self.folder, self.effects, self.next_answers, self.gate = folder, [], [], asyncio.Event()
+        self.stopped = set()
         self.model = ScriptedModel(self.answer)
         self.h = self.harness()
         self.client = Client(self.h, **self.where)
@@ -39,7 +41,7 @@ class Site:
             await self.gate.wait()
             return "at last"
 
-        tuning = Tuning(lease_seconds=5, grace_seconds=0.1, attempts=1)
+        tuning = Tuning(lease_seconds=LEASE_SECONDS, grace_seconds=0.1, attempts=1)
         store = f"sqlite:///{self.folder}/sessions.db"
         return Harness.new(
             model=self.model, store=store, workdir=self.folder, tools=[refund, slow, *tools], tuning=tuning, **options
@@ -53,23 +55,29 @@ class Site:
             return last.text
         return [call(name) for name in last.text.split()] if last.text.startswith(("refund", "slow")) else last.text
 
+    async def connect(self):
+        """A connection with an identity of its own."""
+        return await temporalio.client.Client.connect(self.where["address"], identity=secrets.token_hex(6))
+
     @asynccontextmanager
     async def worker(self, **options):
+        temporal = await self.connect()
         async with self.harness(**options) as h:
-            serving = asyncio.create_task(serve(h, **self.where))
+            serving = asyncio.create_task(serve(h, **self.where | {"address": temporal}))
             try:
                 yield
             finally:
                 serving.cancel()
                 with suppress(asyncio.CancelledError):
                     await serving
+                self.stopped.add(temporal.identity)
 
     async def said(self, session_id="s"):
         return [turn.text for turn in await self.h.agent(session_id).transcript() if isinstance(turn, Message)]
 
     async def workflow(self, run_id=None):
         """That of the session "s", found as an operator would find it."""
-        temporal = await temporalio.client.Client.connect(self.where["address"])
+        temporal = await self.connect()
 
         async def is_listed():
             listed = temporal.list_workflows(f"TaskQueue = '{self.where['task_queue']}'")

@@ -1,10 +1,11 @@
 import asyncio
 import subprocess
 import sys
-import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
+from temporalio.api.enums.v1 import PendingActivityState
 
 from durable import (
     DecisionConflict,
@@ -24,11 +25,10 @@ from harness import AgentDef, Harness, Instructions
 from harness.temporal import Client, RunFailed, TemporalUnavailable, serve
 from harness.testing import call
 from resolvers import code
+from tests.harness.temporal.deaths import LEASE_SECONDS, take_activities_away
 from tests.harness.temporal.site import Site
 from tests.support.servers import free_port
 from tests.support.waiting import until
-
-pytestmark = pytest.mark.timeout(90)
 
 
 async def test_messages_run_in_order_and_histories_stay_short(site):
@@ -124,11 +124,12 @@ async def test_a_stopped_workers_run_goes_on_elsewhere_on_its_recorded_snapshot(
     assert ["NEW-RULE" in text for text in told] == [False, False, True]
 
 
-async def test_an_activity_that_temporal_takes_away_leaves_its_run_resumable(site):
+async def test_an_activity_that_temporal_takes_away_leaves_its_run_resumable(skip_time, site):
     async with site.worker():
         key = await site.client.submit("s", "slow")
         await until(lambda: site.effects)
         await (await site.workflow()).terminate()
+        skip_time(LEASE_SECONDS / 5)  # The worker hears of it at its next heartbeat.
         while (status := (await site.h.agent("s").state()).status) == "running":
             await asyncio.sleep(0.05)
         assert status == "interrupted"
@@ -282,14 +283,16 @@ async def test_input_whose_key_another_run_took_meanwhile_fails_and_blocks_nothi
 @pytest.mark.parametrize("is_stopping", [False, True])
 async def test_a_worker_whose_loop_closes_leaves_its_run_to_another(site, is_stopping):
     async def serve_until_the_tool_runs():
-        serving = asyncio.create_task(serve(site.harness(), **site.where))
+        serving = asyncio.create_task(serve(site.harness(), **site.where | {"address": temporal}))
         await until(lambda: site.effects or serving.done())
         if is_stopping:
             serving.cancel()
             await asyncio.sleep(0)
 
     key = await site.client.submit("s", "slow")
+    temporal = await site.connect()
     await asyncio.to_thread(asyncio.run, serve_until_the_tool_runs())
+    site.stopped.add(temporal.identity)
     assert (await site.h.agent("s").state()).status == "interrupted"
     site.gate.set()
     async with site.worker():
@@ -313,21 +316,40 @@ async def test_a_repeated_decision_that_names_its_question_does_not_answer_the_n
 
 
 @pytest.mark.parametrize("ending", ["the tool finishes", "the worker stops"])
-async def test_a_worker_whose_loop_was_blocked_past_the_lease_keeps_its_runs(site, ending, caplog):
+async def test_a_worker_whose_loop_was_blocked_past_the_lease_keeps_its_runs(
+    skip_time, slow_clock, site, ending, caplog
+):
     caplog.set_level("DEBUG", "temporalio.worker")
 
-    async def attempts():
-        described = await (await site.workflow()).describe()
-        return described.raw_description.pending_activities[0].attempt
+    async def activity():
+        return (await (await site.workflow()).describe()).raw_description.pending_activities[0]
+
+    async def is_being_tried_again():
+        pending = await activity()
+        return pending.attempt > 1 and pending.state == PendingActivityState.PENDING_ACTIVITY_STATE_STARTED
+
+    def has_heard_that_its_activity_is_gone():
+        return "Cancelling activity" in caplog.text
+
+    async def outlast_the_lease():
+        """The store is shown that the worker lives, and Temporal is not."""
+        skip_time(LEASE_SECONDS)
+        await until(is_running)
+        await take_activities_away(await site.workflow(), await site.connect(), is_dead=lambda worker: True)
+
+    async def is_running():
+        return (await site.h.store.read("s", None)).info.status == "running"
 
     async with site.worker():
         key = await site.client.submit("s", "slow")
         await until(lambda: site.effects)
-        time.sleep(7)  # As another session's async tool might.
-        await until(lambda: "Cancelling activity" in caplog.text)  # The worker has heard that its activity is gone.
-        while await attempts() == 1:
-            await asyncio.sleep(0.05)
-        assert (await attempts(), site.effects) == (2, ["slow"])
+        with ThreadPoolExecutor() as pool:  # This blocks the loop, as another session's async tool might.
+            pool.submit(asyncio.run, outlast_the_lease()).result()
+        slow_clock(unless=has_heard_that_its_activity_is_gone)
+        await until(has_heard_that_its_activity_is_gone)
+        await asyncio.sleep(2 * site.h.options.tuning.grace_seconds)  # Timers fire in order, so a grace is over by now.
+        await until(is_being_tried_again)
+        assert ((await activity()).attempt, site.effects) == (2, ["slow"])
         if ending == "the tool finishes":
             site.gate.set()
             assert (await site.client.result("s", key)).text == "at last"

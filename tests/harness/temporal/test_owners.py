@@ -3,6 +3,7 @@ import json
 import os
 import secrets
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from durable import Decision, Handle, ModelUnavailable, RunEnded, SessionNotFoun
 from harness import testing, tool
 from harness.temporal import Client, RunFailed
 from tests.harness.temporal import desk
+from tests.harness.temporal.deaths import noticing_deaths
 from tests.support.crash import exit_code
 from tests.support.provider import MODELS, Provider, call
 from tests.support.waiting import until
@@ -28,7 +30,7 @@ class Company:
     def __init__(self, address, folder, ours, theirs):
         self.folder, self.ours, self.theirs = folder, ours, theirs
         self.address, self.queue = address, secrets.token_hex(6)
-        self.h = desk.h()
+        self.h, self.dead = desk.h(), set()
         self.client = Client(self.h, address=address, task_queue=self.queue)
         tenant = {"name": "Acme", "url": f"{theirs.url}/v1", "key": theirs.key, "most_cents": 5000}
         (folder / "acme.json").write_text(json.dumps(tenant))
@@ -43,6 +45,7 @@ class Company:
         finally:
             process.kill()
             process.wait()
+            self.dead.add(f"{process.pid}@{socket.gethostname()}")  # The identity that Temporal gives a worker.
 
     async def outlast(self, words):
         """Replace each worker that dies, until a session that says this and a harmless one both have an outcome."""
@@ -64,7 +67,7 @@ async def company(temporal_address, tmp_path, monkeypatch):
     monkeypatch.setenv("DESK", str(tmp_path))
     with Provider() as ours, Provider(key="the-key-of-acme-0123456789") as theirs:
         company = Company(temporal_address, tmp_path, ours, theirs)
-        async with company.h:
+        async with company.h, noticing_deaths(temporal_address, company.queue, company.dead):
             yield company
 
 

@@ -1,6 +1,8 @@
 """Tools that wait, on a fleet."""
 
 import asyncio
+import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -18,7 +20,6 @@ from tests.harness.temporal.site import Site
 from tests.support.crash import Tapped
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.timeout(90)
 HELPER = code.agents(AgentDef(name="helper", description="Helps.", prompt="Help."))
 
 
@@ -62,12 +63,22 @@ def waits(site):
     return Waits(site)
 
 
+@pytest.fixture
+def start_the_clock(monkeypatch):
+    """The time of day stands still in this process until this is called, so no sleep can end before its run pauses."""
+    real, stopped_at, is_going = time.time, time.time(), threading.Event()
+    monkeypatch.setattr(time, "time", lambda: real() if is_going.is_set() else stopped_at)
+    return is_going.set
+
+
 async def until_status(agent, status):
     while (await agent.state()).status != status:
         await asyncio.sleep(0.05)
 
 
-async def test_a_timer_wakes_a_sleep_even_if_the_store_cannot_list_what_is_due(site, waits, monkeypatch):
+async def test_a_timer_wakes_a_sleep_even_if_the_store_cannot_list_what_is_due(
+    site, waits, monkeypatch, start_the_clock
+):
     async def no_tap(when, commit):
         pass
 
@@ -75,6 +86,7 @@ async def test_a_timer_wakes_a_sleep_even_if_the_store_cannot_list_what_is_due(s
     monkeypatch.setattr(site, "harness", lambda **more: plain(**more).overlaid(store=Tapped(site.h.store, no_tap)))
     async with site.worker(**waits.options):
         await waits.start(call("nap", seconds=2))
+        start_the_clock()
         await until_status(site.h.agent("s"), "completed")
         await (await site.workflow()).result()
     assert (await site.client.result("s", "k")).text == "rested"
@@ -121,10 +133,11 @@ async def test_input_is_not_held_behind_a_wait_and_the_late_result_wakes_the_fin
     assert [entry.status for entry in entries if isinstance(entry, RunEnded)][-2:] == ["completed", "completed"]
 
 
-async def test_a_sleep_beside_an_approval_ends_on_time_and_input_waits_for_the_person(site, waits):
+async def test_a_sleep_beside_an_approval_ends_on_time_and_input_waits_for_the_person(site, waits, start_the_clock):
     async with site.worker(**waits.options):
         asked = (await waits.start(call("nap", seconds=1), call("refund"))).pending[-1]
         key = await site.client.submit("s", "next")
+        start_the_clock()
         while not await stored(site.h.agent("s"), ToolResult):
             await asyncio.sleep(0.05)
         assert await site.said() == ["go"]

@@ -9,8 +9,6 @@ from tests.harness.tools.test_shell_everywhere import AWAIT_IT, START, is_runnin
 from tests.support.servers import require
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.timeout(90)
-
 
 @pytest.fixture
 def box(tmp_path):
