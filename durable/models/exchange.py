@@ -34,10 +34,12 @@ class Exchange:
 
         sdk = self._sdk.module
         try:
-            response = await self._post(path, body)
-            async with aclosing(response):
-                with _misshapen_is_unavailable():
-                    await self._read(response)
+            # A timeout on the connection would not be enough: keep-alives would satisfy it for ever.
+            async with asyncio.timeout(self._idle_timeout) as deadline:
+                async with aclosing(await self._post(path, body)) as response:
+                    self._put_off(deadline)
+                    with _misshapen_is_unavailable():
+                        await self._read(response, deadline)
         except sdk.APIStatusError as error:
             raise Fault(error.body, error.status_code, error.response.headers) from None
         except (sdk.APIConnectionError, httpx2.RequestError, OSError) as error:  # TimeoutError is an OSError.
@@ -67,18 +69,16 @@ class Exchange:
                 raise
             raise AccessDenied(f"the client has no key: give it one, or set {self._sdk.key_variable}") from None
 
-    async def _read(self, response: Any) -> None:
+    async def _read(self, response: Any, deadline: asyncio.Timeout) -> None:
         content_type = response.headers.get("content-type", "")
         if "html" in content_type:
             raise ModelError("the server answered with a web page. Check the base URL")
-        # The connection's own timeout is not enough: keep-alives would satisfy it for ever.
-        async with asyncio.timeout(self._idle_timeout) as deadline:
-            if "vnd.amazon.eventstream" in content_type:
-                await self._read_bedrock(response, deadline)
-            elif "json" in content_type:
-                await self._read_whole(response, deadline)
-            else:
-                await self._read_events(response, deadline)
+        if "vnd.amazon.eventstream" in content_type:
+            await self._read_bedrock(response, deadline)
+        elif "json" in content_type:
+            await self._read_whole(response, deadline)
+        else:
+            await self._read_events(response, deadline)
 
     async def _read_bedrock(self, response: Any, deadline: asyncio.Timeout) -> None:
         """The stream is in binary frames, which the SDK's client for Bedrock knows how to read."""

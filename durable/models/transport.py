@@ -20,18 +20,17 @@ _LONGEST_HEADER = 100 * 1024
 
 
 class Transport(httpx2.AsyncBaseTransport):
-    """Only moves bytes. The client above it follows redirects and decompresses."""
+    """Only moves bytes. The client above it follows redirects and decompresses, and `Exchange` ends a stall."""
 
     def __init__(self, tls: SSLContext) -> None:
         self._pool = _Pool(ssl=tls, limit=0, keepalive_timeout=_IDLE_SECONDS, resolver=aiohttp.ThreadedResolver())
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        seconds = request.extensions["timeout"]
         session = aiohttp.ClientSession(  # One for each request, so that nothing but the connection is shared.
             connector=self._pool,
             connector_owner=False,
             cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(connect=seconds["connect"], sock_read=seconds["read"]),
+            timeout=aiohttp.ClientTimeout(connect=request.extensions["timeout"]["connect"]),
             auto_decompress=False,
             max_field_size=_LONGEST_HEADER,
         )
@@ -41,7 +40,7 @@ class Transport(httpx2.AsyncBaseTransport):
                     request.method,
                     URL(str(request.url), encoded=True).with_user(None),  # The client has made a header of any login.
                     headers=[(name.decode(), value.decode()) for name, value in request.headers.raw],
-                    data=_Upload(await request.aread(), seconds["write"]),
+                    data=_Upload(await request.aread()),
                     allow_redirects=False,
                     server_hostname=request.extensions.get("sni_hostname"),
                 )
@@ -57,14 +56,13 @@ class _Pool(aiohttp.TCPConnector):
 
 
 class _Upload(aiohttp.Payload):
-    """aiohttp would wait for ever on a server that stops taking a request, and keep the socket until all was sent."""
+    """When a request is given up, aiohttp keeps its socket until the rest is sent, which a stuck server never takes."""
 
     _autoclose = True
 
-    def __init__(self, body: bytes, seconds: float) -> None:
+    def __init__(self, body: bytes) -> None:
         super().__init__(body)
         self._size = len(body)
-        self._seconds = seconds
 
     def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
         return str(self._value, encoding, errors)
@@ -72,9 +70,8 @@ class _Upload(aiohttp.Payload):
     async def write(self, writer: Any) -> None:
         transport = writer.transport
         try:
-            async with asyncio.timeout(self._seconds):
-                await writer.write(self._value)
-        except (TimeoutError, asyncio.CancelledError):
+            await writer.write(self._value)
+        except asyncio.CancelledError:
             transport.abort()
             raise
 
@@ -99,8 +96,6 @@ def _errors_as_the_sdks_expect() -> Iterator[None]:
         yield
     except aiohttp.ConnectionTimeoutError:
         raise httpx2.ConnectTimeout("it timed out") from None
-    except TimeoutError:
-        raise httpx2.ReadTimeout("it timed out") from None
     except aiohttp.ClientConnectorCertificateError as error:
         raise httpx2.ConnectError(f"{error.certificate_error}. To trust its issuer, set SSL_CERT_FILE") from None
     except aiohttp.ClientConnectorError as error:
