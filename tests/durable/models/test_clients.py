@@ -1,15 +1,12 @@
 import asyncio
 import os
-import subprocess
-import sys
-import textwrap
-from pathlib import Path
 
 import pytest
 
 from durable import AccessDenied, ModelUnavailable, Usage, UsageError
 from durable.models import AnthropicModel, OpenAIChatModel, OpenAIModel, from_env, resolve
 from tests.support.prices import cost
+from tests.support.programs import output_of
 from tests.support.provider import APIS, KEY, MODELS, Provider, fail, say
 from tests.support.provider_talk import Talk
 
@@ -27,18 +24,7 @@ def no_settings(monkeypatch, tmp_path):
 
 def python(code, env):
     # From 3.12, Python itself warns at any fork of a process that has threads.
-    command = [
-        sys.executable,
-        "-W",
-        "always::ResourceWarning",
-        "-W",
-        "ignore:This process",
-        "-c",
-        textwrap.dedent(code),
-    ]
-    done = subprocess.run(command, env=os.environ | env, cwd=Path(__file__).parents[3], capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout
+    return output_of(code, env, "-W", "always::ResourceWarning", "-W", "ignore:This process")
 
 
 async def all_closed(provider):

@@ -6,16 +6,13 @@ import gzip
 import json
 import os
 import socket
-import subprocess
-import sys
-import textwrap
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 import pytest
 
 from durable import ModelUnavailable, UsageError
 from durable.models import OpenAIChatModel
+from tests.support.programs import output_of
 from tests.support.provider import APIS, MODELS, Provider, Turn, say
 from tests.support.provider_talk import Talk
 from tests.support.tls import self_signed
@@ -35,13 +32,16 @@ ASK_EACH_API = f"""
 """
 
 
+@pytest.fixture(autouse=True)
+def no_proxy(monkeypatch):
+    for name in list(os.environ):
+        if name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+
+
 def lines_of(code, env):
-    """The output of a new process, which must not write to stderr. A process loads its trusted certificates once."""
-    command = [sys.executable, "-c", textwrap.dedent(code)]
-    inherited = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
-    done = subprocess.run(command, env=inherited | env, cwd=Path(__file__).parents[3], capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout.splitlines()
+    """In a new process, because a process loads its trusted certificates once."""
+    return output_of(code, env).splitlines()
 
 
 @asynccontextmanager

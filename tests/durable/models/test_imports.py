@@ -1,13 +1,10 @@
 """A process that brings no client of its own imports only as much of an SDK as a call needs."""
 
-import os
-import subprocess
-import sys
 import textwrap
-from pathlib import Path
 
 import pytest
 
+from tests.support.programs import output_of
 from tests.support.provider import APIS, MODELS, Provider, fail
 
 PREAMBLE = """
@@ -25,12 +22,8 @@ def ask(model):
 
 
 def lines_of(code, script, tmp_path, **env):
-    command = [sys.executable, "-c", PREAMBLE + textwrap.dedent(code)]
     with Provider(script) as provider:
-        env = os.environ | provider.env | {"HOME": str(tmp_path)} | env
-        done = subprocess.run(command, env=env, cwd=Path(__file__).parents[3], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout.splitlines()
+        return output_of(PREAMBLE + textwrap.dedent(code), provider.env | {"HOME": str(tmp_path)} | env).splitlines()
 
 
 @pytest.mark.parametrize("api", APIS)
@@ -71,6 +64,8 @@ def test_the_level_of_the_sdks_logger_holds(level, is_logged, tmp_path):
 
 def test_the_sdks_own_variable_for_logging_has_it_imported_whole(tmp_path):
     code = """
+        import io
+        sys.stderr = io.StringIO()  # The SDK logs there.
         ask(resolve("anthropic/claude"))
         print(logging.getLogger("anthropic").level)
     """
