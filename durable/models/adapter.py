@@ -66,10 +66,10 @@ class Adapter(ABC):
     ) -> None:
         if not isinstance(id, str) or not id.strip():
             raise UsageError(f"{type(self).__name__} needs the id of a model, not {id!r}")
-        for option, value in (("max_tokens", max_tokens), ("window", window), ("idle_timeout", idle_timeout)):
-            may_be_unset = option != "idle_timeout"
-            if not (value is None and may_be_unset) and not (isinstance(value, int | float) and value > 0):
-                raise UsageError(f"{option} is a number above zero, not {value!r}")
+        for option, value in (("max_tokens", max_tokens), ("window", window)):
+            if value is not None:
+                _check_above_zero(option, value)
+        _check_above_zero("idle_timeout", idle_timeout)
         self.id = id
         self.effort = effort
         self.max_tokens = max_tokens
@@ -209,3 +209,8 @@ class Adapter(ABC):
         frame = self._frame(replace(request, tools=tools), url, history, left_out)
         frame.fields = {"model": self.id, "stream": True, **frame.fields}
         return EncodedFrame.of(frame, self.extra, self.messages_key)
+
+
+def _check_above_zero(option: str, value: object) -> None:
+    if not (isinstance(value, int | float) and value > 0):
+        raise UsageError(f"{option} is a number above zero, not {value!r}")
