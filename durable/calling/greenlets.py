@@ -24,7 +24,7 @@ def check_patching() -> None:
 
 
 def keep_loop_to_this_greenlet() -> None:
-    """Hide this greenlet's event loop from the others. Every thread of ours that runs a loop calls this first.
+    """Hide this greenlet's event loop from the others. Without gevent, this does nothing.
 
     Asyncio knows one running loop for each real thread. So every greenlet would take itself for async code, in which
     `.wait()`, `asyncio.run` and Django's ORM all refuse to work.
